@@ -1,0 +1,37 @@
+"""lingraph's operations, as DaCe library nodes. docs/nodes.md describes each."""
+
+import dace.library
+
+from lingraph.library_nodes.cholesky import Cholesky
+from lingraph.library_nodes.getrf import Getrf
+from lingraph.library_nodes.getri import Getri
+from lingraph.library_nodes.getrs import Getrs
+from lingraph.library_nodes.inv import Inv
+from lingraph.library_nodes.matmul import MatMul
+from lingraph.library_nodes.potrf import Potrf
+from lingraph.library_nodes.potrs import Potrs
+from lingraph.library_nodes.reduce import Reduce
+from lingraph.library_nodes.slogdet import Slogdet
+from lingraph.library_nodes.solve import Solve
+from lingraph.library_nodes.syrk import Syrk
+from lingraph.library_nodes.transpose import Transpose
+from lingraph.library_nodes.trsm import Trsm
+
+__all__ = [
+    "Cholesky",
+    "Getrf",
+    "Getri",
+    "Getrs",
+    "Inv",
+    "MatMul",
+    "Potrf",
+    "Potrs",
+    "Reduce",
+    "Slogdet",
+    "Solve",
+    "Syrk",
+    "Transpose",
+    "Trsm",
+]
+
+dace.library.register_library(__name__, "lingraph")

@@ -1,0 +1,41 @@
+"""The two kinds of matrix node: primitives, which have kernels, and composites, made of primitives."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from dace.properties import Property, make_properties
+
+from lingraph.core.matrix_operation import MatrixOperation
+from lingraph.core.values import Value
+
+
+def flag(description: str, default: bool = False) -> Any:
+    return Property(dtype=bool, default=default, category="Semantics", desc=description)
+
+
+class Primitive(MatrixOperation):
+    #: The kernel's name in every back end.
+    kernel: ClassVar[str]
+    #: Outputs that the kernels would rather have in column-major order.
+    column_major: ClassVar[tuple[str, ...]] = ()
+
+    def options(self) -> tuple[Any, ...]:
+        """The kernel's arguments after its operands: flags, and numbers of the data's dtype."""
+        return ()
+
+
+@make_properties
+class Fallible(Primitive):
+    """A primitive with a status, `_res`, which is raised unless the graph looks at it."""
+
+    #: What a positive status means, as lg::Cause names it.
+    failure: ClassVar[str] = "singular"
+
+    check = flag("Raise on a positive status that the graph doesn't read", True)
+
+
+class Composite(MatrixOperation):
+    def decompose(self, *inputs: Value) -> tuple[Value, ...]:
+        """The outputs, made by applying primitives to the inputs."""
+        raise TypeError(f"{type(self).__name__} has no decomposition")

@@ -1,0 +1,1 @@
+"""Turns primitives into tasklets that call the C++ kernels in cpu/, pure/ and lapack/."""

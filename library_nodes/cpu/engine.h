@@ -1,0 +1,37 @@
+// The operations on one large matrix that a CPU back end supplies. All else is built on them.
+#pragma once
+
+#include "matrix.h"
+
+namespace lg {
+
+template <class T> struct Engine {
+  using In = Matrix<const T>;
+  using Out = Matrix<T>;
+
+  // The engine to use for `count` matrices that each take `work`.
+  virtual const Engine& choose(Index count, double work) const { return *this; }
+  // Whether calls that each take `work` can run side by side without starting threads of their own.
+  virtual bool single_threaded(double work) const = 0;
+
+  // c = alpha a b + beta c. With beta 0, c is not read.
+  virtual void gemm(T alpha, In a, In b, T beta, Out c) const = 0;
+  // The lower triangle of c = a aᵀ, or of a aᴴ.
+  virtual void syrk(In a, bool hermitian, Out c) const = 0;
+  // x = a⁻¹ x, for one triangle of a.
+  virtual void trsm(In a, bool lower, bool unit, Out x) const = 0;
+  // Both factorise in place and return LAPACK's status. Only getrf needs a column-major matrix.
+  virtual Index getrf(Out a, int* pivots) const = 0;
+  virtual Index potrf_lower(Out a) const = 0;
+};
+
+template <class T> const Engine<T>& pure();
+template <class T> const Engine<T>& lapack();
+template <class T> const Engine<T>& automatic();
+
+// The cycles that `count` multiply-adds take at full speed.
+template <class T> constexpr double multiply_adds(double count) {
+  return count * (is_complex<T> ? 4 : 1) / (2 * host_lanes<T>);
+}
+
+}  // namespace lg

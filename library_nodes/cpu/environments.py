@@ -1,0 +1,38 @@
+"""Tells DaCe's own compiler where the kernels are."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+import dace.library
+
+# Loaded now, because kernels look routines up in them in the middle of a call.
+import scipy.linalg.cython_blas
+import scipy.linalg.cython_lapack  # noqa: F401
+
+INCLUDE_FOLDER = Path(__file__).resolve().parents[1]
+
+
+class _Environment:
+    cmake_minimum_version = None
+    cmake_packages: list[Any] = []
+    cmake_includes = cmake_libraries = cmake_files = cmake_compile_flags = cmake_link_flags = cmake_packages
+    state_fields = dependencies = cmake_packages
+    cmake_variables: ClassVar[dict[str, Any]] = {}
+    init_code = finalize_code = ""
+
+
+@dace.library.environment
+class LingraphKernels(_Environment):
+    cmake_includes = [str(INCLUDE_FOLDER)]
+    # DaCe's defaults would round a division twice and lose the sign of zero.
+    cmake_compile_flags = ["-fno-reciprocal-math", "-fsigned-zeros", "-w"]
+    headers = ["cpu/kernels.h"]
+    state_fields = ["lg::Failure lingraph;"]
+
+
+@dace.library.environment
+class LingraphLapack(_Environment):
+    headers = ["lapack/kernels.h"]
+    dependencies = [LingraphKernels]

@@ -1,0 +1,16 @@
+// What generated code includes. lingraph's own compiler defines LINGRAPH_PREBUILT and links the
+// kernels for large matrices, built once per dtype; under DaCe alone they are compiled in.
+#ifndef LINGRAPH_KERNELS_H
+#define LINGRAPH_KERNELS_H
+
+#include "../pure/small.h"
+#include "primitives.h"
+
+#ifndef LINGRAPH_PREBUILT
+#include "primitives.tpp"
+#include "status.cpp"
+#include "threads.cpp"
+#include "workspace.cpp"
+#endif
+
+#endif

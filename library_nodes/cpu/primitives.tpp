@@ -1,0 +1,203 @@
+// Batches, statuses and the algorithms that need nothing but an engine.
+#pragma once
+
+#include "../pure/blocked.h"
+#include "primitives.h"
+
+namespace lg {
+
+namespace shared {
+
+inline bool valid(Matrix<const int> pivots) {
+  for (Index k = 0; k < pivots.rows; ++k)
+    if (pivots(k, 0) <= k || pivots(k, 0) > pivots.rows) return false;
+  return true;
+}
+
+template <class T> Index first_zero(Matrix<const T> a) {
+  for (Index k = 0; k < a.rows; ++k)
+    if (a(k, k) == T{}) return k + 1;
+  return 0;
+}
+
+template <class T> void set_identity(Matrix<T> a) {
+  fill(a, T{});
+  for (Index k = 0; k < a.rows; ++k) a(k, k) = splat<T>(1);
+}
+
+// Up to this size the pure engine's loops run straight on the operands, whatever their layout.
+constexpr Index tiny = 6;
+
+template <class T> bool is_tiny(const Engine<T>& engine, Matrix<T> a) {
+  return a.rows <= tiny && a.cols <= tiny && &engine == &pure<T>();
+}
+
+}  // namespace shared
+
+// Calls body(engine, at) for every entry, where at(stack) is the entry's matrix. It returns the status.
+template <class T> template <class F> void Primitives<T>::each_entry(Out result, Ints status, double terms, F body) const {
+  const Index count = volume(batch_);
+  const Engine<T>& engine = engine_.choose(count, multiply_adds<T>(terms));
+  const double work = multiply_adds<T>(terms) + 4.0 * result.first.rows * result.first.cols + 50;
+  // With few matrices, the threads are more use inside each one.
+  const bool across_batch = engine.single_threaded(multiply_adds<T>(terms)) && count >= threads_for(count * work);
+  share(site_, count, across_batch ? count * work : 0, [&](Index first, Index last) {
+    for (Index entry = first; entry < last; ++entry) {
+      const auto at = [&](const auto& stack) LG_INLINE_LAMBDA { return stack.at(batch_, entry); };
+      const Index code = body(engine, at);
+      if (status.first.data) *at(status).data = code;
+      if constexpr (Inexact<T>)
+        if (site_.fails(code)) site_.report(code, batch_, entry), fill(at(result), not_a_number<T>());
+    }
+  });
+}
+
+template <class T> void Primitives<T>::getrf(In a, Out lu, Ints pivots, Ints status) const requires Inexact<T> {
+  const Index rows = lu.first.rows, cols = lu.first.cols, steps = std::min(rows, cols);
+  each_entry(lu, status, 1.0 * rows * cols * steps / 3, [&](const Engine<T>& engine, auto at) -> Index {
+    const Matrix<T> out = at(lu);
+    if (shared::is_tiny(engine, out) || out.empty()) return copy(at(a), out), unblocked::getrf(out, at(pivots));
+    const Workspace<int> swaps(steps);
+    const Workspace<T> space(out.column_major() ? 0 : rows * cols);
+    const Matrix<T> factors = out.column_major() ? out : space.column_major(rows, cols);
+    copy(at(a), factors);
+    const Index code = engine.getrf(factors, swaps.data());
+    copy(factors, out);
+    copying::by_element<int>(swaps.column_major(steps, 1), at(pivots));
+    return code;
+  });
+}
+
+template <class T>
+void Primitives<T>::getrs(In lu, In b, Pivots pivots, Out x, Ints status, bool trans, bool conjugate, bool test_diagonal) const
+  requires Inexact<T>
+{
+  const Index n = x.first.rows;
+  each_entry(x, status, 1.0 * n * n * x.first.cols, [&](const Engine<T>& engine, auto at) -> Index {
+    if (!shared::valid(at(pivots))) return bad_pivots;
+    const Matrix<const T> factors = at(lu).t(trans).conj(conjugate);
+    const Matrix<T> out = at(x);
+    copy(at(b), out);
+    if (!trans) blocked::permute_rows(out, at(pivots), 0, n);
+    engine.trsm(factors, true, !trans, out);
+    engine.trsm(factors, false, trans, out);
+    if (trans) blocked::permute_rows(out, at(pivots), 0, n, true);
+    return test_diagonal ? shared::first_zero(factors) : 0;
+  });
+}
+
+// Solves x U = I and then x L = x, all in level-3 calls, which LAPACK's getri is not.
+template <class T> void Primitives<T>::getri(In lu, Pivots pivots, Out x, Ints status) const requires Inexact<T> {
+  const Index n = x.first.rows;
+  each_entry(x, status, 2.0 * n * n * n / 3, [&](const Engine<T>& engine, auto at) -> Index {
+    if (!shared::valid(at(pivots))) return bad_pivots;
+    const Matrix<const T> factors = at(lu);
+    const Matrix<T> out = at(x);
+    if (shared::is_tiny(engine, out)) return unblocked::getri(factors, at(pivots), out), shared::first_zero(factors);
+    shared::set_identity(out);
+    // A band of rows of the inverse of U is zero left of the diagonal.
+    for (Index top = 0, band = std::max<Index>(64, n / 128 * 16); top < n; top += band)
+      engine.trsm(factors.block(top, top, n - top, n - top).t(), true, false, out.block(top, top, std::min(band, n - top), n - top).t());
+    engine.trsm(factors.t(), false, true, out.t());
+    blocked::permute_rows(out.t(), at(pivots), 0, n, true);
+    return shared::first_zero(factors);
+  });
+}
+
+template <class T> void Primitives<T>::potrf(In a, Out factor, Ints status, bool upper, bool clean) const requires Inexact<T> {
+  const Index n = factor.first.rows;
+  each_entry(factor, status, 1.0 * n * n * n / 6, [&](const Engine<T>& engine, auto at) -> Index {
+    if (n == 0) return 0;
+    const Matrix<T> out = at(factor).t(upper);
+    copy(at(a).t(upper), out);
+    const Index code = engine.potrf_lower(out);
+    if (clean) fill(out.block(0, 1, n - 1, n - 1), T{}, Part::upper);
+    return code;
+  });
+}
+
+template <class T> void Primitives<T>::potrs(In factor, In b, Out x, Ints status, bool upper, bool test_diagonal) const requires Inexact<T> {
+  each_entry(x, status, 1.0 * x.first.rows * x.first.rows * x.first.cols, [&](const Engine<T>& engine, auto at) {
+    const Matrix<const T> lower = at(factor).t(upper).conj(upper);
+    copy(at(b), at(x));
+    engine.trsm(lower, true, false, at(x));
+    engine.trsm(lower.t().conj(), false, false, at(x));
+    return test_diagonal ? shared::first_zero(lower) : 0;
+  });
+}
+
+template <class T>
+void Primitives<T>::trsm(In a, In b, Out x, Ints status, bool lower, bool unit, bool trans, bool conjugate, bool right) const
+  requires Inexact<T>
+{
+  each_entry(x, status, 0.5 * a.first.rows * x.first.rows * x.first.cols, [&](const Engine<T>& engine, auto at) {
+    const bool flipped = trans != right;
+    copy(at(b), at(x));
+    engine.trsm(at(a).t(flipped).conj(conjugate), lower != flipped, unit, at(x).t(right));
+    return unit ? 0 : shared::first_zero(at(a));
+  });
+}
+
+template <class T>
+void Primitives<T>::lu_slogdet(In lu, Pivots pivots, Out sign, const Stack<Real<T>>& logarithm) const requires Inexact<T> {
+  each_entry(sign, {}, 0, [&](const Engine<T>&, auto at) {
+    const Matrix<const T> factors = at(lu);
+    const Matrix<const int> swaps = at(pivots);
+    unblocked::Determinant<T> determinant;
+    for (Index k = 0; k < factors.rows; ++k) determinant.multiply(factors(k, k), swaps(k, 0) != k + 1);
+    *at(sign).data = determinant.sign();
+    *at(logarithm).data = determinant.logarithm();
+    return 0;
+  });
+}
+
+template <class T> void Primitives<T>::eye_like(In, Out x) const {
+  each_entry(x, {}, 0, [&](const Engine<T>&, auto at) { return shared::set_identity(at(x)), 0; });
+}
+
+template <class T>
+void Primitives<T>::matmul(In a, In b, In addend, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha, T beta) const {
+  each_entry(c, {}, 1.0 * c.first.rows * c.first.cols * a.first.t(trans_a).cols, [&](const Engine<T>& engine, auto at) {
+    if (addend.first.data) copy(at(addend), at(c));
+    engine.gemm(alpha, at(a).t(trans_a).conj(conj_a), at(b).t(trans_b).conj(conj_b), beta, at(c));
+    return 0;
+  });
+}
+
+template <class T>
+void Primitives<T>::matmul(In a, In b, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha, T beta) const {
+  matmul(a, b, {}, c, trans_a, trans_b, conj_a, conj_b, alpha, beta);
+}
+
+template <class T> void Primitives<T>::syrk(In a, Out c, bool trans, bool conjugate) const {
+  const Index n = c.first.rows;
+  each_entry(c, {}, 0.5 * n * a.first.rows * a.first.cols, [&](const Engine<T>& engine, auto at) {
+    const Matrix<const T> factor = at(a).t(trans).conj(conjugate && trans);
+    const Matrix<T> out = at(c);
+    if (factor.empty()) return fill(out, T{}), 0;
+    engine.syrk(factor, conjugate, out);
+    for (Index top = 0; top < n; top += copying::tile) {
+      const Index height = std::min(copying::tile, n - top);
+      copy(out.block(top, 0, height, top).t().conj(conjugate), out.block(0, top, top, height));
+      unblocked::mirror(out.block(top, top, height, height), conjugate);
+    }
+    return 0;
+  });
+}
+
+template <class T> void Primitives<T>::transpose(const T* from, T* to, AxisList axes, bool conjugate) {
+  copy_axes(from, to, axes, conjugate);
+}
+
+template <class T>
+void Primitives<T>::reduce(reduction::Common op, const Site& site, const T* in, T* out, AxisList kept, AxisList folded,
+                           reduction::Start<T> start) {
+  switch (op) {
+    case reduction::Common::Sum: return reduction::reduce<reduction::Sum>(site, in, out, kept, folded, start);
+    case reduction::Common::Product: return reduction::reduce<reduction::Product>(site, in, out, kept, folded, start);
+    case reduction::Common::Max: return reduction::reduce<reduction::Max>(site, in, out, kept, folded, start);
+    case reduction::Common::Min: return reduction::reduce<reduction::Min>(site, in, out, kept, folded, start);
+  }
+}
+
+}  // namespace lg

@@ -1,0 +1,54 @@
+// How a kernel's failure reaches the caller.
+#pragma once
+
+#include <vector>
+
+#include "matrix.h"
+
+namespace lg {
+
+// Numbered as in lingraph/runtime/failures.py.
+enum class Cause { none, singular, indefinite, invalid, memory };
+
+// A kernel's status is LAPACK's `info`, or this.
+constexpr int bad_pivots = -1;
+
+// The first failure of a call. It lives in the program's state.
+struct Failure {
+  // Nobody attends to a program that DaCe calls by itself, so there results become NaN.
+  enum class Policy { unattended, raise, nan } policy = Policy::unattended;
+  Cause cause = Cause::none;
+  const char* origin = "";
+  const char* detail = "";
+  const char* scope_names = "";
+  Index status = 0;
+  std::vector<Index> scope, index;
+};
+
+// Thrown to abandon a call whose Failure is filled in.
+struct Stop {};
+
+// One node, as it runs. `scope` holds the values of the map and loop variables in its memlets.
+struct Site {
+  Failure* failure;
+  const char* origin;
+  Cause checks;  // what a positive status means; `none` if it is only passed on
+  const char* scope_names;
+  Dims scope;
+
+  LG_INLINE bool fails(Index status) const { return status < 0 || (status > 0 && checks != Cause::none); }
+  void report(Index status, Dims batch, Index entry) const;
+  void refuse(const char* detail, Cause cause = Cause::invalid) const;
+  void stop() const;
+
+  LG_INLINE void stop_if_failed() const {
+    if (__atomic_load_n(reinterpret_cast<const int*>(&failure->cause), __ATOMIC_RELAXED)) stop();
+  }
+
+  LG_INLINE bool require(bool condition, const char* detail) const {
+    if (!condition) refuse(detail), stop();
+    return condition;
+  }
+};
+
+}  // namespace lg

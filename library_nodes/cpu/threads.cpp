@@ -1,0 +1,57 @@
+#include "threads.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <exception>
+#include <new>
+#include <stdexcept>
+
+namespace lg {
+
+bool idle_threads_spin = true;
+
+int threads_for(double work) {
+  if (work < work_worth_sharing || omp_in_parallel()) return 1;
+  return std::min<double>(omp_get_max_threads(), 2 * work / work_worth_sharing);
+}
+
+void run_ranges(Index count, double work, RangeBody body, const void* context) {
+  if (count <= 0) return;
+  const int threads = count == 1 ? 1 : threads_for(work);
+  if (threads == 1) return body(context, 0, count);
+
+  // Several pieces per thread even out a thread that wakes late or shares its core. The team
+  // keeps its full size, because libgomp ends the threads that a smaller team leaves out.
+  const Index pieces = std::min<Index>(count, 8 * threads);
+  std::exception_ptr thrown;
+#pragma omp parallel for schedule(dynamic)
+  for (Index piece = 0; piece < pieces; ++piece) {
+    try {
+      body(context, count * piece / pieces, count * (piece + 1) / pieces);
+    } catch (...) {
+#pragma omp critical(lingraph_thrown)
+      thrown = std::current_exception();
+    }
+  }
+  if (thrown) std::rethrow_exception(thrown);
+}
+
+void run_node(const Site& site, Index count, double work, RangeBody body, const void* context) {
+  try {
+    run_ranges(count, work, body, context);
+  } catch (const std::bad_alloc&) {
+    site.refuse("its workspace could not be allocated", Cause::memory);
+  } catch (const std::length_error&) {
+    site.refuse("a size is beyond LAPACK's 32-bit integers; use the 'pure' implementation");
+  } catch (const std::runtime_error&) {
+    site.refuse("SciPy's BLAS and LAPACK could not be loaded");
+  }
+  site.stop_if_failed();
+}
+
+void make_way_for_library(double work) {
+  if (idle_threads_spin && threads_for(work / 4) > 1 && omp_get_level() == 0) omp_pause_resource_all(omp_pause_soft);
+}
+
+}  // namespace lg

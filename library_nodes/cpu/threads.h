@@ -1,0 +1,39 @@
+// Sharing a loop between OpenMP's threads.
+#pragma once
+
+#include "status.h"
+
+namespace lg {
+
+// Work is counted in rough processor cycles. Below this, waking a thread costs more than it saves.
+constexpr double work_worth_sharing = 150e3;
+
+// How many threads `work` should use: one inside a parallel map, or when there is little to do.
+int threads_for(double work);
+
+// Calls body(context, begin, end) on pieces that cover [0, count), and rethrows what a piece throws.
+using RangeBody = void (*)(const void* context, Index begin, Index end);
+void run_ranges(Index count, double work, RangeBody body, const void* context);
+
+// The same for a whole node: an exception becomes its failure, and a failure stops the call.
+void run_node(const Site& site, Index count, double work, RangeBody body, const void* context);
+
+template <class F> void call_range(const void* body, Index begin, Index end) {
+  (*static_cast<const F*>(body))(begin, end);
+}
+
+template <class F> void share(Index count, double work, const F& body) {
+  run_ranges(count, work, call_range<F>, &body);
+}
+
+template <class F> void share(const Site& site, Index count, double work, const F& body) {
+  run_node(site, count, work, call_range<F>, &body);
+}
+
+// Keeps OpenMP's idle threads off the cores before a library runs `work` on threads of its own.
+void make_way_for_library(double work);
+
+// False where OpenMP was started with threads that go to sleep quickly.
+extern bool idle_threads_spin;
+
+}  // namespace lg

@@ -1,0 +1,90 @@
+#include "workspace.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <new>
+#include <vector>
+
+namespace lg {
+
+namespace {
+
+constexpr std::size_t large_block = 64 << 10;   // malloc reuses smaller ones well
+constexpr std::size_t huge_block = 4 << 20;     // worth huge pages
+constexpr std::size_t most_idle_bytes = 256 << 20;
+constexpr std::size_t most_idle_blocks = 32;
+
+// Stands just before the memory that is handed out.
+struct alignas(64) Block {
+  void* allocation;
+  std::size_t bytes;
+};
+
+void release(Block* block) {
+  if (block->bytes < large_block) std::free(block->allocation);
+  else munmap(block->allocation, block->bytes);
+}
+
+Block* allocate(std::size_t bytes) {
+  void* memory = bytes < large_block ? std::malloc(bytes)
+                                     : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (!memory || memory == MAP_FAILED) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+  if (bytes >= huge_block) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+  const auto aligned = (reinterpret_cast<std::uintptr_t>(memory) + alignof(Block) - 1) & ~(alignof(Block) - 1);
+  return new (reinterpret_cast<void*>(aligned)) Block{memory, bytes};
+}
+
+class IdleBlocks {
+ public:
+  IdleBlocks() { blocks_.reserve(most_idle_blocks + 1); }
+  ~IdleBlocks() {
+    for (Block* block : blocks_) release(block);
+  }
+
+  // The block used last among those that fit without wasting more than half.
+  Block* take(std::size_t bytes) {
+    for (std::size_t i = blocks_.size(); i--;)
+      if (blocks_[i]->bytes >= bytes && blocks_[i]->bytes / 2 <= bytes) return remove(i);
+    return nullptr;
+  }
+
+  void keep(Block* block) {
+    blocks_.push_back(block);
+    bytes_ += block->bytes;
+    while (blocks_.size() > most_idle_blocks || bytes_ > most_idle_bytes) release(remove(0));
+  }
+
+ private:
+  Block* remove(std::size_t i) {
+    Block* block = blocks_[i];
+    blocks_.erase(blocks_.begin() + i);
+    bytes_ -= block->bytes;
+    return block;
+  }
+
+  std::vector<Block*> blocks_;
+  std::size_t bytes_ = 0;
+};
+
+thread_local IdleBlocks idle_blocks;
+
+}  // namespace
+
+void* borrow(std::size_t count, std::size_t element_bytes) {
+  if (count > (SIZE_MAX / 2) / element_bytes) throw std::bad_alloc();
+  const std::size_t bytes = count * element_bytes + 2 * sizeof(Block);
+  Block* block = bytes < large_block ? nullptr : idle_blocks.take(bytes);
+  return (block ? block : allocate(bytes)) + 1;
+}
+
+void give_back(void* memory) noexcept {
+  if (!memory) return;
+  Block* block = static_cast<Block*>(memory) - 1;
+  if (block->bytes < large_block || block->bytes > most_idle_bytes) release(block);
+  else idle_blocks.keep(block);
+}
+
+}  // namespace lg

@@ -1,0 +1,4 @@
+// What generated code includes to call the library, after cpu/kernels.h.
+#ifndef LINGRAPH_PREBUILT
+#include "automatic.h"
+#endif

@@ -1,0 +1,72 @@
+// Finds BLAS and LAPACK routines in the running interpreter's SciPy.
+#pragma once
+
+#include <atomic>
+#include <stdexcept>
+#include <string>
+
+#include "../cpu/number.h"
+
+// Part of Python's stable ABI. Declaring it here spares users Python's headers.
+extern "C" {
+typedef struct _object PyObject;
+int PyGILState_Ensure();
+void PyGILState_Release(int);
+PyObject* PyImport_ImportModule(const char*);
+PyObject* PyObject_GetAttrString(PyObject*, const char*);
+PyObject* PyDict_GetItemString(PyObject*, const char*);
+const char* PyCapsule_GetName(PyObject*);
+void* PyCapsule_GetPointer(PyObject*, const char*);
+void PyErr_Clear();
+void Py_DecRef(PyObject*);
+}
+
+namespace lg::scipy {
+
+inline void* find(const char* module_name, const std::string& routine) {
+  const int gil = PyGILState_Ensure();
+  PyObject* module = PyImport_ImportModule(module_name);
+  PyObject* capsules = module ? PyObject_GetAttrString(module, "__pyx_capi__") : nullptr;
+  PyObject* capsule = capsules ? PyDict_GetItemString(capsules, routine.c_str()) : nullptr;
+  void* address = capsule ? PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)) : nullptr;
+  PyErr_Clear();
+  Py_DecRef(capsules);
+  Py_DecRef(module);
+  PyGILState_Release(gil);
+  if (!address) throw std::runtime_error(routine);
+  return address;
+}
+
+constexpr const char* blas = "scipy.linalg.cython_blas";
+constexpr const char* lapack = "scipy.linalg.cython_lapack";
+
+// Fortran takes everything by address, and sizes as 32-bit integers.
+template <class V> struct Argument {
+  V value;
+  void* address() { return &value; }
+};
+template <class V> struct Argument<V*> {
+  V* value;
+  void* address() { return const_cast<std::remove_const_t<V>*>(value); }
+};
+template <> struct Argument<Index> {
+  int value;
+  Argument(Index size) : value(size) {
+    if (value != size) throw std::length_error("size");
+  }
+  void* address() { return &value; }
+};
+
+// One routine in the precision of T, looked up at its first call.
+template <class T> struct Routine {
+  const char *module, *name;
+  std::atomic<void*> address{};
+
+  template <class... V> void operator()(V... values) {
+    constexpr char precision = "sdcz"[2 * is_complex<T> + (sizeof(Real<T>) == 8)];
+    if (!address) address = find(module, precision + std::string(name));
+    reinterpret_cast<void (*)(std::conditional_t<true, void*, V>...)>(address.load())(Argument<V>{values}.address()...);
+  }
+};
+
+}  // namespace lg::scipy

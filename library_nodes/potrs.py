@@ -1,0 +1,32 @@
+"""Solving with a Cholesky factor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lingraph.core.matrix_operation import right_hand_side
+from lingraph.core.values import ArrayType
+from lingraph.library_nodes.base import Fallible, flag
+from lingraph.library_nodes.expansion import library_node
+
+
+@library_node
+class Potrs(Fallible):
+    """Solves A X = B, given Potrf's factor of A. Only that triangle is read."""
+
+    inputs, outputs = ("_a", "_rhs_in"), ("_rhs_out", "_res")
+    overwrites = {"_rhs_out": "_rhs_in"}
+    kernel = "potrs"
+
+    lower = flag("The factor is in the lower triangle", True)
+
+    def __init__(self, name: str, lower: bool = True, *, check: bool = True, **kwargs: Any) -> None:
+        super().__init__(name, **kwargs)
+        self.lower, self.check = lower, check
+
+    def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
+        x = right_hand_side(inputs[1])
+        return "nn", x, x, "11"
+
+    def options(self) -> tuple[Any, ...]:
+        return not self.lower, self.check

@@ -1,0 +1,182 @@
+// Matrix products in blocks: a panel of b stays in the second-level cache, a few rows of a in
+// the first, and a tile of c in registers.
+#pragma once
+
+#include "../cpu/engine.h"
+#include "copy.h"
+#include "pairwise.h"
+#include "unblocked.h"
+
+namespace lg::blocked {
+
+template <class T> class Product {
+ public:
+  // c = alpha a b + beta c, in one part of c.
+  static void run(T alpha, Matrix<const T> a, Matrix<const T> b, T beta, Matrix<T> c, Part part = Part::all) {
+    if (c.empty()) return;
+    if (c.cols > 1 && (c.rows == 1 || std::abs(c.down) < std::abs(c.across)))
+      Product(alpha, b.t(), a.t(), beta, c.t(), transposed(part)).dispatch();
+    else
+      Product(alpha, a, b, beta, c, part).dispatch();
+  }
+
+ private:
+  static constexpr Index W = host_lanes<T>;
+  static constexpr Index tile_rows = (vector_bytes == 64 ? 8 : 6) / (is_complex<T> ? 2 : 1);
+  static constexpr Index tile_vectors = is_complex<T> && vector_bytes < 64 ? 1 : 2, tile_cols = tile_vectors * W;
+  static constexpr Index depth = 256, panel_cols = (vector_bytes == 64 ? 2048 : 1024) / sizeof(T);
+  using Vector = Lanes<T, W>;
+
+  Product(T alpha, Matrix<const T> a, Matrix<const T> b, T beta, Matrix<T> c, Part part)
+      : alpha_(alpha), beta_(beta), a_(a), b_(b), c_(c), part_(part) {}
+
+  LG_INLINE static void update(T& c, T alpha, T sum, T beta) {
+    if (!(alpha == splat<T>(1))) sum = alpha * sum;
+    c = beta == T{} ? sum : beta == splat<T>(1) ? T(sum + c) : plus_product(sum, beta, c);
+  }
+
+  void dispatch() const {
+    const double terms = double(c_.rows) * c_.cols * a_.cols;
+    if (terms <= 128) return by_dots();
+    if (c_.cols == 1) return by_vector();
+    const double work = multiply_adds<T>(terms) / (part_ == Part::all ? 1 : 2);
+    const Index threads = threads_for(work), panels = pieces_of(c_.cols, panel_cols);
+    // Every band packs its own panel of b, so rows are split only where threads lack panels.
+    const Index bands = threads == 1 ? 1 : std::min(pieces_of(c_.rows, 8 * tile_rows), threads * pieces_of(4, panels));
+    const Index band = pieces_of(pieces_of(c_.rows, bands), tile_rows) * tile_rows;
+    const Index width = pieces_of(pieces_of(c_.cols, panels), tile_cols) * tile_cols;
+    share(panels * bands, work, [&](Index first, Index last) {
+      for (Index task = first; task < last; ++task) {
+        const Index i = task % bands * band, j = task / bands * width;
+        by_tiles(i, std::min(i + band, c_.rows), j, std::min(j + width, c_.cols));
+      }
+    });
+  }
+
+  void by_dots() const {
+    for (Index i = 0; i < c_.rows; ++i)
+      for (Index j = 0; j < c_.cols; ++j)
+        if (holds(part_, i, j)) update(c_(i, j), alpha_, unblocked::dot(a_, a_.conjugated, b_, b_.conjugated, i, j), beta_);
+  }
+
+  void by_vector() const {
+    constexpr Index strip = pairwise::strip<T>;
+    const auto add = [](T x, T y) { return T(x + y); };
+    const Matrix<const T> a = a_;
+    // conj(a) b = conj(a conj(b)), which leaves the long loops free of flags.
+    const Matrix<const T> vector = b_.conj(a.conjugated);
+    const Workspace<T> space(vector.down == 1 && !vector.conjugated ? 0 : a.cols);
+    if (space.data()) copy(vector, space.column_major(a.cols, 1));
+    const T* x = space.data() ? space.data() : vector.data;
+    share(pieces_of(a.rows, 64), 0.25 * a.rows * a.cols, [&](Index first, Index last) {
+      for (Index top = first * 64, bottom = std::min(last * 64, a.rows); top < bottom; top += strip) {
+        const Index height = std::min(strip, bottom - top);
+        T sums[strip];
+        if (const T* block = &a(top, 0); a.down == 1 && a.rows > 1) {
+          pairwise::rows(add, [=](Index k, Index i) { return T(block[k * a.across + i] * x[k]); }, 0, a.cols, height, sums);
+        } else {
+          for (Index i = 0; i < height; ++i, block += a.down)
+            sums[i] = a.across == 1 ? pairwise::line<T>(add, [=](Index k) { return T(block[k] * x[k]); }, 0, a.cols)
+                                    : pairwise::line<T>(add, [=](Index k) { return T(block[k * a.across] * x[k]); }, 0, a.cols);
+        }
+        for (Index i = 0; i < height; ++i) update(c_(top + i, 0), alpha_, conj_if(a.conjugated, sums[i]), beta_);
+      }
+    });
+  }
+
+  void by_tiles(Index top, Index bottom, Index left, Index right) const {
+    if (part_ == Part::lower) top = std::max(top, left);
+    if (part_ == Part::upper) bottom = std::min(bottom, right);
+    if (top >= bottom || left >= right) return;
+    const Index step = pieces_of(a_.cols, pieces_of(a_.cols, depth));
+    const Workspace<Vector> panel(pieces_of(right - left, tile_cols) * tile_vectors * step);
+    for (Index k = 0; k < a_.cols; k += step) {
+      const Index length = std::min(step, a_.cols - k);
+      for (Index j = left; j < right; j += tile_cols)
+        pack(b_.block(k, j, length, std::min(tile_cols, right - j)), &panel[(j - left) / W * length]);
+      for (Index i = top; i < bottom; i += tile_rows) {
+        T rows[tile_rows * depth];
+        const Index height = std::min(tile_rows, bottom - i);
+        const Matrix<const T> a = whole_tile(a_.block(i, k, height, length), rows);
+        for (Index j = left; j < right; j += tile_cols) {
+          const Index width = std::min(tile_cols, right - j);
+          const bool below = holds(part_, i + height - 1, j), above = holds(part_, i, j + width - 1);
+          if (!below && !above) continue;
+          multiply_tile(a, &panel[(j - left) / W * length], k ? splat<T>(1) : beta_, c_.block(i, j, height, width),
+                        below && above ? Part::all : part_, i - j);
+        }
+      }
+    }
+  }
+
+  // Lays the rows of b out as vectors, one after another, padded with zeros.
+  static void pack(Matrix<const T> b, Vector* to) {
+    auto* reals = reinterpret_cast<Real<T>*>(to);
+    if (b.cols < tile_cols) std::memset(reals, 0, b.rows * tile_cols * sizeof(T));
+    if constexpr (is_complex<T>) {
+      for (Index k = 0; k < b.rows; ++k)
+        for (Index j = 0; j < b.cols; ++j) {
+          Real<T>* slot = reals + 2 * (k * tile_cols + j) - j % W;
+          const T value = conj_if(b.conjugated, b(k, j));
+          slot[0] = value.re, slot[W] = value.im;
+        }
+    } else if (b.across == 1 && b.cols == tile_cols) {
+      for (Index k = 0; k < b.rows; ++k) std::memcpy(reals + k * tile_cols, &b(k, 0), tile_cols * sizeof(T));
+    } else {
+      copying::block(b, Matrix<T>{reals, b.rows, b.cols, tile_cols, 1});
+    }
+  }
+
+  // `a` itself where the tile's loop can read it in place, or else a padded copy.
+  LG_INLINE static Matrix<const T> whole_tile(Matrix<const T> a, T* space) {
+    if (a.rows == tile_rows && a.across == 1 && !a.conjugated) return a;
+    const Matrix<T> packed{space, tile_rows, a.cols, 1, tile_rows};
+    if (a.rows == tile_rows && a.down == 1 && !a.conjugated) {
+      for (Index k = 0; k < a.cols; ++k) std::memcpy(&packed(0, k), &a(0, k), tile_rows * sizeof(T));
+    } else {
+      for (Index k = 0; k < a.cols; ++k)
+        for (Index i = 0; i < tile_rows; ++i) packed(i, k) = i < a.rows ? conj_if(a.conjugated, a(i, k)) : T{};
+    }
+    return packed;
+  }
+
+  __attribute__((noinline)) void multiply_tile(const Matrix<const T>& a, const Vector* b, T beta, const Matrix<T>& c, Part part,
+                                               Index offset) const {
+    for (Index i = 0; i < c.rows; ++i) __builtin_prefetch(&c(i, 0), 1), __builtin_prefetch(&c(i, c.cols / 2), 1), __builtin_prefetch(&c(i, c.cols - 1), 1);
+    Vector sums[tile_rows][tile_vectors];
+#define LG_TILE _Pragma("GCC unroll 8") for (Index i = 0; i < tile_rows; ++i) _Pragma("GCC unroll 2") for (Index v = 0; v < tile_vectors; ++v)
+    LG_TILE sums[i][v] = Vector{};
+    const T* column = a.data;
+    for (Index k = 0; k < a.cols; ++k, b += tile_vectors, column += a.across) {
+      LG_TILE sums[i][v] = plus_product(sums[i][v], column[i * a.down], b[v]);
+    }
+    const T alpha = alpha_;
+    if constexpr (!is_complex<T>) {
+      if (part == Part::all && c.rows == tile_rows && c.cols == tile_cols && c.across == 1) {
+        T* const corner = c.data;
+        const Index down = c.down;
+        LG_TILE {
+          Vector value = alpha * sums[i][v], old;
+          if (beta != 0) std::memcpy(&old, corner + i * down + v * W, sizeof old), value += beta * old;
+          std::memcpy(corner + i * down + v * W, &value, sizeof value);
+        }
+        return;
+      }
+    }
+    Vector spilled[tile_rows][tile_vectors];
+    LG_TILE spilled[i][v] = sums[i][v];
+#undef LG_TILE
+    for (Index i = 0; i < c.rows; ++i) {
+      const Index begin = part == Part::upper ? std::max<Index>(0, i + offset) : 0;
+      const Index end = part == Part::lower ? std::min(c.cols, i + offset + 1) : c.cols;
+      for (Index j = begin; j < end; ++j) update(c(i, j), alpha, T(lane(spilled[i][j / W], j % W)), beta);
+    }
+  }
+
+  T alpha_, beta_;
+  Matrix<const T> a_, b_;
+  Matrix<T> c_;
+  Part part_;
+};
+
+}  // namespace lg::blocked

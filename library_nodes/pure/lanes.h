@@ -1,0 +1,137 @@
+// Small matrices on the stack, W entries of a batch at a time, one in each vector lane.
+#pragma once
+
+#include "../cpu/threads.h"
+#include "shuffle.h"
+#include "unblocked.h"
+
+namespace lg::small {
+
+template <class M> struct Transposed {
+  static constexpr Index rows = M::cols, cols = M::rows;
+  static constexpr bool unrolled = M::unrolled;
+  M& matrix;
+  LG_INLINE auto& operator()(Index i, Index j) const { return matrix(j, i); }
+  LG_INLINE M& t() const { return matrix; }
+};
+
+template <class E, Index Rows, Index Cols> struct Tile {
+  static constexpr Index rows = Rows, cols = Cols;
+  static constexpr bool unrolled = Rows <= 8 && Cols <= 8 && Rows * Cols * (is_complex<E> ? 3 : 1) <= 36;
+  E at[Rows * Cols];
+  LG_INLINE E& operator()(Index i, Index j) { return at[i * Cols + j]; }
+  LG_INLINE Transposed<Tile> t() { return {*this}; }
+};
+
+// The entries of a batch that are in the lanes. Past the end of the batch the last entry repeats,
+// so every lane may load and store.
+template <class T, int W> class Group {
+ public:
+  static constexpr int lanes = W;
+  template <Index Rows, Index Cols> using Data = Tile<Lanes<T, W>, Rows, Cols>;
+  // Pivots and statuses are held as reals, which gives them the same lanes and masks as the data.
+  template <Index Rows, Index Cols> using Reals = Tile<Lanes<Real<T>, W>, Rows, Cols>;
+
+  LG_INLINE Group(const Site& site, Dims batch, Index first, Index last)
+      : site_(site), batch_(batch), first_(first), last_(last) {}
+
+  // Run: how many elements, in row order, lie next to each other in memory.
+  template <Index Run, class M, class S> LG_INLINE void load(M& tile, const Stack<const S>& from) const {
+    const Real<S>* entries[W];
+    locate(from, entries);
+    if constexpr (W > 1 && holds_exactly<M, S>) {
+      runs<Run>(tile, from, [&](auto* vectors, Index at) LG_INLINE_LAMBDA { to_lanes<W, Run * parts<S>>(entries, at, vectors); });
+    } else {
+      LG_EACH(M, i, 0, tile.rows, LG_EACH(M, j, 0, tile.cols, {
+        unblocked::Element<M> value{};
+        for (int l = 0; l < W; ++l) set_lane(value, l, element<Run, M>(from, entries[l], i, j));
+        tile(i, j) = value;
+      }));
+    }
+  }
+
+  template <Index Run, class M, class S> LG_INLINE void store(M& tile, const Stack<S>& to) const {
+    Real<S>* entries[W];
+    locate(to, entries);
+    if constexpr (W > 1 && holds_exactly<M, S>) {
+      runs<Run>(tile, to, [&](auto* vectors, Index at) LG_INLINE_LAMBDA { from_lanes<W, Run * parts<S>>(vectors, entries, at); });
+    } else {
+      LG_EACH(M, i, 0, tile.rows, LG_EACH(M, j, 0, tile.cols, {
+        for (int l = 0; l < W; ++l) element<Run, M>(to, entries[l], i, j) = lane(tile(i, j), l);
+      }));
+    }
+  }
+
+  // Reports the lanes whose status is a failure, and turns their results into NaN.
+  template <class... M> LG_INLINE void check(Cause checks, Reals<1, 1>& status, M&... results) const {
+    const auto failed = checks == Cause::none ? status(0, 0) < 0 : status(0, 0) != 0;
+    if (__builtin_expect(!any(failed), true)) return;
+    report(site_, checks, batch_, first_, last_, status(0, 0));
+    const auto spoil = [&](auto& tile) LG_INLINE_LAMBDA {
+      unblocked::tabulate(tile, [&](Index i, Index j) LG_INLINE_LAMBDA {
+        return select(failed, not_a_number<unblocked::Element<decltype(tile)>>(), tile(i, j));
+      });
+    };
+    (spoil(results), ...);
+  }
+
+ private:
+  template <class S> static constexpr Index parts = is_complex<std::remove_const_t<S>> ? 2 : 1;
+  template <class M, class S> static constexpr bool holds_exactly = std::is_same_v<unblocked::Element<M>, Lanes<S, W>>;
+
+  template <class S, class R> LG_INLINE void locate(const Stack<S>& stack, R** entries) const {
+    if (stack.strides.size() > 1) {
+      for (int l = 0; l < W; ++l) entries[l] = reinterpret_cast<R*>(stack.at(batch_, std::min(first_ + l, last_)).data);
+    } else {
+      const Index stride = stack.strides.size() ? *stack.strides.begin() : 0;
+      _Pragma("GCC unroll 16") for (int l = 0; l < W; ++l)
+        entries[l] = reinterpret_cast<R*>(stack.first.data + std::min(first_ + l, last_) * stride);
+    }
+  }
+
+  template <Index Run, class M, class S> LG_INLINE static Index position(const Stack<S>& stack, Index i, Index j) {
+    if (Run == M::rows * M::cols) return i * M::cols + j;
+    return i * stack.first.down + (Run == M::cols ? j : j * stack.first.across);
+  }
+
+  template <Index Run, class M, class S, class R> LG_INLINE static S& element(const Stack<S>& stack, R* entry, Index i, Index j) {
+    return reinterpret_cast<S*>(entry)[position<Run, M>(stack, i, j)];
+  }
+
+  template <Index Run, class M, class S, class F> LG_INLINE static void runs(M& tile, const Stack<S>& stack, F visit) {
+    using Vector = Real<unblocked::Element<M>>;
+    for (Index k = 0; k < M::rows * M::cols; k += Run)
+      visit(reinterpret_cast<Vector*>(tile.at + k), position<Run, M>(stack, k / M::cols, k % M::cols) * parts<S>);
+  }
+
+  __attribute__((noinline, cold)) static void report(Site site, Cause checks, Dims batch, Index first, Index last,
+                                                      Lanes<Real<T>, W> status) {
+    site.checks = checks;
+    for (int l = 0; l < W && first + l <= last; ++l)
+      if (site.fails(lane(status, l))) site.report(lane(status, l), batch, first + l);
+  }
+
+  const Site& site_;
+  Dims batch_;
+  Index first_, last_;
+};
+
+// One is for a single matrix, Many for a batch.
+template <class T> using One = Group<T, 1>;
+template <class T> using Many = Group<T, std::min(host_lanes<T>, 16)>;
+
+// Calls body(group) until the batch is covered. `work` is that of one entry, done alone.
+template <class G, class F> LG_INLINE void sweep(const Site& site, Dims batch, double work, const F& body) {
+  constexpr int W = G::lanes;
+  if constexpr (W == 1) {
+    body(G(site, batch, 0, 0));
+    site.stop_if_failed();
+  } else {
+    const Index count = volume(batch);
+    share(site, (count + W - 1) / W, count * work / W, [&](Index begin, Index end) {
+      for (Index group = begin; group < end; ++group) body(G(site, batch, group * W, count - 1));
+    });
+  }
+}
+
+}  // namespace lg::small

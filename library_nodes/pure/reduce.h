@@ -1,0 +1,179 @@
+// Reductions over any axes of a strided array.
+#pragma once
+
+#include <optional>
+
+#include "../cpu/axes.h"
+#include "../cpu/threads.h"
+#include "../cpu/workspace.h"
+#include "pairwise.h"
+
+namespace lg::reduction {
+
+template <class T> LG_INLINE bool is_nan(T x) { return !(x == x); }
+
+// Complex numbers are ordered by their real part first, as in NumPy.
+template <class T> LG_INLINE bool greater(T a, T b) {
+  if constexpr (is_complex<T>) return !is_nan(a) & !is_nan(b) & ((a.re > b.re) | ((a.re == b.re) & (a.im > b.im)));
+  else return a > b;
+}
+
+#define LG_OPERATOR(name, result) \
+  struct name { template <class T> LG_INLINE T operator()(T a, T b) const { return T(result); } }
+LG_OPERATOR(Sum, a + b);
+LG_OPERATOR(Product, a * b);
+LG_OPERATOR(Max, (greater(a, b) | is_nan(a)) ? a : b);
+LG_OPERATOR(Min, (greater(b, a) | is_nan(a)) ? a : b);
+LG_OPERATOR(And, a & b);
+LG_OPERATOR(Or, a | b);
+LG_OPERATOR(Xor, a ^ b);
+#undef LG_OPERATOR
+
+// A truth value that is a byte to the vectoriser, which gives up on bool.
+enum Truth : unsigned char {};
+
+template <class To, class From> LG_INLINE To convert(From x) {
+  if constexpr (std::is_same_v<To, Truth>) return Truth(!(x == From{}));
+  else if constexpr (is_complex<To>) return splat<To>(x);
+  else return To(x);
+}
+
+// The reductions that are built once per dtype.
+enum class Common { Sum, Product, Max, Min };
+
+// What a result starts from: the first term, a given value, or what the target held.
+template <class T> struct Start {
+  std::optional<T> value, if_empty;
+  bool accumulate = false;
+};
+
+// Terms are converted from In to T, combined by Op in any order, and converted to Out.
+template <class Op, class T, class In, class Out> class Reducer {
+ public:
+  Reducer(AxisList kept, AxisList folded, Start<T> start) : kept_(kept), folded_(folded), start_(start) {}
+
+  void run(const Site& site, const In* in, Out* out) {
+    if (kept_.count() == 0) return;
+    if (folded_.count() == 0) return fill_empty(site, out);
+    const double work = double(kept_.count()) * folded_.count();
+    // Vectors run along whichever innermost axis is closer to contiguous, unless it is short.
+    const Axis along = folded_.innermost(), beside = kept_.innermost();
+    if (kept_.rank() && (along.extent < 16 || std::abs(beside.from) < std::abs(along.from))) across_ = kept_.take_innermost();
+
+    const Index strips = pieces_of(across_.extent, strip), tasks = kept_.count() * strips;
+    // With few results, threads share the terms. The split ignores the thread count, and so does the rounding.
+    const Index outermost = folded_[folded_.rank() ? 0 : -1].extent;
+    const Index splits = tasks < 16 && work > work_worth_sharing ? std::min<Index>(outermost, 16) : 1;
+    const Workspace<T> partial(splits > 1 ? tasks * splits * strip : 0);
+
+    share(site, tasks * splits, work, [&](Index first, Index last) {
+      by_piece(first, last, tasks, [&](Index split, Index begin, Index end) {
+        const Index low = outermost * split / splits, high = outermost * (split + 1) / splits;
+        each_strip(begin, end, [&](Index task, Index source, Index target, Index width) {
+          T sums[strip];
+          fold(in + source, 0, low, high, width, splits > 1 ? &partial[(task * splits + split) * strip] : sums);
+          if (splits == 1) finish(sums, out + target, width);
+        });
+      });
+    });
+    if (splits == 1) return;
+    each_strip(0, tasks, [&](Index task, Index, Index target, Index width) {
+      T sums[strip];
+      contiguous_rows(&partial[task * splits * strip], strip, 0, splits, width, sums);
+      finish(sums, out + target, width);
+    });
+  }
+
+ private:
+  static constexpr Index strip = pairwise::strip<T>;
+
+  template <class F> LG_INLINE void each_strip(Index first, Index last, F visit) const {
+    by_piece(first, last, kept_.count(), [&](Index number, Index begin, Index end) LG_INLINE_LAMBDA {
+      const Index j = number * strip, width = std::min(strip, across_.extent - j);
+      Index task = number * kept_.count() + begin;
+      kept_.walk(begin, end, [&](Index source, Index target) LG_INLINE_LAMBDA {
+        visit(task++, source + j * across_.from, target + j * across_.to, width);
+      });
+    });
+  }
+
+  template <class S> static void contiguous_rows(const S* in, Index down, Index begin, Index end, Index width, T* sums) {
+    pairwise::rows(Op{}, [=](Index i, Index j) { return convert<T>(in[i * down + j]); }, begin, end, width, sums);
+  }
+
+  // Combines [begin, end) of folded axis `depth`, and all of the axes inside it.
+  void fold(const In* in, int depth, Index begin, Index end, Index width, T* sums) const {
+    if (depth + 1 >= folded_.rank()) return fold_innermost(in, begin, end, width, sums);
+    const auto inner = [&](Index i, Index, T* out) {
+      fold(in + i * folded_[depth].from, depth + 1, 0, folded_[depth + 1].extent, width, out);
+    };
+    pairwise::tree(Op{}, inner, 1, begin, end, width, sums);
+  }
+
+  void fold_innermost(const In* in, Index begin, Index end, Index width, T* sums) const {
+    const Index down = folded_.innermost().from, across = across_.from;
+    if (width == 1 && down == 1) {
+      *sums = pairwise::line<T>(Op{}, [=](Index i) { return convert<T>(in[i]); }, begin, end);
+    } else if (width == 1) {
+      *sums = pairwise::line<T>(Op{}, [=](Index i) { return convert<T>(in[i * down]); }, begin, end);
+    } else if (across != 1) {
+      pairwise::rows(Op{}, [=](Index i, Index j) { return convert<T>(in[i * down + j * across]); }, begin, end, width, sums);
+    } else if (constexpr Index group = 16; down == width && width * group <= strip && end - begin >= 4 * group) {
+      // Narrow rows that follow each other are read as wide ones.
+      T wide[strip + strip / group];
+      const Index groups = (end - begin) / group, rest = begin + groups * group;
+      contiguous_rows(in + begin * down, down * group, 0, groups, width * group, wide);
+      if (rest < end) contiguous_rows(in, down, rest, end, width, wide + width * group);
+      contiguous_rows(wide, width, 0, group + (rest < end), width, sums);
+    } else {
+      contiguous_rows(in, down, begin, end, width, sums);
+    }
+  }
+
+  LG_INLINE void finish(const T* sums, Out* out, Index width) const {
+    const Start<T> start = start_;
+    for (Index j = 0; j < width; ++j) {
+      Out& result = out[j * across_.to];
+      result = convert<Out>(start.accumulate ? Op{}(convert<T>(result), sums[j])
+                            : start.value    ? Op{}(*start.value, sums[j])
+                                             : sums[j]);
+    }
+  }
+
+  void fill_empty(const Site& site, Out* out) const {
+    const auto value = start_.value ? start_.value : start_.if_empty;
+    if (start_.accumulate || !site.require(value.has_value(), "an empty reduction needs an identity")) return;
+    kept_.walk(0, kept_.count(), [&](Index, Index target) { out[target] = convert<Out>(*value); });
+  }
+
+  Axes kept_, folded_;
+  Axis across_;
+  Start<T> start_;
+};
+
+template <class Op, class T, class In, class Out>
+void reduce(const Site& site, const In* in, Out* out, AxisList kept, AxisList folded, Start<T> start) {
+  Reducer<Op, T, In, Out>(kept, folded, start).run(site, in, out);
+}
+
+// A user's function need not be associative, so its terms are taken one by one, in index order.
+template <class T, class In, class F> void fold_in_order(F op, const In* in, const Axis* axis, const Axis* end, std::optional<T>& total) {
+  if (axis == end) total = total ? T(op(*total, T(*in))) : T(*in);
+  else for (Index i = 0; i < axis->extent; ++i) fold_in_order(op, in + i * axis->from, axis + 1, end, total);
+}
+
+template <class T, class In, class Out, class F>
+void reduce_in_order(const Site& site, const In* in, Out* out, AxisList kept, AxisList folded, Start<T> start, F op) {
+  const Axes results(kept);
+  const Index terms = Axes(folded).count();
+  if (results.count() && !site.require(terms || start.value || start.accumulate, "an empty reduction needs an identity")) return;
+  share(site, results.count(), 2.0 * results.count() * terms, [&](Index begin, Index end) {
+    results.walk(begin, end, [&](Index source, Index target) {
+      std::optional<T> total = start.accumulate ? T(out[target]) : start.value;
+      fold_in_order(op, in + source, folded.begin(), folded.end(), total);
+      out[target] = Out(*total);
+    });
+  });
+}
+
+}  // namespace lg::reduction

@@ -1,0 +1,107 @@
+// The primitives on tiles. Arguments come in the order of the node's connectors, inputs first;
+// an input that the node overwrites arrives in its output.
+#pragma once
+
+#include "lanes.h"
+
+namespace lg {
+
+// Flags that these kernels read at compile time and the large ones at run time.
+constexpr std::true_type yes;
+constexpr std::false_type no;
+
+}  // namespace lg
+
+namespace lg::small {
+
+using unblocked::Element;
+
+template <class Flag, class M> LG_INLINE decltype(auto) transposed_if(Flag, M&& matrix) {
+  if constexpr (Flag::value) return matrix.t();
+  else return (matrix);
+}
+
+// Replaces pivots that no factorisation gives by harmless ones, and returns their status.
+template <class P> LG_INLINE auto sanitise(P& pivots) {
+  using R = Element<P>;
+  R status{};
+  LG_EACH(P, k, 0, pivots.rows, {
+    const auto bad = (pivots(k, 0) <= splat<R>(k)) | (pivots(k, 0) > splat<R>(pivots.rows));
+    status = bad ? splat<R>(bad_pivots) : status;
+    pivots(k, 0) = bad ? splat<R>(k + 1) : pivots(k, 0);
+  });
+  return status;
+}
+
+LG_INLINE void getrf(auto& a, auto& pivots, auto& status) { status(0, 0) = unblocked::getrf(a, pivots); }
+
+LG_INLINE void getrs(auto& lu, auto pivots, auto& x, auto& status, auto trans, bool conjugate, bool test_diagonal) {
+  auto& code = status(0, 0) = sanitise(pivots);
+  if (test_diagonal) code = code != 0 ? code : unblocked::first_zero(lu);
+  auto&& factors = transposed_if(trans, lu);
+  if (!trans) unblocked::permute(pivots, false, x);
+  unblocked::substitute(factors, true, !trans, conjugate, x);
+  unblocked::substitute(factors, false, trans, conjugate, x);
+  if (trans) unblocked::permute(pivots, true, x);
+}
+
+LG_INLINE void getri(auto& lu, auto pivots, auto& x, auto& status) {
+  const auto code = sanitise(pivots);
+  status(0, 0) = code != 0 ? code : unblocked::first_zero(lu);
+  unblocked::getri(lu, pivots, x);
+}
+
+LG_INLINE void potrf(auto& a, auto& status, auto upper, bool clean) {
+  auto&& factor = transposed_if(upper, a);
+  using A = decltype(factor);
+  status(0, 0) = unblocked::potrf(factor);
+  if (clean) LG_EACH(A, j, 0, factor.rows, LG_EACH(A, i, 0, j, factor(i, j) = Element<A>{}));
+}
+
+LG_INLINE void potrs(auto& a, auto& x, auto& status, auto upper, bool test_diagonal) {
+  auto&& factor = transposed_if(upper, a);
+  status(0, 0) = test_diagonal ? unblocked::first_zero(a) : Element<decltype(status)>{};
+  unblocked::substitute(factor, true, false, upper, x);
+  unblocked::substitute(factor.t(), false, false, !upper, x);
+}
+
+LG_INLINE void trsm(auto& a, auto& x, auto& status, bool lower, bool unit, auto trans, bool conjugate, auto right) {
+  constexpr std::bool_constant<decltype(trans)::value != decltype(right)::value> flipped;
+  status(0, 0) = unit ? Element<decltype(status)>{} : unblocked::first_zero(a);
+  unblocked::substitute(transposed_if(flipped, a), lower != flipped, unit, conjugate, transposed_if(right, x));
+}
+
+LG_INLINE void lu_slogdet(auto& lu, auto& pivots, auto& sign, auto& logarithm) {
+  sign(0, 0) = Element<decltype(sign)>{};
+  logarithm(0, 0) = Element<decltype(logarithm)>{};
+  for (int l = 0; l < lane_count<Element<decltype(pivots)>>; ++l) {
+    unblocked::Determinant<decltype(lane(lu(0, 0), l))> determinant;
+    for (Index k = 0; k < lu.rows; ++k) determinant.multiply(lane(lu(k, k), l), lane(pivots(k, 0), l) != k + 1);
+    set_lane(sign(0, 0), l, determinant.sign());
+    set_lane(logarithm(0, 0), l, determinant.logarithm());
+  }
+}
+
+LG_INLINE void eye_like(auto&, auto& x) {
+  unblocked::tabulate(x, [](Index i, Index j) LG_INLINE_LAMBDA { return splat<Element<decltype(x)>>(i == j); });
+}
+
+template <class C, class T>
+LG_INLINE void matmul(auto& a, auto& b, C& c, auto trans_a, auto trans_b, bool conj_a, bool conj_b, T alpha, T beta) {
+  auto&& left = transposed_if(trans_a, a);
+  auto&& right = transposed_if(trans_b, b);
+  unblocked::tabulate(c, [&](Index i, Index j) LG_INLINE_LAMBDA {
+    Element<C> sum = unblocked::dot(left, conj_a, right, conj_b, i, j);
+    if (!(alpha == splat<T>(1))) sum = alpha * sum;
+    return beta == T{} ? sum : plus_product(sum, beta, c(i, j));
+  });
+}
+
+template <class C> LG_INLINE void syrk(auto& a, C& c, auto trans, bool conjugate) {
+  auto&& tall = transposed_if(trans, a);
+  LG_EACH(C, i, 0, c.rows,
+          LG_EACH(C, j, 0, i + 1, c(i, j) = unblocked::dot(tall, conjugate && trans, tall.t(), conjugate && !trans, i, j)));
+  unblocked::mirror(c, conjugate);
+}
+
+}  // namespace lg::small

@@ -1,0 +1,128 @@
+"""Reductions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import Any
+
+import dace
+import numpy as np
+from dace.properties import LambdaProperty, ListProperty
+
+from lingraph.core.errors import GraphError, ShapeError
+from lingraph.core.operation import Operation
+from lingraph.core.properties import NumberProperty, check_fits
+from lingraph.core.sizes import show, symbols_in
+from lingraph.core.values import BOOL, NUMBERS, ArrayType
+from lingraph.core.window import Window
+from lingraph.library_nodes.base import flag
+from lingraph.library_nodes.cpu.reduce import reduction_call
+from lingraph.library_nodes.expansion import library_node
+
+# The bodies of the lambdas that may be combined in any order.
+KINDS = {
+    "{} + {}": "sum",
+    "{} * {}": "product",
+    "max({}, {})": "max",
+    "min({}, {})": "min",
+    "{} and {}": "logical_and",
+    "{} or {}": "logical_or",
+    "{} != {}": "logical_xor",
+    "{} & {}": "bitwise_and",
+    "{} | {}": "bitwise_or",
+    "{} ^ {}": "bitwise_xor",
+}
+NEUTRAL = {"sum": 0, "product": 1, "logical_and": 1, "bitwise_and": -1} | dict.fromkeys(
+    ("logical_or", "logical_xor", "bitwise_or", "bitwise_xor"), 0
+)
+
+
+def parse_lambda(wcr: str) -> ast.Lambda:
+    function = ast.parse(wcr.strip(), mode="eval").body
+    if not isinstance(function, ast.Lambda) or len(function.args.args) != 2:
+        raise GraphError(f"wcr must be a lambda of two arguments, not {wcr!r}")
+    return function
+
+
+def kind_of(wcr: str) -> str:
+    """A value of KINDS, or "custom"."""
+    function = parse_lambda(wcr)
+    a, b = (argument.arg for argument in function.args.args)
+    body = ast.unparse(function.body)
+    return next((kind for form, kind in KINDS.items() if body in (form.format(a, b), form.format(b, a))), "custom")
+
+
+@library_node
+class Reduce(Operation):
+    """Combines the elements along `axes`, or all of them, starting from `identity` if there is one."""
+
+    inputs, outputs = ("_in",), ("_out",)
+    dtypes = (*NUMBERS, BOOL)
+    drops_unit_dimensions = False  # `axes` counts them
+
+    wcr = LambdaProperty(default="lambda a, b: a", category="Semantics", desc="How two elements combine")
+    axes = ListProperty(element_type=int, allow_none=True, category="Semantics", desc="The axes of the input's memlet")
+    identity = NumberProperty(allow_none=True, category="Semantics", desc="The value to start from")
+    accumulate = flag("Start from what the output holds")
+
+    def __init__(
+        self,
+        name: str,
+        wcr: str = "lambda a, b: a",
+        axes: Sequence[int] | None = None,
+        identity: Any = None,
+        schedule: dace.ScheduleType = dace.ScheduleType.Default,
+        debuginfo: Any = None,
+        *,
+        accumulate: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name, schedule=schedule, **kwargs)
+        self.wcr, self.identity, self.accumulate, self.debuginfo = wcr, identity, accumulate, debuginfo
+        self.axes = None if axes is None else [int(axis) for axis in np.atleast_1d(axes)]
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.wcr)
+
+    @property
+    def free_symbols(self) -> set[str]:
+        function = parse_lambda(self.wcr)
+        called = {id(node.func) for node in ast.walk(function) if isinstance(node, ast.Call)}
+        called |= {id(node.value) for node in ast.walk(function) if isinstance(node, ast.Attribute)}
+        names = {node.id for node in ast.walk(function) if isinstance(node, ast.Name) and id(node) not in called}
+        names -= {argument.arg for argument in function.args.args}
+        return names.union(symbols_in(self.identity), super().free_symbols)
+
+    def reads_output(self) -> bool:
+        return bool(self.accumulate)
+
+    def folded_axes(self, operand: ArrayType) -> list[int]:
+        rank = operand.ndim
+        if self.axes is None:
+            return list(range(rank))
+        axes = sorted({axis % rank for axis in self.axes if -rank <= axis < rank})
+        if len(axes) != len(self.axes):
+            raise ShapeError(f"axes {self.axes} are not distinct axes of _in, of shape {show(operand.shape)}")
+        return axes
+
+    def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
+        (operand,) = inputs
+        self.check_dtype("_in", operand.dtype)
+        if self.kind.startswith("bitwise") and operand.dtype.kind in "fc":
+            raise GraphError(f"_in is {operand.dtype}, but {self.kind} needs integers")
+        folded = self.folded_axes(operand)
+        shape = tuple(size for axis, size in enumerate(operand.shape) if axis not in folded)
+        return (ArrayType(shape, BOOL if self.kind.startswith("logical") else operand.dtype),)
+
+    def accepts_output(self, expected: np.dtype, given: np.dtype) -> bool:
+        if self.kind.startswith("bitwise") and given.kind in "fc":
+            return False
+        return given in self.dtypes and np.can_cast(expected, given, "same_kind")
+
+    def check_operands(self, windows: dict[str, Window]) -> None:
+        check_fits("the identity", self.identity, np.result_type(windows["_in"].dtype, windows["_out"].dtype))
+
+    def cpu_call(self, windows: dict[str, Window]) -> str:
+        return reduction_call(self, windows["_in"], windows["_out"], NEUTRAL.get(self.kind))

@@ -1,0 +1,30 @@
+"""Gram matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lingraph.core.values import ArrayType
+from lingraph.library_nodes.base import Primitive, flag
+from lingraph.library_nodes.expansion import library_node
+
+
+@library_node
+class Syrk(Primitive):
+    """A Aᵀ in half a product's work. Both triangles are written, and they agree exactly."""
+
+    inputs, outputs = ("_a",), ("_c",)
+    kernel = "syrk"
+
+    trans = flag("Compute Aᵀ A")
+    conjugate = flag("Use the conjugate transpose")
+
+    def __init__(self, name: str, *, trans: bool = False, conjugate: bool = False, **kwargs: Any) -> None:
+        super().__init__(name, **kwargs)
+        self.trans, self.conjugate = trans, conjugate
+
+    def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
+        return "kn" if self.trans else "nk", "nn"
+
+    def options(self) -> tuple[Any, ...]:
+        return self.trans, self.conjugate

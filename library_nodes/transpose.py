@@ -1,0 +1,69 @@
+"""Reordering axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import dace
+from dace.properties import ListProperty, TypeClassProperty
+
+from lingraph.core.errors import GraphError, ShapeError
+from lingraph.core.operation import Operation
+from lingraph.core.sizes import show
+from lingraph.core.values import BOOL, NUMBERS, ArrayType
+from lingraph.core.window import Window
+from lingraph.library_nodes.base import flag
+from lingraph.library_nodes.cpu import cpp
+from lingraph.library_nodes.expansion import library_node
+
+
+@library_node
+class Transpose(Operation):
+    """Axis i of the result is axis `axes[i]` of the input. By default the last two change places."""
+
+    inputs, outputs = ("_inp",), ("_out",)
+    dtypes = (*NUMBERS, BOOL)
+
+    dtype = TypeClassProperty(allow_none=True, desc="If set, the dtype that the input must have")
+    axes = ListProperty(element_type=int, allow_none=True, category="Semantics", desc="The new order of the axes")
+    conjugate = flag("Conjugate the elements too")
+
+    def __init__(
+        self,
+        name: str,
+        dtype: dace.typeclass | None = None,
+        location: Any = None,
+        *,
+        axes: Sequence[int] | None = None,
+        conjugate: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name, location=location, **kwargs)
+        self.dtype, self.conjugate = dtype, conjugate
+        self.axes = None if axes is None else list(axes)
+
+    def order(self, operand: ArrayType) -> list[int]:
+        rank = operand.ndim
+        if self.axes is None:
+            if rank < 2:
+                raise ShapeError(f"_inp has shape {show(operand.shape)}, but must be (..., m, n)")
+            return [*range(rank - 2), rank - 1, rank - 2]
+        order = [axis + rank if axis < 0 else axis for axis in self.axes]
+        if sorted(order) != list(range(rank)):
+            raise ShapeError(f"axes {self.axes} are not an order of the axes of _inp, of shape {show(operand.shape)}")
+        return order
+
+    def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
+        (operand,) = inputs
+        self.check_dtype("_inp", operand.dtype)
+        if self.dtype is not None and self.dtype.as_numpy_dtype() != operand.dtype:
+            raise GraphError(f"_inp is {operand.dtype}, but the node's dtype is {self.dtype.as_numpy_dtype()}")
+        return (ArrayType(tuple(operand.shape[axis] for axis in self.order(operand)), operand.dtype),)
+
+    def cpu_call(self, windows: dict[str, Window]) -> str:
+        source, target = windows["_inp"], windows["_out"]
+        order = self.order(source.type)
+        axes = cpp.axes(target.shape, [source.strides[axis] for axis in order], target.strides)
+        arguments = cpp.elements("_inp"), cpp.elements("_out"), axes, cpp.flag(self.conjugate)
+        return cpp.call(f"{cpp.primitives(source.dtype)}::transpose", *arguments)

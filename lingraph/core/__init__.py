@@ -1,0 +1,1 @@
+"""Array types, values, errors and the base class of nodes."""

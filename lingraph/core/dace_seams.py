@@ -1,0 +1,91 @@
+"""Everything that depends on how DaCe works inside, and not on what it documents."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dace
+from dace.codegen import codegen
+from dace.sdfg.validation import InvalidSDFGError
+
+from lingraph.core.errors import GraphError
+
+_lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _lock  # noqa: PLW0603 - its holder may be a thread that the child doesn't have
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+@contextmanager
+def editing(sdfg: dace.SDFG) -> Iterator[None]:
+    """For work on a private copy of a graph: one thread at a time, no history, and no files.
+
+    DaCe saves a graph that fails validation into the working directory, through its `save`.
+    """
+    graphs = list(sdfg.all_sdfgs_recursive())
+    with _lock, dace.config.set_temporary("store_history", value=False):
+        for graph in graphs:
+            graph.save = _save_nothing
+        try:
+            yield
+        except InvalidSDFGError as error:
+            error.path = None
+            raise GraphError(str(error)) from error
+        finally:
+            for graph in (*graphs, *sdfg.all_sdfgs_recursive()):
+                vars(graph).pop("save", None)
+
+
+def _save_nothing(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def generate(sdfg: dace.SDFG) -> list[Any]:
+    """The code objects of a validated graph. Lowers it in place, so its `arglist` is the code's."""
+    with editing(sdfg):
+        return list(codegen.generate_code(sdfg, validate=False))
+
+
+# What differs between two builds of the same graph.
+_INCIDENTAL = ("guid", "hash", "debuginfo", "orig_sdfg", "transformation_hist")
+
+
+def content(sdfg: dace.SDFG) -> str:
+    """Text that is the same only for graphs that generate the same code.
+
+    `SDFG.hash_sdfg` won't do: it drops every entry called "name", even an array of that name.
+    """
+
+    def essential(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return [essential(part) for part in item]
+        if not isinstance(item, dict):
+            return item
+        kept = {key: essential(value) for key, value in item.items()}
+        if isinstance(item.get("type"), str) and "attributes" in item:
+            kept.pop("source_files", None)
+            for key in _INCIDENTAL:
+                kept["attributes"].pop(key, None)
+        return kept
+
+    with _lock:
+        settings = dace.Config().nondefaults(), {k: v for k, v in os.environ.items() if k.startswith("DACE_")}
+        return json.dumps(
+            [dace.__version__, settings, essential(sdfg.to_json())], default=dace.serialize.to_json, sort_keys=True
+        )
+
+
+def environment_setting(environment: Any, name: str) -> list[str]:
+    """An environment gives each setting as a list or as a function that returns one."""
+    setting = getattr(environment, name)
+    return list(setting() if callable(setting) else setting)

@@ -1,0 +1,78 @@
+"""The shape rule of nodes that work on a batch of matrices."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lingraph.core.errors import GraphError, ShapeError
+from lingraph.core.operation import Operation
+from lingraph.core.sizes import Shape, Size, broadcast, same_size, show
+from lingraph.core.values import ArrayType
+
+
+def batch_of(shape: Shape, core: str) -> Shape:
+    return shape[: len(shape) - len(_letters(core))]
+
+
+def right_hand_side(b: ArrayType) -> str:
+    """As in NumPy 2, only a 1-D array is a vector."""
+    return "n1" if b.ndim == 1 else "nk"
+
+
+def _letters(core: str) -> str:
+    return core.replace("1", "")
+
+
+class MatrixOperation(Operation):
+    """Each operand is a matrix behind batch dimensions, which broadcast."""
+
+    def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
+        """Names the rows and columns of each input and then each output, as in "nk".
+
+        A letter is one size throughout. A "1" is a dimension that the array lacks, so "n1" is a
+        vector that stands as a column, and "11" is a number.
+        """
+        raise TypeError(f"{type(self).__name__} doesn't name its dimensions")
+
+    def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
+        """The letters that only outputs have."""
+        return {}
+
+    def dtype_of(self, connector: str, data: np.dtype) -> np.dtype:
+        if connector in ("_ipiv", "_res"):
+            return np.dtype("int32")
+        return np.finfo(data).dtype if connector == "_logabsdet" else data
+
+    def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
+        data = inputs[0].dtype
+        self.check_dtype(self.inputs[0], data)
+        cores = dict(zip(self.inputs + self.outputs, self.cores(*inputs), strict=True))
+        sizes: dict[str, Size] = {}
+        batches = {}
+        for name, operand in zip(self.inputs, inputs, strict=True):
+            if operand.dtype != self.dtype_of(name, data):
+                raise GraphError(f"{name} is {operand.dtype}, but must be {self.dtype_of(name, data)}")
+            batches[name] = _bind(name, operand.shape, cores[name], sizes)
+        batch = broadcast(batches.values())
+        if batch is None:
+            listed = " and ".join(f"{show(shape)} of {name}" for name, shape in batches.items())
+            raise ShapeError(f"the batch dimensions {listed} don't broadcast")
+        sizes |= self.derived_sizes(sizes)
+        return tuple(
+            ArrayType((*batch, *(sizes[letter] for letter in _letters(cores[name]))), self.dtype_of(name, data))
+            for name in self.outputs
+        )
+
+
+def _bind(name: str, shape: Shape, core: str, sizes: dict[str, Size]) -> Shape:
+    """Adds an operand's letters to `sizes`, and returns its batch dimensions."""
+    letters = _letters(core)
+    known = ", ".join(f"{letter} = {sizes[letter]}" for letter in dict.fromkeys(letters) if letter in sizes)
+    if len(shape) >= len(letters):
+        batch = batch_of(shape, core)
+        if all(
+            same_size(sizes.setdefault(x, size), size) for x, size in zip(letters, shape[len(batch) :], strict=True)
+        ):
+            return batch
+    note = f" with {known}" if known else ", a square matrix" if core == "nn" else ""
+    raise ShapeError(f"{name} has shape {show(shape)}, but must be {show(['...', *letters])}{note}")

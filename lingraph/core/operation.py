@@ -1,0 +1,152 @@
+"""The base class of lingraph's library nodes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import dace
+import numpy as np
+from dace.properties import Property, make_properties
+
+from lingraph.core.errors import GraphError, ShapeError
+from lingraph.core.sizes import Shape, same_shape, show
+from lingraph.core.values import INEXACT, ArrayType, Step, Value
+from lingraph.core.window import Window
+
+
+@make_properties
+class Operation(dace.nodes.LibraryNode):
+    """A library node with a shape rule, from which the checks on its memlets follow."""
+
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    dtypes: ClassVar[tuple[np.dtype, ...]] = INEXACT
+    #: Connectors that may be left unwired.
+    optional: ClassVar[tuple[str, ...]] = ("_res",)
+    #: Outputs that may be the very same memory as an input, and that input.
+    overwrites: ClassVar[Mapping[str, str]] = {}
+    #: Whether an input's dimensions of extent 1 may be dropped to make it fit.
+    drops_unit_dimensions: ClassVar[bool] = True
+
+    origin = Property(dtype=str, default="", desc="What errors call this node, if not its class and name")
+    squeeze = Property(dtype=bool, default=False, desc="Drop as many dimensions of extent 1 as possible, not as few")
+
+    def __init__(self, name: str, *args: Any, **kwargs: Any) -> None:
+        super().__init__(name, *args, inputs=dict.fromkeys(self.inputs), outputs=dict.fromkeys(self.outputs), **kwargs)
+
+    def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
+        """The type of each output. Raises ShapeError or GraphError for inputs that don't fit."""
+        raise TypeError(f"{type(self).__name__} has no shape rule")
+
+    def accumulators(self) -> Mapping[str, str]:
+        """Inputs that are read from an output when they are not wired, and that output."""
+        return {}
+
+    def accepts_output(self, expected: np.dtype, given: np.dtype) -> bool:
+        return expected == given
+
+    def check_operands(self, windows: dict[str, Window]) -> None:
+        """Raises GraphError for properties that don't suit operands which otherwise fit."""
+
+    def reads_output(self) -> bool:
+        """Whether the result depends on what an output held, other than through `accumulators`."""
+        return False
+
+    def __call__(self, *inputs: Value) -> tuple[Value, ...]:
+        return Step(self, inputs).outputs
+
+    def describe(self) -> str:
+        return self.origin or f"{type(self).__name__} {self.name!r}"
+
+    def check_dtype(self, connector: str, dtype: np.dtype) -> None:
+        if dtype not in self.dtypes:
+            raise GraphError(f"{connector} is {dtype}, but must be one of {', '.join(map(str, self.dtypes))}")
+
+    def validate(self, sdfg: dace.SDFG, state: dace.SDFGState) -> None:
+        self.windows(state)
+        # DaCe goes on to refuse a connector without an edge, and an edge without a connector.
+        for names, declared, wired in (
+            (self.inputs, self.in_connectors, {edge.dst_conn for edge in state.in_edges(self)}),
+            (self.outputs, self.out_connectors, {edge.src_conn for edge in state.out_edges(self)}),
+        ):
+            for name in names:
+                if name in wired:
+                    declared.setdefault(name, dace.typeclass(None))
+                else:
+                    declared.pop(name, None)
+
+    def windows(self, state: dace.SDFGState) -> dict[str, Window]:
+        """What each wired connector reads or writes, in the shape that the node gives it."""
+        given: dict[str, Window] = {}
+        try:
+            given |= self._wired(state, self.inputs, [(e.dst_conn, e) for e in state.in_edges(self)])
+            given |= self._wired(state, self.outputs, [(e.src_conn, e) for e in state.out_edges(self)])
+            given = {name: given[output] for name, output in self.accumulators().items() if output in given} | given
+            if missing := [name for name in (*self.inputs, *self.outputs) if name not in (*given, *self.optional)]:
+                raise GraphError(f"nothing is wired to {' and '.join(missing)}")
+            fitted = self._fit(given)
+            self.check_operands(fitted)
+            return fitted
+        except GraphError as error:
+            memlets = "".join(f"\n  {name}: {w.edge.data}, {w.dtype} {show(w.shape)}" for name, w in given.items())
+            raise type(error)(f"{self.describe()}: {error}{memlets}") from None
+
+    @staticmethod
+    def _wired(state: dace.SDFGState, names: tuple[str, ...], edges: list[tuple[str | None, Any]]) -> dict[str, Window]:
+        windows = {}
+        for connector, edge in edges:
+            if edge.data.is_empty():  # only orders the nodes
+                continue
+            name = names[0] if connector is None and len(names) == 1 else connector
+            if name is None or name not in names:
+                raise GraphError(f"{edge.data} is wired to {connector}, but the connectors are {', '.join(names)}")
+            if name in windows:
+                raise GraphError(f"{name} has more than one memlet")
+            path = state.memlet_path(edge)
+            if isinstance(path[0].src, dace.nodes.CodeNode) and isinstance(path[-1].dst, dace.nodes.CodeNode):
+                raise GraphError(f"{name} is wired straight to another node; put an access node between them")
+            windows[name] = Window.of(state.sdfg, edge)
+        return windows
+
+    def _fit(self, given: dict[str, Window]) -> dict[str, Window]:
+        """Drops as few dimensions of extent 1 as it takes. An output gains one only as a last resort."""
+        choices = [given[name].squeezings() if self.drops_unit_dimensions else [given[name]] for name in self.inputs]
+        readings = sorted(
+            itertools.product(*choices), key=lambda r: sum(len(w.shape) for w in r), reverse=not self.squeeze
+        )
+        errors: dict[int, ShapeError] = {}
+        last_resort = None
+        for reading in readings:
+            try:
+                outputs = self._fit_outputs(given, self.infer(*(window.type for window in reading)))
+            except ShapeError as error:
+                errors.setdefault(sum(len(window.shape) for window in reading), error)
+                continue
+            fitted = dict(zip(self.inputs, reading, strict=True)) | outputs
+            if all(_only_drops(given[name], window.shape) for name, window in outputs.items()):
+                return fitted
+            last_resort = last_resort or fitted
+        if last_resort is None:
+            raise errors[max(errors)]
+        return last_resort
+
+    def _fit_outputs(self, given: dict[str, Window], types: tuple[ArrayType, ...]) -> dict[str, Window]:
+        fitted = {}
+        for name, expected in zip(self.outputs, types, strict=True):
+            if name not in given:
+                continue
+            if not self.accepts_output(expected.dtype, given[name].dtype):
+                raise GraphError(f"{name} is {given[name].dtype}, but the result is {expected.dtype}")
+            window = given[name].reshaped(expected.shape)
+            if window is None:
+                raise ShapeError(
+                    f"{name} has shape {show(given[name].shape)}, but the result has {show(expected.shape)}"
+                )
+            fitted[name] = window
+        return fitted
+
+
+def _only_drops(window: Window, shape: Shape) -> bool:
+    return any(same_shape(squeezed.shape, shape) for squeezed in window.squeezings())

@@ -1,0 +1,93 @@
+"""Sizes that may be symbolic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import sympy
+from dace import symbolic
+
+Size: TypeAlias = Any  # an int, or a SymPy expression in DaCe's symbols
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def as_size(value: Any, constants: Mapping[str, Any] | None = None) -> Size:
+    """`value` with the constants put in, as an int where that leaves no symbol."""
+    if isinstance(value, symbolic.SymExpr):
+        value = value.expr
+    if not isinstance(value, sympy.Basic):
+        return int(value)
+    if constants and (known := {s: int(constants[s.name]) for s in value.free_symbols if s.name in constants}):
+        value = value.subs(known)
+    return int(value) if value.is_Integer else value
+
+
+def is_fixed(*sizes: Size) -> bool:
+    return all(isinstance(size, int) for size in sizes)
+
+
+def symbols_in(*sizes: Size) -> set[str]:
+    return {symbol.name for size in sizes for symbol in getattr(size, "free_symbols", ())}
+
+
+def difference(a: Size, b: Size) -> Size:
+    """`a - b`, as an int wherever the symbols cancel."""
+    if is_fixed(a, b):
+        return a - b
+    return 0 if a == b else as_size(sympy.expand(canonical(a) - canonical(b)))
+
+
+def same_size(a: Size, b: Size) -> bool:
+    return bool(difference(a, b) == 0)
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(map(same_size, a, b))
+
+
+def canonical(size: Size) -> sympy.Expr:
+    """Plain SymPy, with one spelling for each symbol and for rounded division.
+
+    DaCe's symbols of one name differ by dtype, and a memlet parsed from text gets the default one.
+    """
+    size = sympy.sympify(size)
+    if size.is_Symbol:
+        return sympy.Symbol(size.name, integer=True)
+    if not size.args:
+        return size
+    args = [canonical(arg) for arg in size.args]
+    if isinstance(size, symbolic.int_floor):
+        return sympy.floor(sympy.expand(args[0] / args[1]))
+    if isinstance(size, symbolic.int_ceil | sympy.ceiling):
+        top, bottom = args if len(args) == 2 else sympy.fraction(sympy.together(args[0]))
+        return sympy.floor(sympy.expand((top + bottom - 1) / bottom))
+    return size.func(*args)
+
+
+def range_length(start: Size, last: Size, step: Size) -> Size:
+    """How many indices a DaCe range holds. Its end is inclusive."""
+    if is_fixed(step) and step < 0:
+        start, last, step = last, start, -step
+    span = last - start + step
+    if is_fixed(span, step):
+        return span // step
+    return as_size(span if step == 1 else symbolic.int_floor(span, step))
+
+
+def broadcast(shapes: Iterable[Shape]) -> Shape | None:
+    """NumPy's broadcasting, or None. Only a literal 1 stretches."""
+    result: list[Size] = []
+    for shape in shapes:
+        result[:0] = [1] * (len(shape) - len(result))
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1 and not same_size(size, result[axis]):
+                return None
+    return tuple(result)
+
+
+def show(shape: Iterable[Size]) -> str:
+    sizes = [str(size) for size in shape]
+    return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"

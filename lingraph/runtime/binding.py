@@ -1,0 +1,183 @@
+"""Checks the arguments of one call, and puts them into the form that the compiled code needs."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import dace
+import numpy as np
+
+from lingraph.core.sizes import show, symbols_in
+from lingraph.runtime.parameters import Array, Number, parameters_of
+from lingraph.runtime.symbols import Equation, evaluate, infer
+
+
+@dataclass
+class Binding:
+    #: What the caller passed, by name.
+    given: dict[str, Any]
+    #: An array for everything the code takes, 0-d for a number.
+    values: dict[str, np.ndarray] = field(default_factory=dict)
+    #: How to allocate each result that the caller didn't pass.
+    makers: dict[str, Callable[[], np.ndarray]] = field(default_factory=dict)
+    #: The caller's arrays that the code writes through a copy.
+    copied_back: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+class Signature:
+    def __init__(self, sdfg: dace.SDFG) -> None:
+        self.name = sdfg.name
+        self.parameters = parameters_of(sdfg)
+        self.positional = list(sdfg.arg_names)
+        self.constants = {name: value for name, value in sdfg.constants.items() if np.isscalar(value)}
+        self.arrays = {name: p for name, p in self.parameters.items() if isinstance(p, Array)}
+        self.results = sorted(
+            (name for name, p in self.arrays.items() if p.is_result), key=lambda name: (len(name), name)
+        )
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], needed: list[str]) -> Binding:
+        binding = Binding(self._by_name(args, kwargs))
+        arrays = {name: p.convert(binding.given[name]) for name, p in self.arrays.items() if name in binding.given}
+        for name, value in binding.given.items():
+            if name in self.constants:
+                if not np.array_equal(value, self.constants[name]):
+                    raise ValueError(
+                        f"{name} is specialised to {self.constants[name]} in this graph, so it can't be {value!r}"
+                    )
+            elif name not in arrays:
+                binding.values[name] = self.parameters[name].convert(value)
+        symbols = self._symbols(arrays, binding.values, needed)
+
+        for name, parameter in self.arrays.items():
+            shape, strides = (
+                tuple(evaluate(size, symbols) for size in sizes) for sizes in (parameter.shape, parameter.strides)
+            )
+            self._check_index_range(parameter, shape)
+            make = _allocator(shape, strides, parameter.dtype)
+            if name not in arrays:
+                binding.makers[name], binding.values[name] = make, make()
+            elif _has_layout(arrays[name], strides) and not self._is_disturbed(name, arrays):
+                binding.values[name] = arrays[name]
+            else:
+                binding.values[name] = make()
+                binding.values[name][...] = arrays[name]
+                if parameter.written:
+                    binding.copied_back[name] = arrays[name]
+        self._check_outputs_are_apart(arrays)
+        return binding
+
+    def _by_name(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        takes = f"{self.name} takes {', '.join(name for name in self.parameters if name not in self.results)}"
+        if len(args) > len(self.positional):
+            raise TypeError(f"{takes}; pass {'the rest' if self.positional else 'them'} by name")
+        given = dict(zip(self.positional, args, strict=False))
+        if twice := sorted(given.keys() & kwargs.keys()):
+            raise TypeError(f"{twice[0]} was passed both by position and by name")
+        given |= kwargs
+        if unknown := [name for name in given if name not in self.parameters and name not in self.constants]:
+            raise TypeError(f"unexpected argument {', '.join(unknown)}: {takes}")
+        if missing := [name for name in self.arrays if name not in given and name not in self.results]:
+            raise TypeError(f"missing argument {', '.join(missing)}: {takes}")
+        return given
+
+    def _symbols(
+        self, arrays: dict[str, np.ndarray], values: dict[str, np.ndarray], needed: list[str]
+    ) -> dict[str, Any]:
+        """Checks the shapes, and adds the symbols that they imply to `values`."""
+        for name, array in arrays.items():
+            if array.ndim != len(self.arrays[name].shape):
+                raise ValueError(f"{name} must have shape {show(self.arrays[name].shape)}, not {array.shape}")
+        symbols = {name: value.item() for name, value in values.items()}
+        sources = dict.fromkeys(symbols, "the call")
+        shapes = [
+            Equation(*pair, name)
+            for name, a in arrays.items()
+            for pair in zip(self.arrays[name].shape, a.shape, strict=True)
+        ]
+        infer(shapes, symbols, sources)
+        # A symbol that is only a stride takes the argument's own, which saves a copy.
+        in_shapes = symbols_in(*(size for parameter in self.arrays.values() for size in parameter.shape))
+        strides = [
+            Equation(size, stride, name)
+            for name, array in arrays.items()
+            for size, stride in zip(self.arrays[name].strides, _usable_strides(array), strict=True)
+            if not symbols_in(size) & in_shapes - symbols.keys()
+        ]
+        infer(strides, symbols, sources)
+
+        wanted = in_shapes.union(needed, *(symbols_in(*parameter.strides) for parameter in self.arrays.values()))
+        if missing := sorted(wanted - symbols.keys() - self.arrays.keys()):
+            shown = "; ".join(
+                f"{n} has shape {a.shape} for {show(self.arrays[n].shape)}"
+                for n, a in arrays.items()
+                if symbols_in(*self.arrays[n].shape) & {*missing}
+            )
+            raise TypeError(
+                f"missing argument {', '.join(missing)}, which the shapes don't determine{shown and f' ({shown})'}"
+            )
+        for size, actual, name in shapes:
+            if evaluate(size, symbols) != actual:
+                shape = self.arrays[name].shape
+                where = ", ".join(
+                    f"{symbol} = {symbols[symbol]} from {sources[symbol]}" for symbol in sorted(symbols_in(*shape))
+                )
+                raise ValueError(
+                    f"{name} must have shape {show(shape)}, not {arrays[name].shape}{where and f' ({where})'}"
+                )
+        values |= {name: self.parameters[name].convert(symbols[name]) for name in symbols.keys() - values.keys()}
+        return symbols
+
+    def _check_index_range(self, parameter: Array, shape: tuple[int, ...]) -> None:
+        """DaCe computes offsets in the dtype of the symbols."""
+        if min(shape) < 0:
+            raise ValueError(f"the symbols give {parameter.name} the shape {shape}")
+        if math.prod(shape) >= 2**31:
+            for name in symbols_in(*parameter.shape):
+                if isinstance(symbol := self.parameters[name], Number) and symbol.dtype.itemsize < 8:
+                    raise ValueError(
+                        f"{parameter.name} is too large for the {symbol.dtype} symbol {name}; declare it dace.int64"
+                    )
+
+    def _is_disturbed(self, name: str, arrays: dict[str, np.ndarray]) -> bool:
+        """Whether an input might change while it is read, because an output shares its memory."""
+        outputs = (array for other, array in arrays.items() if self.arrays[other].written)
+        return not self.arrays[name].written and any(np.may_share_memory(arrays[name], output) for output in outputs)
+
+    def _check_outputs_are_apart(self, arrays: dict[str, np.ndarray]) -> None:
+        for a, b in itertools.combinations((name for name in arrays if self.arrays[name].written), 2):
+            if np.shares_memory(arrays[a], arrays[b]):
+                raise ValueError(f"{a} and {b} are both written, so they can't share memory")
+
+
+def _usable_strides(array: np.ndarray) -> list[int]:
+    """The array's strides in elements, or C order's if it will have to be copied."""
+    forward = all(stride > 0 and stride % array.itemsize == 0 for stride in array.strides)
+    if forward and array.size:
+        return [stride // array.itemsize for stride in array.strides]
+    return [math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
+
+
+def _has_layout(array: np.ndarray, strides: tuple[int, ...]) -> bool:
+    steps = zip(array.shape, array.strides, strides, strict=True)
+    same = array.size == 0 or all(extent == 1 or have == want * array.itemsize for extent, have, want in steps)
+    return same and array.flags.aligned and array.dtype.isnative
+
+
+def _allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
+    if 0 in shape or all(stride == math.prod(shape[axis + 1 :]) for axis, stride in enumerate(strides)):
+        return partial(np.empty, shape, dtype)
+    return partial(_strided, shape, strides, dtype)
+
+
+def _strided(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    length = 1
+    for stride, extent in sorted(pair for pair in zip(strides, shape, strict=True) if pair[1] > 1):
+        if stride < length:
+            raise ValueError(f"strides {strides} would make the elements of an array of shape {shape} overlap")
+        length += stride * (extent - 1)
+    return np.ndarray(shape, dtype, np.empty(length, dtype), strides=[stride * dtype.itemsize for stride in strides])

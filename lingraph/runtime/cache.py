@@ -1,0 +1,150 @@
+"""The per-user store of built files.
+
+An entry is a folder named by a hash of all that went into it. It counts only once its manifest is
+written, which comes last. A lock on the folder is shared by its users and exclusive to whoever
+builds or removes it, and the system releases it if that process dies.
+"""
+
+from __future__ import annotations
+
+import atexit
+import fcntl
+import functools
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+
+MANIFEST = "manifest.json"
+DEFAULT_LIMIT = 2**30
+# Larger files are hashed again only if they were touched.
+ALWAYS_HASHED_BYTES = 2**23
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+@contextmanager
+def entry(key: str, build: Callable[[Path], None]) -> Iterator[Path]:
+    """The folder for `key`, kept while in use. If it is missing or damaged, `build` fills an empty one."""
+    folder = root() / key
+    built = False
+    while True:
+        folder.mkdir(0o700, exist_ok=True)
+        with _locked(folder, fcntl.LOCK_SH) as held:
+            if held and _is_whole(folder):
+                os.utime(folder)
+                if built:
+                    _trim(folder.parent)
+                yield folder
+                return
+        # Waiting for an exclusive lock could outlast the build, if others start using the entry.
+        with _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB) as held:
+            if held and not _is_whole(folder):
+                _fill(folder, build)
+                built = True
+
+
+def root() -> Path:
+    chosen = os.environ.get("LINGRAPH_CACHE_DIR") or platformdirs.user_cache_dir("lingraph")
+    folder = Path(chosen).expanduser().absolute() / "builds"
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        if status.st_uid != os.getuid() or status.st_mode & 0o022:
+            raise PermissionError("other users can write to it")
+        if not os.access(folder, os.W_OK):
+            raise PermissionError("it is read-only")
+    except OSError as error:
+        return _temporary_root(f"can't use the cache {folder} ({error})", os.getpid())
+    return folder
+
+
+@functools.cache
+def _temporary_root(reason: str, process: int) -> Path:
+    warnings.warn(f"lingraph {reason}, so builds won't outlive this process. Set LINGRAPH_CACHE_DIR.", stacklevel=2)
+    folder = tempfile.mkdtemp(prefix="lingraph-")
+    atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+    return Path(folder)
+
+
+@contextmanager
+def _locked(folder: Path, mode: int) -> Iterator[bool]:
+    """Gives False if the folder is busy, or was removed while waiting for it."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except FileNotFoundError:
+        yield False
+        return
+    try:
+        held = False
+        with suppress(BlockingIOError, FileNotFoundError):
+            fcntl.flock(descriptor, mode)
+            held = os.path.samestat(os.fstat(descriptor), folder.stat())
+        yield held
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if a forked child shares it
+        os.close(descriptor)
+
+
+def _hash(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _fill(folder: Path, build: Callable[[Path], None]) -> None:
+    for old in folder.iterdir():
+        shutil.rmtree(old, ignore_errors=True) if old.is_dir() else old.unlink()
+    # The compiler of a killed process may still be writing, so each attempt has a folder of its own.
+    with tempfile.TemporaryDirectory(dir=folder) as work:
+        build(Path(work))
+        files = [file.rename(folder / file.name) for file in list(Path(work).iterdir()) if file.is_file()]
+        manifest = {file.name: [file.stat().st_size, file.stat().st_mtime_ns, _hash(file)] for file in files}
+        Path(work, MANIFEST).write_text(json.dumps([manifest, digest(*manifest)]))
+        Path(work, MANIFEST).rename(folder / MANIFEST)
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        manifest, names = json.loads((folder / MANIFEST).read_text())
+        for name, (size, modified, expected) in manifest.items():
+            status = (folder / name).stat()
+            untouched = size > ALWAYS_HASHED_BYTES and status.st_mtime_ns == modified
+            if status.st_size != size or not (untouched or _hash(folder / name) == expected):
+                return False
+        return bool(names == digest(*manifest))
+    except (OSError, ValueError, TypeError, AttributeError):
+        return False
+
+
+def _limit() -> int:
+    text = os.environ.get("LINGRAPH_CACHE_BYTES") or str(DEFAULT_LIMIT)
+    if not text.isdecimal():
+        raise ValueError(f"LINGRAPH_CACHE_BYTES must be a whole number of bytes, not {text!r}")
+    return int(text)
+
+
+def _trim(cache: Path) -> None:
+    """Removes the entries that were used longest ago, until the rest are within the limit."""
+    entries = []
+    for folder in os.scandir(cache):
+        with suppress(OSError):  # another process removed it
+            entries.append(
+                (folder.stat().st_mtime_ns, sum(file.stat().st_size for file in os.scandir(folder)), folder.path)
+            )
+    excess = sum(size for _, size, _ in entries) - _limit()
+    for _, size, path in sorted(entries):
+        if excess <= 0:
+            return
+        with _locked(Path(path), fcntl.LOCK_EX | fcntl.LOCK_NB) as held:
+            if held:
+                shutil.rmtree(path, ignore_errors=True)
+                excess -= size

@@ -1,0 +1,78 @@
+"""`lingraph.compile`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import dace
+import numpy as np
+from dace.frontend.python.parser import DaceProgram
+
+from lingraph.runtime.program import Program
+from lingraph.transforms.expand import TARGETS, as_graph, check_choice
+
+
+def compile(  # noqa: A001
+    sdfg: dace.SDFG | DaceProgram, target: str = "cpu", optimize: bool = True, on_failure: str = "raise"
+) -> Callable[..., Any]:
+    """A function that runs `sdfg`, which is left unchanged.
+
+    It takes arrays by name, writes outputs in place, and infers symbols from shapes. A singular or
+    indefinite matrix raises a `numpy.linalg.LinAlgError`, or with `on_failure="nan"` gives NaN.
+    `optimize=False` forbids rewriting the algebra; at present every graph runs as written.
+    """
+    check_choice("target", target, TARGETS)
+    check_choice("on_failure", on_failure, ("raise", "nan"))
+    if isinstance(sdfg, DaceProgram):
+        return PythonProgram(sdfg, on_failure)
+    return Program(as_graph(sdfg), on_failure)
+
+
+class PythonProgram:
+    """A `@dace.program`, compiled once for each kind of value that its unannotated arguments take."""
+
+    def __init__(self, function: DaceProgram, on_failure: str) -> None:
+        self._function, self._on_failure = function, on_failure
+        parameters = function.signature.parameters
+        self._names = [name for name in parameters if name in function.argnames or name in function.constant_args]
+        self._constant = set(function.constant_args)
+        self._open = [
+            n for n in self._names if n in self._constant or parameters[n].annotation is inspect.Parameter.empty
+        ]
+        self._programs: dict[Hashable, tuple[Program, dict[str, Any], set[str]]] = {}
+        if not self._open:
+            self._programs[()] = self._compile({})
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) > len(self._names):
+            raise TypeError(f"{self._function.name} takes {', '.join(self._names)}, but got {len(args)} arguments")
+        given = dict(self._function.default_args, **dict(**dict(zip(self._names, args, strict=False)), **kwargs))
+        if missing := [name for name in self._open if name not in given]:
+            raise TypeError(f"missing argument {', '.join(missing)}")
+        key = tuple((type(given[n]), given[n]) if n in self._constant else _kind(given[n]) for n in self._open)
+        if key not in self._programs:
+            self._programs[key] = self._compile(given)
+        program, closure, ignored = self._programs[key]
+        return program(**{name: value for name, value in given.items() if name not in ignored}, **closure)
+
+    def _compile(self, given: dict[str, Any]) -> tuple[Program, dict[str, Any], set[str]]:
+        """Also gives the global arrays that the function reads, and the arguments that the graph doesn't take."""
+        examples = {
+            name: value if name in self._constant else _example(value)
+            for name, value in given.items()
+            if name in self._names
+        }
+        sdfg = self._function.to_sdfg(**examples)
+        closure = {name: value for name, value in self._function.__sdfg_closure__().items() if name in sdfg.arrays}
+        return Program(sdfg, self._on_failure), closure, set(self._names) - sdfg.arrays.keys() - sdfg.symbols.keys()
+
+
+def _kind(value: Any) -> Hashable:
+    return (value.dtype, value.shape) if isinstance(value, np.ndarray) else type(value)
+
+
+def _example(value: Any) -> Any:
+    """An array in C order, so that the graph suits every layout."""
+    return np.empty(value.shape, value.dtype.newbyteorder("=")) if isinstance(value, np.ndarray) else value

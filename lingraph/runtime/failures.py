@@ -1,0 +1,28 @@
+"""Turns a kernel's failure into an exception."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+from lingraph.core.errors import NotPositiveDefiniteError, SingularMatrixError
+
+# Numbered as lg::Cause in library_nodes/cpu/status.h.
+SINGULAR, INDEFINITE, INVALID, MEMORY = range(1, 5)
+
+REMEDY = 'Compile with on_failure="nan" to get NaN for such matrices instead.'
+
+
+def raise_failure(
+    cause: int, node: str, detail: str, status: int, scope_names: str, scope: tuple[int, ...], index: tuple[int, ...]
+) -> NoReturn:
+    """`scope` holds the map and loop variables that select the node's operands, and `index` its batch entry."""
+    variables = ", ".join(f"{name} = {value}" for name, value in zip(scope_names.split(","), scope, strict=False))
+    where = f"{node} at {variables}" if variables else node
+    matrix = f"the matrix at batch index {index[0] if len(index) == 1 else index}" if index else "the matrix"
+    if cause == SINGULAR:
+        message = f"{where}: {matrix} is singular (pivot {status} is exactly zero). {REMEDY}"
+        raise SingularMatrixError(message, node, index, status)
+    if cause == INDEFINITE:
+        message = f"{where}: {matrix} is not positive definite (its leading minor of order {status} is not). {REMEDY}"
+        raise NotPositiveDefiniteError(message, node, index, status)
+    raise (MemoryError if cause == MEMORY else ValueError)(f"{where}: {detail}")

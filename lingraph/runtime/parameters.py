@@ -1,0 +1,121 @@
+"""What a graph takes, and the checks on a single argument."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import dace
+import numpy as np
+
+from lingraph.core.errors import GraphError
+from lingraph.core.sizes import Shape, as_size
+from lingraph.library_nodes.wiring import is_read
+
+
+@dataclass(frozen=True)
+class Number:
+    """A scalar or a symbol."""
+
+    name: str
+    dtype: np.dtype
+
+    def convert(self, value: Any) -> np.ndarray:
+        if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+            value = value.item()
+        kind = {"b": numbers.Integral, "i": numbers.Integral, "u": numbers.Integral, "f": numbers.Real}
+        if not isinstance(value, kind.get(self.dtype.kind, numbers.Complex)):
+            raise TypeError(f"{self.name} must be a number of type {self.dtype}, not {type(value).__name__}")
+        try:
+            return np.array(value, self.dtype)
+        except OverflowError:
+            raise ValueError(f"{self.name} is {value}, which {self.dtype} can't hold") from None
+
+
+@dataclass(frozen=True)
+class Array:
+    name: str
+    dtype: np.dtype
+    shape: Shape
+    #: In elements.
+    strides: Shape
+    written: bool
+
+    @property
+    def is_result(self) -> bool:
+        return self.name.startswith("__return")
+
+    def convert(self, value: Any) -> np.ndarray:
+        """`value` as an array of the right dtype and rank, in whatever layout it has."""
+        if isinstance(value, np.ma.MaskedArray):
+            raise TypeError(f"{self.name} is a masked array, whose mask would be ignored; pass its .filled(...)")
+        if self.written and not isinstance(value, np.ndarray):
+            raise TypeError(f"{self.name} is written, so it must be a NumPy array, not {type(value).__name__}")
+        array = value if type(value) is np.ndarray else self._from_array_like(value)
+        if array.dtype.newbyteorder("=") != self.dtype:
+            raise TypeError(f"{self.name} must have dtype {self.dtype}, not {array.dtype}")
+        if self.written and not array.flags.writeable:
+            raise ValueError(f"{self.name} is written, but the array given for it is read-only")
+        return array.reshape(1) if array.ndim == 0 and self.shape == (1,) else array
+
+    def _from_array_like(self, value: Any) -> np.ndarray:
+        try:
+            array = np.asarray(value)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{self.name} can't be read as an array: {error}") from None
+        if array.dtype.kind not in "biufc":
+            raise TypeError(f"{self.name} must be a dense array of {self.dtype}, not {type(value).__name__}")
+        # Python's numbers have no dtype of their own.
+        if isinstance(value, list | tuple | int | float | complex) and np.can_cast(
+            array.dtype, self.dtype, "same_kind"
+        ):
+            try:
+                return np.array(value, self.dtype)
+            except OverflowError as error:
+                raise ValueError(f"{self.name} holds a number out of range: {error}") from None
+        return array
+
+
+def parameters_of(sdfg: dace.SDFG) -> dict[str, Array | Number]:
+    written = _written(sdfg)
+    found: dict[str, Array | Number] = {name: Number(name, _dtype(name, dtype)) for name, dtype in sdfg.symbols.items()}
+    for name, array in sdfg.arrays.items():
+        if array.transient or name in sdfg.constants:
+            continue
+        if isinstance(array, dace.data.Scalar):
+            if name in written and not is_read(sdfg, name):
+                raise GraphError(
+                    f"the scalar {name} is passed by value, so its result would be lost; make it an array of shape (1,)"
+                )
+            found[name] = Number(name, _dtype(name, array.dtype))
+        elif type(array) is dace.data.Array and array.storage != dace.StorageType.GPU_Global:
+            shape, strides = (
+                tuple(as_size(size, sdfg.constants) for size in sizes) for sizes in (array.shape, array.strides)
+            )
+            found[name] = Array(name, _dtype(name, array.dtype), shape, strides, name in written)
+        else:
+            raise GraphError(
+                f"the argument {name} is a {type(array).__name__} in {array.storage.name} storage, not an array in CPU memory"
+            )
+    return found
+
+
+def _dtype(name: str, dtype: dace.typeclass) -> np.dtype:
+    if type(dtype) is not dace.typeclass:
+        raise GraphError(
+            f"the argument {name} is a {type(dtype).__name__}, but only numbers and arrays of them can be passed"
+        )
+    return np.dtype(dtype.as_numpy_dtype())
+
+
+def _written(sdfg: dace.SDFG) -> set[str]:
+    names = set()
+    for state in sdfg.states():
+        for node in state.data_nodes():
+            if any(not edge.data.is_empty() for edge in state.in_edges(node)):
+                names.add(node.data)
+            # What a reference points to may be written through it.
+            if any(state.memlet_path(edge)[-1].dst_conn == "set" for edge in state.out_edges(node)):
+                names.add(node.data)
+    return names

@@ -1,0 +1,82 @@
+"""A compiled graph."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import dace
+import numpy as np
+
+from lingraph.core.errors import BuildError
+from lingraph.runtime import libraries
+from lingraph.runtime.binding import Binding, Signature
+from lingraph.runtime.build import build
+from lingraph.runtime.failures import raise_failure
+
+# What the caller does with an argument that it has seen before. Numbered as Role in native/plan.h.
+CONSTANT, FLOAT, READ, WRITTEN = range(4)
+
+
+@functools.cache
+def _caller() -> SimpleNamespace:
+    """The functions of native/caller.h."""
+    connect = libraries.runtime().lingraph_connect
+    connect.restype, connect.argtypes = ctypes.py_object, [ctypes.py_object]
+    caller = SimpleNamespace(**connect(raise_failure))
+    # It reads arrays without NumPy's headers, so make sure that it reads them right.
+    probe = np.zeros((3, 10))[:, ::2]
+    if caller.inspect(probe) != (probe.ctypes.data, 2, 5, 16, id(probe.dtype), probe.flags.num):
+        raise BuildError("this build of Python or NumPy lays out its objects in a way that lingraph doesn't know")
+    return caller
+
+
+class Program:
+    """Takes arrays by name, writes its outputs in place, and returns the graph's `__return` arrays."""
+
+    def __init__(self, sdfg: dace.SDFG, on_failure: str) -> None:
+        self._signature = Signature(sdfg)
+        built = build(sdfg)
+        self._slots = built.slots
+        self._returns_tuple = "__return_0" in self._signature.results
+        entry = ctypes.cast(built.library.lingraph_entry, ctypes.c_void_p).value
+        self._handle = _caller().open(entry, on_failure == "raise")
+        self._replay = _caller().replay
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Arguments just like those of an earlier call need no more than comparing with them.
+        results = self._replay(self._handle, args, kwargs)
+        if results is None:
+            results = self._check_and_call(args, kwargs)
+        return results if self._returns_tuple else results[0] if results else None
+
+    def __repr__(self) -> str:
+        return f"<compiled {self._signature.name}({', '.join(self._signature.parameters)})>"
+
+    def _check_and_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[np.ndarray, ...]:
+        binding = self._signature.bind(args, kwargs, self._slots)
+        self._remember(binding, args, kwargs)
+        _caller().run(self._handle, tuple(binding.values[name] for name in self._slots))
+        for name, array in binding.copied_back.items():
+            array[...] = binding.values[name]
+        return tuple(binding.given.get(name, binding.values[name]) for name in self._signature.results)
+
+    def _remember(self, binding: Binding, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        """Only if the code takes the arguments as they are."""
+        arrays, slots = self._signature.arrays, {name: slot for slot, name in enumerate(self._slots)}
+        roles = []
+        for name, value in binding.given.items():
+            if name in arrays and binding.values[name] is value and not arrays[name].is_result:
+                roles.append((WRITTEN if arrays[name].written else READ, slots[name], value.itemsize))
+            elif name in slots and isinstance(value, float) and binding.values[name].dtype == np.float64:
+                roles.append((FLOAT, slots[name], 0))
+            elif name not in arrays and isinstance(value, int | float | complex | np.generic):
+                roles.append((CONSTANT, -1, 0))
+            else:
+                return
+        numbers = tuple(None if name in arrays else binding.values[name] for name in self._slots)
+        makers = tuple((binding.makers[name], slots[name]) for name in self._signature.results)
+        _caller().remember(self._handle, args, kwargs, tuple(roles), numbers, makers)

@@ -1,0 +1,77 @@
+"""Finding and running the C++ compiler."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shlex
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from lingraph.core.errors import BuildError
+
+HOW_TO_INSTALL = (
+    "lingraph needs g++ 11 or clang++ 14, or later, with OpenMP. Install one with 'apt install g++' (Debian, Ubuntu), "
+    "'dnf install gcc-c++' (Fedora) or 'conda install -c conda-forge gxx', or set CXX to its path. "
+    "clang++ also needs 'apt install libomp-dev'."
+)
+
+# IEEE arithmetic, but for fused multiply-add. Integers wrap, as in NumPy.
+FLAGS = (
+    *("-std=c++20", "-O3", "-march=native", "-fopenmp", "-fPIC", "-pipe", "-w"),
+    *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fwrapv", "-fno-semantic-interposition"),
+)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    command: tuple[str, ...]
+    #: The predefined macros, which tell the compiler's version and this CPU's features.
+    macros: str
+
+    @property
+    def is_clang(self) -> bool:
+        return "__clang__" in self.macros
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        # Two programs may have functions of one name, whose static variables must stay apart.
+        own = ("-Xclang", "-fno-pch-timestamp") if self.is_clang else ("-fno-gnu-unique",)
+        wide = ("-mprefer-vector-width=512",) if "__AVX512F__" in self.macros else ()
+        return (*FLAGS, *own, *wide)
+
+    @property
+    def identity(self) -> str:
+        return repr((self.command, self.flags, self.macros))
+
+    def run(self, *arguments: str | Path, folder: Path) -> None:
+        done = _run([*self.command, *self.flags, *map(str, arguments)], folder)
+        if done.returncode:
+            lines = done.stderr.splitlines()
+            first = next((number for number, line in enumerate(lines) if "error" in line), 0)
+            hint = f"\n{HOW_TO_INSTALL}" if "omp.h" in done.stderr or "-lomp" in done.stderr else ""
+            raise BuildError("\n".join([f"{self.command[0]} failed:", *lines[first : first + 25]]) + hint)
+
+
+def _run(command: list[str], folder: Path | None = None) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, cwd=folder, input="", capture_output=True, text=True, errors="replace", check=False)
+
+
+@functools.cache
+def toolchain() -> Toolchain:
+    """The compiler named by CXX, or else g++ or clang++. A process keeps to one."""
+    named = shlex.split(os.environ.get("CXX", ""))
+    problems = []
+    for name, *options in [named] if named else [["g++"], ["clang++"]]:
+        path = shutil.which(name)
+        if path is None:
+            problems.append(f"{name} was not found")
+            continue
+        command = (os.path.abspath(path), *options)
+        probe = _run([*command, *FLAGS, "-dM", "-E", "-x", "c++", "-"])
+        if probe.returncode == 0 and "_OPENMP" in probe.stdout:
+            return Toolchain(command, "\n".join(sorted(probe.stdout.splitlines())))
+        problems.append(f"{name} does not work: {probe.stderr.strip()[:300]}")
+    raise BuildError(f"No C++ compiler: {'; '.join(problems)}. {HOW_TO_INSTALL}")

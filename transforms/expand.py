@@ -1,0 +1,66 @@
+"""Expanding every library node of a graph."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import dace
+from dace.frontend.python.parser import DaceProgram
+
+from lingraph.core.dace_seams import editing
+from lingraph.core.errors import GraphError
+from lingraph.core.operation import Operation
+from lingraph.library_nodes.expansion import IMPLEMENTATIONS
+from lingraph.transforms.adopt import adopt
+
+TARGETS = ("cpu",)
+
+
+def expand(sdfg: dace.SDFG | DaceProgram, target: str = "cpu", implementation: str | None = None) -> dace.SDFG:
+    """A copy of `sdfg` with no library nodes left.
+
+    `implementation` is for the nodes that have none set: "pure", "OpenBLAS" or "MKL".
+    """
+    check_choice("target", target, TARGETS)
+    check_choice("implementation", implementation, (None, *IMPLEMENTATIONS))
+    result = copy.deepcopy(as_graph(sdfg))
+    with editing(result):
+        result.fill_scope_connectors()
+        for node, state in library_nodes(result):
+            if isinstance(adopted := adopt(node, state), Operation):
+                adopted.validate(state.sdfg, state)
+        result.validate()
+        while pending := library_nodes(result):
+            for node, state in pending:
+                _expand_node(adopt(node, state), state, implementation)
+    return result
+
+
+def _expand_node(node: dace.nodes.LibraryNode, state: dace.SDFGState, default: str | None) -> None:
+    if isinstance(node, dace.nodes.UnregisteredLibraryNode):
+        raise GraphError(f"the class of node {node.name!r} could not be found when the graph was loaded")
+    if not isinstance(node, Operation):
+        node.expand(state)
+        return
+    chosen = node.implementation or default or "auto"
+    if chosen not in IMPLEMENTATIONS:
+        raise GraphError(f"{node.describe()} has no implementation {chosen!r}, only {', '.join(IMPLEMENTATIONS)}")
+    node.expand(state, chosen)
+
+
+def library_nodes(sdfg: dace.SDFG) -> list[tuple[dace.nodes.LibraryNode, dace.SDFGState]]:
+    return [(node, state) for node, state in sdfg.all_nodes_recursive() if isinstance(node, dace.nodes.LibraryNode)]
+
+
+def as_graph(graph: Any) -> dace.SDFG:
+    if isinstance(graph, DaceProgram):
+        return graph.to_sdfg()
+    if not isinstance(graph, dace.SDFG):
+        raise TypeError(f"expected a dace.SDFG or a @dace.program, not {type(graph).__name__}")
+    return graph
+
+
+def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
