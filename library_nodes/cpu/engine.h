@@ -11,8 +11,10 @@ template <class T> struct Engine {
 
   // The engine to use for `count` matrices that each take `work`.
   virtual const Engine& choose(Index count, double work) const { return *this; }
-  // Whether calls that each take `work` can run side by side without starting threads of their own.
-  virtual bool single_threaded(double work) const = 0;
+  // Whether small matrices are left to lingraph's own loops.
+  virtual bool is_pure() const = 0;
+  // Whether calls that each take `work` gain from running on several threads at once.
+  virtual bool runs_side_by_side(double work) const = 0;
 
   // c = alpha a b + beta c. With beta 0, c is not read.
   virtual void gemm(T alpha, In a, In b, T beta, Out c) const = 0;

@@ -36,6 +36,7 @@ template <class T> class Primitives {
                      reduction::Start<T> start);
 
  private:
+  template <class F> bool in_lanes(Index largest, Dims sides, F body) const;
   template <class F> void each_entry(Out result, Ints status, double terms, F body) const;
 
   const Engine<T>& engine_;

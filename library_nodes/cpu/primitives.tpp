@@ -1,6 +1,7 @@
 // Batches, statuses and the algorithms that need nothing but an engine.
 #pragma once
 
+#include "../pure/any_size.h"
 #include "../pure/blocked.h"
 #include "primitives.h"
 
@@ -25,14 +26,18 @@ template <class T> void set_identity(Matrix<T> a) {
   for (Index k = 0; k < a.rows; ++k) a(k, k) = splat<T>(1);
 }
 
-// Up to this size the pure engine's loops run straight on the operands, whatever their layout.
-constexpr Index tiny = 6;
-
-template <class T> bool is_tiny(const Engine<T>& engine, Matrix<T> a) {
-  return a.rows <= tiny && a.cols <= tiny && &engine == &pure<T>();
-}
-
 }  // namespace shared
+
+// The largest sides for which one matrix per vector lane beats one at a time.
+constexpr Index largest_in_lanes = 48, largest_product_in_lanes = 8;
+
+// Runs body(group) over the batch and returns true, if these are many small matrices for the pure engine.
+template <class T> template <class F> bool Primitives<T>::in_lanes(Index largest, Dims sides, F body) const {
+  const auto [least, most] = std::minmax(sides);
+  if (least == 0 || most > largest || 2 * volume(batch_) <= small::Many<T>::lanes || !engine_.is_pure()) return false;
+  small::AnySize<T>::sweep(site_, batch_, most, body);
+  return true;
+}
 
 // Calls body(engine, at) for every entry, where at(stack) is the entry's matrix. It returns the status.
 template <class T> template <class F> void Primitives<T>::each_entry(Out result, Ints status, double terms, F body) const {
@@ -40,7 +45,7 @@ template <class T> template <class F> void Primitives<T>::each_entry(Out result,
   const Engine<T>& engine = engine_.choose(count, multiply_adds<T>(terms));
   const double work = multiply_adds<T>(terms) + 4.0 * result.first.rows * result.first.cols + 50;
   // With few matrices, the threads are more use inside each one.
-  const bool across_batch = engine.single_threaded(multiply_adds<T>(terms)) && count >= threads_for(count * work);
+  const bool across_batch = engine.runs_side_by_side(multiply_adds<T>(terms)) && count >= threads_for(count * work);
   share(site_, count, across_batch ? count * work : 0, [&](Index first, Index last) {
     for (Index entry = first; entry < last; ++entry) {
       const auto at = [&](const auto& stack) LG_INLINE_LAMBDA { return stack.at(batch_, entry); };
@@ -54,9 +59,16 @@ template <class T> template <class F> void Primitives<T>::each_entry(Out result,
 
 template <class T> void Primitives<T>::getrf(In a, Out lu, Ints pivots, Ints status) const requires Inexact<T> {
   const Index rows = lu.first.rows, cols = lu.first.cols, steps = std::min(rows, cols);
+  if (in_lanes(largest_in_lanes, {rows, cols}, [&](auto& group) {
+        auto factors = group.load(a);
+        auto swaps = group.blank(pivots), code = group.blank(status);
+        small::getrf(factors, swaps, code);
+        group.store(swaps, pivots), group.finish(factors, lu, code, status);
+      }))
+    return;
   each_entry(lu, status, 1.0 * rows * cols * steps / 3, [&](const Engine<T>& engine, auto at) -> Index {
     const Matrix<T> out = at(lu);
-    if (shared::is_tiny(engine, out) || out.empty()) return copy(at(a), out), unblocked::getrf(out, at(pivots));
+    if (out.empty()) return 0;
     const Workspace<int> swaps(steps);
     const Workspace<T> space(out.column_major() ? 0 : rows * cols);
     const Matrix<T> factors = out.column_major() ? out : space.column_major(rows, cols);
@@ -73,6 +85,13 @@ void Primitives<T>::getrs(In lu, In b, Pivots pivots, Out x, Ints status, bool t
   requires Inexact<T>
 {
   const Index n = x.first.rows;
+  if (in_lanes(largest_in_lanes, {n, x.first.cols}, [&](auto& group) {
+        auto factors = group.load(lu), out = group.load(b);
+        auto code = group.blank(status);
+        small::getrs(factors, group.load(pivots), out, code, trans, conjugate, test_diagonal);
+        group.finish(out, x, code, status);
+      }))
+    return;
   each_entry(x, status, 1.0 * n * n * x.first.cols, [&](const Engine<T>& engine, auto at) -> Index {
     if (!shared::valid(at(pivots))) return bad_pivots;
     const Matrix<const T> factors = at(lu).t(trans).conj(conjugate);
@@ -89,11 +108,17 @@ void Primitives<T>::getrs(In lu, In b, Pivots pivots, Out x, Ints status, bool t
 // Solves x U = I and then x L = x, all in level-3 calls, which LAPACK's getri is not.
 template <class T> void Primitives<T>::getri(In lu, Pivots pivots, Out x, Ints status) const requires Inexact<T> {
   const Index n = x.first.rows;
+  if (in_lanes(largest_in_lanes, {n}, [&](auto& group) {
+        auto factors = group.load(lu), out = group.blank(x);
+        auto code = group.blank(status);
+        small::getri(factors, group.load(pivots), out, code);
+        group.finish(out, x, code, status);
+      }))
+    return;
   each_entry(x, status, 2.0 * n * n * n / 3, [&](const Engine<T>& engine, auto at) -> Index {
     if (!shared::valid(at(pivots))) return bad_pivots;
     const Matrix<const T> factors = at(lu);
     const Matrix<T> out = at(x);
-    if (shared::is_tiny(engine, out)) return unblocked::getri(factors, at(pivots), out), shared::first_zero(factors);
     shared::set_identity(out);
     // A band of rows of the inverse of U is zero left of the diagonal.
     for (Index top = 0, band = std::max<Index>(64, n / 128 * 16); top < n; top += band)
@@ -106,6 +131,13 @@ template <class T> void Primitives<T>::getri(In lu, Pivots pivots, Out x, Ints s
 
 template <class T> void Primitives<T>::potrf(In a, Out factor, Ints status, bool upper, bool clean) const requires Inexact<T> {
   const Index n = factor.first.rows;
+  if (in_lanes(largest_in_lanes, {n}, [&](auto& group) {
+        auto out = group.load(a);
+        auto code = group.blank(status);
+        small::potrf(out, code, upper, clean);
+        group.finish(out, factor, code, status);
+      }))
+    return;
   each_entry(factor, status, 1.0 * n * n * n / 6, [&](const Engine<T>& engine, auto at) -> Index {
     if (n == 0) return 0;
     const Matrix<T> out = at(factor).t(upper);
@@ -117,6 +149,13 @@ template <class T> void Primitives<T>::potrf(In a, Out factor, Ints status, bool
 }
 
 template <class T> void Primitives<T>::potrs(In factor, In b, Out x, Ints status, bool upper, bool test_diagonal) const requires Inexact<T> {
+  if (in_lanes(largest_in_lanes, {x.first.rows, x.first.cols}, [&](auto& group) {
+        auto triangle = group.load(factor), out = group.load(b);
+        auto code = group.blank(status);
+        small::potrs(triangle, out, code, upper, test_diagonal);
+        group.finish(out, x, code, status);
+      }))
+    return;
   each_entry(x, status, 1.0 * x.first.rows * x.first.rows * x.first.cols, [&](const Engine<T>& engine, auto at) {
     const Matrix<const T> lower = at(factor).t(upper).conj(upper);
     copy(at(b), at(x));
@@ -130,6 +169,13 @@ template <class T>
 void Primitives<T>::trsm(In a, In b, Out x, Ints status, bool lower, bool unit, bool trans, bool conjugate, bool right) const
   requires Inexact<T>
 {
+  if (in_lanes(largest_in_lanes, {x.first.rows, x.first.cols}, [&](auto& group) {
+        auto triangle = group.load(a), out = group.load(b);
+        auto code = group.blank(status);
+        small::trsm(triangle, out, code, lower, unit, trans, conjugate, right);
+        group.finish(out, x, code, status);
+      }))
+    return;
   each_entry(x, status, 0.5 * a.first.rows * x.first.rows * x.first.cols, [&](const Engine<T>& engine, auto at) {
     const bool flipped = trans != right;
     copy(at(b), at(x));
@@ -157,6 +203,12 @@ template <class T> void Primitives<T>::eye_like(In, Out x) const {
 
 template <class T>
 void Primitives<T>::matmul(In a, In b, In addend, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha, T beta) const {
+  if (in_lanes(largest_product_in_lanes, {a.first.rows, a.first.cols, c.first.rows, c.first.cols}, [&](auto& group) {
+        auto left = group.load(a), right = group.load(b), out = addend.first.data ? group.load(addend) : group.blank(c);
+        small::matmul(left, right, out, trans_a, trans_b, conj_a, conj_b, alpha, beta);
+        group.store(out, c);
+      }))
+    return;
   each_entry(c, {}, 1.0 * c.first.rows * c.first.cols * a.first.t(trans_a).cols, [&](const Engine<T>& engine, auto at) {
     if (addend.first.data) copy(at(addend), at(c));
     engine.gemm(alpha, at(a).t(trans_a).conj(conj_a), at(b).t(trans_b).conj(conj_b), beta, at(c));
@@ -171,6 +223,12 @@ void Primitives<T>::matmul(In a, In b, Out c, bool trans_a, bool trans_b, bool c
 
 template <class T> void Primitives<T>::syrk(In a, Out c, bool trans, bool conjugate) const {
   const Index n = c.first.rows;
+  if (in_lanes(2 * largest_product_in_lanes, {a.first.rows, a.first.cols}, [&](auto& group) {
+        auto factor = group.load(a), out = group.blank(c);
+        small::syrk(factor, out, trans, conjugate);
+        group.store(out, c);
+      }))
+    return;
   each_entry(c, {}, 0.5 * n * a.first.rows * a.first.cols, [&](const Engine<T>& engine, auto at) {
     const Matrix<const T> factor = at(a).t(trans).conj(conjugate && trans);
     const Matrix<T> out = at(c);

@@ -9,12 +9,13 @@
 namespace lg {
 
 template <class T> struct AutomaticEngine : blocked::PureEngine<T> {
-  // The library wins on one large matrix. It loses where its call costs as much as the work, and
-  // where threads are better spent on a batch or are already spent on a map.
   const Engine<T>& choose(Index count, double work) const override {
-    const bool large = work > multiply_adds<T>(48 * 48 * 48);
-    const bool threads_taken = omp_in_parallel() || (omp_get_max_threads() > 1 && count >= 2 * omp_get_max_threads());
-    return large && !threads_taken ? lapack<T>() : pure<T>();
+    const int threads = omp_get_max_threads();
+    // The library's call would cost as much as the work, or its threads would come on top of ours.
+    if (work < multiply_adds<T>(16 * 16 * 16) || omp_in_parallel() || (threads > 1 && count >= 2 * threads)) return pure<T>();
+    // With 512-bit vectors the pure engine is the faster on real matrices. Its panels are factorised
+    // on one thread, though, which would hold many back.
+    return vector_bytes == 64 && !is_complex<T> && threads <= 8 ? pure<T>() : lapack<T>();
   }
 };
 

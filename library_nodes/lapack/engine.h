@@ -31,8 +31,11 @@ template <class T> struct LibraryEngine : Engine<T> {
   using In = Matrix<const T>;
   using Out = Matrix<T>;
 
-  // OpenBLAS keeps to one thread up to about 64³ multiply-adds.
-  bool single_threaded(double work) const override { return work < multiply_adds<T>(64 * 64 * 64); }
+  bool is_pure() const override { return false; }
+  // Smaller calls queue for OpenBLAS's lock on its buffers, and larger ones start its own threads.
+  bool runs_side_by_side(double work) const override {
+    return work > multiply_adds<T>(12 * 12 * 12) && work < multiply_adds<T>(64 * 64 * 64);
+  }
 
   void gemm(T alpha, In a, In b, T beta, Out c) const override {
     if (c.empty()) return;

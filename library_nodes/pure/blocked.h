@@ -142,7 +142,8 @@ template <class T> struct PureEngine : Engine<T> {
   using In = Matrix<const T>;
   using Out = Matrix<T>;
 
-  bool single_threaded(double) const override { return true; }
+  bool is_pure() const override { return true; }
+  bool runs_side_by_side(double) const override { return true; }
 
   void gemm(T alpha, In a, In b, T beta, Out c) const override {
     if (a.cols == 0) scale(c, beta);

@@ -30,9 +30,9 @@ template <class T> class Product {
   Product(T alpha, Matrix<const T> a, Matrix<const T> b, T beta, Matrix<T> c, Part part)
       : alpha_(alpha), beta_(beta), a_(a), b_(b), c_(c), part_(part) {}
 
-  LG_INLINE static void update(T& c, T alpha, T sum, T beta) {
+  template <class E> LG_INLINE static void update(E& c, T alpha, E sum, T beta) {
     if (!(alpha == splat<T>(1))) sum = alpha * sum;
-    c = beta == T{} ? sum : beta == splat<T>(1) ? T(sum + c) : plus_product(sum, beta, c);
+    c = beta == T{} ? sum : beta == splat<T>(1) ? E(sum + c) : plus_product(sum, beta, c);
   }
 
   void dispatch() const {
@@ -75,13 +75,32 @@ template <class T> class Product {
         if (const T* block = &a(top, 0); a.down == 1 && a.rows > 1) {
           pairwise::rows(add, [=](Index k, Index i) { return T(block[k * a.across + i] * x[k]); }, 0, a.cols, height, sums);
         } else {
-          for (Index i = 0; i < height; ++i, block += a.down)
+          Index i = 0;
+          if (a.across == 1 && a.cols <= 256 * W)
+            for (; i + 4 <= height; i += 4, block += 4 * a.down) four_dots(block, a.down, x, a.cols, sums + i);
+          for (; i < height; ++i, block += a.down)
             sums[i] = a.across == 1 ? pairwise::line<T>(add, [=](Index k) { return T(block[k] * x[k]); }, 0, a.cols)
                                     : pairwise::line<T>(add, [=](Index k) { return T(block[k * a.across] * x[k]); }, 0, a.cols);
         }
         for (Index i = 0; i < height; ++i) update(c_(top + i, 0), alpha_, conj_if(a.conjugated, sums[i]), beta_);
       }
     });
+  }
+
+  // Four rows at once share their loads of x, and keep more of memory in flight.
+  static void four_dots(const T* rows, Index down, const T* x, Index length, T* out) {
+    Vector sums[4] = {};
+    Index k = 0;
+    for (; k + W <= length; k += W) {
+      _Pragma("GCC unroll 4") for (Index i = 0; i < 4; ++i)
+        sums[i] = plus_product(sums[i], read_lanes<W>(rows + i * down + k), read_lanes<W>(x + k));
+    }
+    _Pragma("GCC unroll 4") for (Index i = 0; i < 4; ++i) {
+      T parts[W];
+      write_lanes<W>(sums[i], parts);
+      out[i] = pairwise::halving<W>([](T a, T b) { return T(a + b); }, parts);
+      for (Index j = k; j < length; ++j) out[i] = plus_product(out[i], rows[i * down + j], x[j]);
+    }
   }
 
   void by_tiles(Index top, Index bottom, Index left, Index right) const {
@@ -102,8 +121,9 @@ template <class T> class Product {
           const Index width = std::min(tile_cols, right - j);
           const bool below = holds(part_, i + height - 1, j), above = holds(part_, i, j + width - 1);
           if (!below && !above) continue;
-          multiply_tile(a, &panel[(j - left) / W * length], k ? splat<T>(1) : beta_, c_.block(i, j, height, width),
-                        below && above ? Part::all : part_, i - j);
+          const auto multiply = width <= W ? &Product::multiply_tile<1> : &Product::multiply_tile<tile_vectors>;
+          (this->*multiply)(a, &panel[(j - left) / W * length], k ? splat<T>(1) : beta_, c_.block(i, j, height, width),
+                            below && above ? Part::all : part_, i - j);
         }
       }
     }
@@ -113,15 +133,16 @@ template <class T> class Product {
   static void pack(Matrix<const T> b, Vector* to) {
     auto* reals = reinterpret_cast<Real<T>*>(to);
     if (b.cols < tile_cols) std::memset(reals, 0, b.rows * tile_cols * sizeof(T));
-    if constexpr (is_complex<T>) {
+    if (b.across == 1 && b.cols == tile_cols) {
+      for (Index k = 0; k < b.rows; ++k)
+        for (Index v = 0; v < tile_vectors; ++v) *to++ = conj_if(b.conjugated, read_lanes<W>(&b(k, v * W)));
+    } else if constexpr (is_complex<T>) {
       for (Index k = 0; k < b.rows; ++k)
         for (Index j = 0; j < b.cols; ++j) {
           Real<T>* slot = reals + 2 * (k * tile_cols + j) - j % W;
           const T value = conj_if(b.conjugated, b(k, j));
           slot[0] = value.re, slot[W] = value.im;
         }
-    } else if (b.across == 1 && b.cols == tile_cols) {
-      for (Index k = 0; k < b.rows; ++k) std::memcpy(reals + k * tile_cols, &b(k, 0), tile_cols * sizeof(T));
     } else {
       copying::block(b, Matrix<T>{reals, b.rows, b.cols, tile_cols, 1});
     }
@@ -140,36 +161,41 @@ template <class T> class Product {
     return packed;
   }
 
-  __attribute__((noinline)) void multiply_tile(const Matrix<const T>& a, const Vector* b, T beta, const Matrix<T>& c, Part part,
-                                               Index offset) const {
-    for (Index i = 0; i < c.rows; ++i) __builtin_prefetch(&c(i, 0), 1), __builtin_prefetch(&c(i, c.cols / 2), 1), __builtin_prefetch(&c(i, c.cols - 1), 1);
-    Vector sums[tile_rows][tile_vectors];
-#define LG_TILE _Pragma("GCC unroll 8") for (Index i = 0; i < tile_rows; ++i) _Pragma("GCC unroll 2") for (Index v = 0; v < tile_vectors; ++v)
+  // The tile is Vectors wide. Its corner is `offset` below the diagonal that bounds `part`.
+  template <Index Vectors>
+  __attribute__((noinline)) void multiply_tile(const Matrix<const T>& a, const Vector* b, T beta, const Matrix<T>& target,
+                                               Part part, Index offset) const {
+    const Matrix<T> c = target;
+    for (Index i = 0; i < c.rows; ++i)
+      for (Index j : {Index(0), c.cols / 2, c.cols - 1}) __builtin_prefetch(&c(i, j), 1);
+    Vector sums[tile_rows][Vectors];
+#define LG_TILE \
+  _Pragma("GCC unroll 8") for (Index i = 0; i < tile_rows; ++i) _Pragma("GCC unroll 2") for (Index v = 0; v < Vectors; ++v)
     LG_TILE sums[i][v] = Vector{};
     const T* column = a.data;
     for (Index k = 0; k < a.cols; ++k, b += tile_vectors, column += a.across) {
       LG_TILE sums[i][v] = plus_product(sums[i][v], column[i * a.down], b[v]);
     }
     const T alpha = alpha_;
-    if constexpr (!is_complex<T>) {
-      if (part == Part::all && c.rows == tile_rows && c.cols == tile_cols && c.across == 1) {
-        T* const corner = c.data;
-        const Index down = c.down;
-        LG_TILE {
-          Vector value = alpha * sums[i][v], old;
-          if (beta != 0) std::memcpy(&old, corner + i * down + v * W, sizeof old), value += beta * old;
-          std::memcpy(corner + i * down + v * W, &value, sizeof value);
-        }
-        return;
-      }
+    const auto add_to = [&](T* row, Vector sum) LG_INLINE_LAMBDA {
+      Vector value = beta == T{} ? Vector{} : read_lanes<W>(row);
+      update(value, alpha, sum, beta);
+      write_lanes<W>(value, row);
+    };
+    if (part == Part::all && c.rows == tile_rows && c.cols == Vectors * W && c.across == 1) {
+      LG_TILE add_to(c.data + i * c.down + v * W, sums[i][v]);
+      return;
     }
-    Vector spilled[tile_rows][tile_vectors];
+    Vector spilled[tile_rows][Vectors];
     LG_TILE spilled[i][v] = sums[i][v];
 #undef LG_TILE
     for (Index i = 0; i < c.rows; ++i) {
-      const Index begin = part == Part::upper ? std::max<Index>(0, i + offset) : 0;
+      Index j = part == Part::upper ? std::max<Index>(0, i + offset) : 0;
       const Index end = part == Part::lower ? std::min(c.cols, i + offset + 1) : c.cols;
-      for (Index j = begin; j < end; ++j) update(c(i, j), alpha, T(lane(spilled[i][j / W], j % W)), beta);
+      while (j < end) {
+        if (j % W == 0 && j + W <= end && c.across == 1) add_to(&c(i, j), spilled[i][j / W]), j += W;
+        else update(c(i, j), alpha, T(lane(spilled[i][j / W], j % W)), beta), ++j;
+      }
     }
   }
 

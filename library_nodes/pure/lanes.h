@@ -63,7 +63,7 @@ template <class T, int W> class Group {
   }
 
   // Reports the lanes whose status is a failure, and turns their results into NaN.
-  template <class... M> LG_INLINE void check(Cause checks, Reals<1, 1>& status, M&... results) const {
+  template <class... M> LG_INLINE void check(Cause checks, auto& status, M&... results) const {
     const auto failed = checks == Cause::none ? status(0, 0) < 0 : status(0, 0) != 0;
     if (__builtin_expect(!any(failed), true)) return;
     report(site_, checks, batch_, first_, last_, status(0, 0));
@@ -75,7 +75,7 @@ template <class T, int W> class Group {
     (spoil(results), ...);
   }
 
- private:
+ protected:
   template <class S> static constexpr Index parts = is_complex<std::remove_const_t<S>> ? 2 : 1;
   template <class M, class S> static constexpr bool holds_exactly = std::is_same_v<unblocked::Element<M>, Lanes<S, W>>;
 

@@ -8,31 +8,48 @@ namespace lg::pairwise {
 // The widest row that `rows` takes.
 template <class T> constexpr Index strip = 4096 / sizeof(T);
 
+// How many sums run along a line at once.
+template <class T> constexpr Index chains = sizeof(T) < 8 ? 32 : 16;
+
+// out[l] = the combination of term(begin + l + k * chains) over k < groups.
+template <class T, class Op, class Term> void interleaved(Op op, Term term, Index begin, Index groups, T* out) {
+  constexpr Index L = chains<T>;
+  T sums[L];
+  if (groups > 16) {
+    interleaved(op, term, begin, groups / 2, out);
+    interleaved(op, term, begin + groups / 2 * L, groups - groups / 2, sums);
+    _Pragma("omp simd") for (Index l = 0; l < L; ++l) out[l] = op(out[l], sums[l]);
+    return;
+  }
+  _Pragma("omp simd") for (Index l = 0; l < L; ++l) sums[l] = term(begin + l);
+  for (Index k = 1; k < groups; ++k) {
+    _Pragma("omp simd") for (Index l = 0; l < L; ++l) sums[l] = op(sums[l], term(begin + k * L + l));
+  }
+  _Pragma("omp simd") for (Index l = 0; l < L; ++l) out[l] = sums[l];
+}
+
+template <Index Count, class T, class Op> LG_INLINE T halving(Op op, T* sums) {
+  if constexpr (Count == 1) {
+    return *sums;
+  } else {
+    _Pragma("omp simd") for (Index l = 0; l < Count / 2; ++l) sums[l] = op(sums[l], sums[l + Count / 2]);
+    return halving<Count / 2>(op, sums);
+  }
+}
+
 // Combines term(begin), ..., term(end - 1), of which there is at least one.
 template <class T, class Op, class Term> T line(Op op, Term term, Index begin, Index end) {
-  constexpr Index L = sizeof(T) < 8 ? 32 : 16;
-  const Index count = end - begin;
-  if (count > 16 * L) {
-    const Index middle = begin + count / (2 * L) * L;
-    return op(line<T>(op, term, begin, middle), line<T>(op, term, middle, end));
+  constexpr Index L = chains<T>;
+  const Index groups = (end - begin) / L, rest = begin + groups * L;
+  if (groups == 0) {
+    T total = term(begin);
+    while (++begin < end) total = op(total, term(begin));
+    return total;
   }
-  T total;
-  if (count < L) {
-    total = term(begin++);
-  } else {
-    T sums[L];
-    _Pragma("omp simd") for (Index l = 0; l < L; ++l) sums[l] = term(begin + l);
-    for (begin += L; begin + L <= end; begin += L) {
-      _Pragma("omp simd") for (Index l = 0; l < L; ++l) sums[l] = op(sums[l], term(begin + l));
-    }
-    _Pragma("GCC unroll 5") for (Index half = L / 2; half; half /= 2) {
-      for (Index l = 0; l < half; ++l) sums[l] = op(sums[l], sums[l + half]);
-    }
-    if (begin == end) return sums[0];
-    return op(sums[0], line<T>(op, term, begin, end));
-  }
-  for (; begin < end; ++begin) total = op(total, term(begin));
-  return total;
+  T sums[L];
+  interleaved(op, term, begin, groups, sums);
+  const T total = halving<L>(op, sums);
+  return rest == end ? total : op(total, line<T>(op, term, rest, end));
 }
 
 // out[j] = the combination over i in [begin, end) of what leaf(i0, i1, out) gives for at most

@@ -40,6 +40,25 @@ template <int N, int Size = 1, class V> LG_INLINE void transpose_squares(V* v) {
   }
 }
 
+// W adjacent numbers as lanes, and back.
+template <int W, class T> LG_INLINE Lanes<T, W> read_lanes(const T* from) {
+  Lanes<T, W> v;
+  std::memcpy(&v, from, sizeof v);
+  if constexpr (is_complex<T>)
+    return [&]<int... I>(std::integer_sequence<int, I...>) LG_INLINE_LAMBDA {
+      return Lanes<T, W>{shuffle<(2 * I)...>(v.re, v.im), shuffle<(2 * I + 1)...>(v.re, v.im)};
+    }(Indices<W>{});
+  return v;
+}
+
+template <int W, class T> LG_INLINE void write_lanes(Lanes<T, W> v, T* to) {
+  if constexpr (is_complex<T>)
+    v = [&]<int... I>(std::integer_sequence<int, I...>) LG_INLINE_LAMBDA {
+      return Lanes<T, W>{shuffle<(I / 2 + I % 2 * W)...>(v.re, v.im), shuffle<((W + I) / 2 + I % 2 * W)...>(v.re, v.im)};
+    }(Indices<W>{});
+  std::memcpy(to, &v, sizeof v);
+}
+
 // A vector of W lanes made of the N numbers at each of from[0] + at, from[N] + at, ...
 template <int W, int N, class R> LG_INLINE Pack<R, W> join_pieces(const R* const* from, Index at) {
   Pack<R, W> v;

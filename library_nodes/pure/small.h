@@ -16,10 +16,14 @@ namespace lg::small {
 
 using unblocked::Element;
 
-template <class Flag, class M> LG_INLINE decltype(auto) transposed_if(Flag, M&& matrix) {
-  if constexpr (Flag::value) return matrix.t();
+template <bool Wanted, class M> LG_INLINE decltype(auto) transposed_if(std::bool_constant<Wanted>, M& matrix) {
+  if constexpr (Wanted) return matrix.t();
   else return (matrix);
 }
+template <class E> LG_INLINE Matrix<E> transposed_if(bool wanted, Matrix<E>& matrix) { return matrix.t(wanted); }
+
+template <bool A, bool B> constexpr std::bool_constant<A != B> differ(std::bool_constant<A>, std::bool_constant<B>) { return {}; }
+constexpr bool differ(bool a, bool b) { return a != b; }
 
 // Replaces pivots that no factorisation gives by harmless ones, and returns their status.
 template <class P> LG_INLINE auto sanitise(P& pivots) {
@@ -66,7 +70,7 @@ LG_INLINE void potrs(auto& a, auto& x, auto& status, auto upper, bool test_diago
 }
 
 LG_INLINE void trsm(auto& a, auto& x, auto& status, bool lower, bool unit, auto trans, bool conjugate, auto right) {
-  constexpr std::bool_constant<decltype(trans)::value != decltype(right)::value> flipped;
+  const auto flipped = differ(trans, right);
   status(0, 0) = unit ? Element<decltype(status)>{} : unblocked::first_zero(a);
   unblocked::substitute(transposed_if(flipped, a), lower != flipped, unit, conjugate, transposed_if(right, x));
 }
