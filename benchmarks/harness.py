@@ -38,7 +38,9 @@ def best_of(rounds: int, *runs: Callable[[], Any], budget: float = 0.4) -> list[
     return [min(column) for column in zip(*table, strict=True)]
 
 
-def one_node(node: Any, inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray], symbolic: bool = False) -> dace.SDFG:
+def one_node(
+    node: Any, inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray], symbolic: bool = False
+) -> dace.SDFG:
     """A graph with an array like the given one at each connector, named as the connector without its underscore."""
     sdfg = dace.SDFG("benchmark")
     state = sdfg.add_state()
@@ -77,5 +79,10 @@ def check(got: np.ndarray, expected: np.ndarray) -> None:
 def machine() -> str:
     info = Path("/proc/cpuinfo")
     names = [line.partition(":")[2].strip() for line in info.read_text().splitlines() if line.startswith("model name")]
-    pools = {f"{p['internal_api']} {p['version']} ({p['architecture']})" for p in threadpoolctl.threadpool_info() if "architecture" in p}
-    return f"{len(names)} × {names[0] if names else platform.machine()}, NumPy {np.__version__}, {', '.join(sorted(pools))}"
+    pools = {
+        f"{p['internal_api']} {p['version']} ({p['architecture']})"
+        for p in threadpoolctl.threadpool_info()
+        if "architecture" in p
+    }
+    processor = names[0] if names else platform.machine()
+    return f"{len(names)} × {processor}, NumPy {np.__version__}, {', '.join(sorted(pools))}"

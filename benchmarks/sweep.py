@@ -1,6 +1,6 @@
 """Each node beside NumPy over a range of sizes, to show cliffs and to set the size rules.
 
-    python benchmarks/sweep.py solve inv --sizes 4 16 64 --batch 1000 --dtype float32
+python benchmarks/sweep.py solve inv --sizes 4 16 64 --batch 1000 --dtype float32
 """
 
 from __future__ import annotations

@@ -17,7 +17,7 @@ from lingraph.library_nodes.expansion import library_node
 class MatMul(Primitive):
     """alpha A B + beta C, with the vectors and broadcasting of `numpy.matmul`.
 
-    C is read from `_cin`, or if that is not wired, from the output.
+    C is broadcast from `_cin`, or if that is not wired, read from the output.
     """
 
     outputs = ("_c",)

@@ -9,7 +9,7 @@ from lingraph.core.errors import (
     NumericalError,
     SingularMatrixError,
 )
-from lingraph.runtime.compile import compile
+from lingraph.runtime.compile import compile  # noqa: A004
 from lingraph.runtime.load import load
 from lingraph.transforms.expand import expand
 

@@ -73,9 +73,7 @@ def _has_wcr(state: dace.SDFGState, node: Any) -> bool:
 
 def _product(node: Any, state: dace.SDFGState) -> Twin | None:
     addend = _memlet(state, node, "_c") or _memlet(state, node, "_cin")
-    result = next((edge.data for edge in state.out_edges_by_connector(node, "_c")), None)
-    broadcasts = addend and result and not same_size(addend.subset.num_elements(), result.subset.num_elements())
-    if broadcasts or getattr(node, "accumulator_type", None):
+    if getattr(node, "accumulator_type", None):
         return None
     beta = 0 if _has_wcr(state, node) and not addend else node.beta
     return Twin(ours.MatMul(node.name, None, node.alpha, beta, node.transA, node.transB), {"_c": "_cin"})

@@ -13,6 +13,8 @@ from lingraph.core.errors import GraphError
 from lingraph.core.operation import Operation
 from lingraph.library_nodes.expansion import IMPLEMENTATIONS
 from lingraph.transforms.adopt import adopt
+from lingraph.transforms.stop_early import stop_after_maps
+from lingraph.transforms.stream_arrays import lower_stream_arrays
 
 TARGETS = ("cpu",)
 
@@ -34,6 +36,8 @@ def expand(sdfg: dace.SDFG | DaceProgram, target: str = "cpu", implementation: s
         while pending := library_nodes(result):
             for node, state in pending:
                 _expand_node(adopt(node, state), state, implementation)
+        lower_stream_arrays(result)
+        stop_after_maps(result)
     return result
 
 

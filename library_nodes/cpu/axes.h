@@ -65,7 +65,9 @@ class Axes {
   void erase(int i) { std::copy(axes_ + i + 1, axes_ + rank_--, axes_ + i); }
 
   // Each axis that is kept has two or more elements, so no array in memory has more.
-  union { Axis axes_[63]; };
+  union {
+    Axis axes_[63];
+  };
   int rank_ = 0;
   Index count_ = 1;
 };

@@ -84,12 +84,16 @@ def literal(value: Any) -> str:
     return "NAN" if math.isnan(value) else "HUGE_VAL" if value > 0 else "-HUGE_VAL"
 
 
-def number(value: Any, dtype: np.dtype) -> str:
+def parts(value: Any) -> str:
+    """The real part, and the imaginary part if there is one."""
     if isinstance(value, complex):
-        value = f"lg::Complex128{braces(map(literal, (value.real, value.imag)))}" if value.imag else literal(value.real)
-    else:
-        value = literal(value)
-    return f"lg::splat<{element_type(dtype)}>({value})"
+        return f"{literal(value.real)}, {literal(value.imag)}" if value.imag else literal(value.real)
+    return literal(value)
+
+
+def number(value: Any, dtype: np.dtype) -> str:
+    text = f"lg::Complex128{{{parts(value)}}}" if isinstance(value, complex) and value.imag else parts(value)
+    return f"lg::splat<{element_type(dtype)}>({text})"
 
 
 def option(value: Any, dtype: np.dtype) -> str:

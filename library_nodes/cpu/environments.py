@@ -36,3 +36,9 @@ class LingraphKernels(_Environment):
 class LingraphLapack(_Environment):
     headers = ["lapack/kernels.h"]
     dependencies = [LingraphKernels]
+
+
+@dace.library.environment
+class LingraphStreams(_Environment):
+    headers = ["cpu/stream_slot.h"]
+    dependencies = [LingraphKernels]

@@ -32,19 +32,32 @@ using Complex128 = Complex<double>;
 template <class E> constexpr bool is_complex = false;
 template <class R> constexpr bool is_complex<Complex<R>> = true;
 
-template <class E> struct RealOf { using type = E; };
-template <class R> struct RealOf<Complex<R>> { using type = R; };
+template <class E> struct RealOf {
+  using type = E;
+};
+template <class R> struct RealOf<Complex<R>> {
+  using type = R;
+};
 template <class E> using Real = typename RealOf<E>::type;
 
-template <class T> concept Inexact = std::is_floating_point_v<Real<T>>;
+template <class T>
+concept Inexact = std::is_floating_point_v<Real<T>>;
 
-template <class R, int W> struct PackOf { typedef R type __attribute__((vector_size(W * sizeof(R)))); };
-template <class R> struct PackOf<R, 1> { using type = R; };
+template <class R, int W> struct PackOf {
+  typedef R type __attribute__((vector_size(W * sizeof(R))));
+};
+template <class R> struct PackOf<R, 1> {
+  using type = R;
+};
 template <class R, int W> using Pack = typename PackOf<R, W>::type;
 
 // W values of T that are computed on together.
-template <class T, int W> struct LanesOf { using type = Pack<T, W>; };
-template <class R, int W> struct LanesOf<Complex<R>, W> { using type = Complex<Pack<R, W>>; };
+template <class T, int W> struct LanesOf {
+  using type = Pack<T, W>;
+};
+template <class R, int W> struct LanesOf<Complex<R>, W> {
+  using type = Complex<Pack<R, W>>;
+};
 template <class T, int W> using Lanes = typename LanesOf<T, W>::type;
 
 template <class T> constexpr int host_lanes = vector_bytes / sizeof(Real<T>);
@@ -108,7 +121,8 @@ template <class M> LG_INLINE bool any(M mask) {
 }
 
 template <class R> constexpr int lane_count = 1;
-template <class R> requires requires(R x) { x[0]; }
+template <class R>
+  requires requires(R x) { x[0]; }
 constexpr int lane_count<R> = sizeof(R) / sizeof(R{}[0]);
 
 template <class E> LG_INLINE auto lane(const E& x, int l) {
@@ -151,7 +165,8 @@ template <class E> LG_INLINE Real<E> magnitude(E x) {
 
 template <class R> LG_INLINE R square_root(R x) {
   R root{};
-  _Pragma("GCC unroll 16") for (int l = 0; l < lane_count<R>; ++l) set_lane(root, l, std::sqrt(lane(x, l)));
+#pragma GCC unroll 16
+  for (int l = 0; l < lane_count<R>; ++l) set_lane(root, l, std::sqrt(lane(x, l)));
   return root;
 }
 

@@ -17,18 +17,24 @@ template <class T> class Primitives {
 
   Primitives(const Engine<T>& engine, const Site& site, Dims batch) : engine_(engine), site_(site), batch_(batch) {}
 
-  void getrf(In a, Out lu, Ints pivots, Ints status) const requires Inexact<T>;
+  void getrf(In a, Out lu, Ints pivots, Ints status) const
+    requires Inexact<T>;
   void getrs(In lu, In b, Pivots pivots, Out x, Ints status, bool trans, bool conjugate, bool test_diagonal) const
     requires Inexact<T>;
-  void getri(In lu, Pivots pivots, Out x, Ints status) const requires Inexact<T>;
-  void potrf(In a, Out factor, Ints status, bool upper, bool clean) const requires Inexact<T>;
-  void potrs(In factor, In b, Out x, Ints status, bool upper, bool test_diagonal) const requires Inexact<T>;
+  void getri(In lu, Pivots pivots, Out x, Ints status) const
+    requires Inexact<T>;
+  void potrf(In a, Out factor, Ints status, bool upper, bool clean) const
+    requires Inexact<T>;
+  void potrs(In factor, In b, Out x, Ints status, bool upper, bool test_diagonal) const
+    requires Inexact<T>;
   void trsm(In a, In b, Out x, Ints status, bool lower, bool unit, bool trans, bool conjugate, bool right) const
     requires Inexact<T>;
-  void lu_slogdet(In lu, Pivots pivots, Out sign, const Stack<Real<T>>& logarithm) const requires Inexact<T>;
+  void lu_slogdet(In lu, Pivots pivots, Out sign, const Stack<Real<T>>& logarithm) const
+    requires Inexact<T>;
   void eye_like(In like, Out x) const;
   void matmul(In a, In b, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha, T beta) const;
-  void matmul(In a, In b, In addend, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha, T beta) const;
+  void matmul(In a, In b, In addend, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha,
+              T beta) const;
   void syrk(In a, Out c, bool trans, bool conjugate) const;
 
   static void transpose(const T* from, T* to, AxisList axes, bool conjugate);

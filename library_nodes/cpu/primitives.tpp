@@ -40,7 +40,9 @@ template <class T> template <class F> bool Primitives<T>::in_lanes(Index largest
 }
 
 // Calls body(engine, at) for every entry, where at(stack) is the entry's matrix. It returns the status.
-template <class T> template <class F> void Primitives<T>::each_entry(Out result, Ints status, double terms, F body) const {
+template <class T>
+template <class F>
+void Primitives<T>::each_entry(Out result, Ints status, double terms, F body) const {
   const Index count = volume(batch_);
   const Engine<T>& engine = engine_.choose(count, multiply_adds<T>(terms));
   const double work = multiply_adds<T>(terms) + 4.0 * result.first.rows * result.first.cols + 50;
@@ -57,7 +59,10 @@ template <class T> template <class F> void Primitives<T>::each_entry(Out result,
   });
 }
 
-template <class T> void Primitives<T>::getrf(In a, Out lu, Ints pivots, Ints status) const requires Inexact<T> {
+template <class T>
+void Primitives<T>::getrf(In a, Out lu, Ints pivots, Ints status) const
+  requires Inexact<T>
+{
   const Index rows = lu.first.rows, cols = lu.first.cols, steps = std::min(rows, cols);
   if (in_lanes(largest_in_lanes, {rows, cols}, [&](auto& group) {
         auto factors = group.load(a);
@@ -81,7 +86,8 @@ template <class T> void Primitives<T>::getrf(In a, Out lu, Ints pivots, Ints sta
 }
 
 template <class T>
-void Primitives<T>::getrs(In lu, In b, Pivots pivots, Out x, Ints status, bool trans, bool conjugate, bool test_diagonal) const
+void Primitives<T>::getrs(In lu, In b, Pivots pivots, Out x, Ints status, bool trans, bool conjugate,
+                          bool test_diagonal) const
   requires Inexact<T>
 {
   const Index n = x.first.rows;
@@ -106,7 +112,10 @@ void Primitives<T>::getrs(In lu, In b, Pivots pivots, Out x, Ints status, bool t
 }
 
 // Solves x U = I and then x L = x, all in level-3 calls, which LAPACK's getri is not.
-template <class T> void Primitives<T>::getri(In lu, Pivots pivots, Out x, Ints status) const requires Inexact<T> {
+template <class T>
+void Primitives<T>::getri(In lu, Pivots pivots, Out x, Ints status) const
+  requires Inexact<T>
+{
   const Index n = x.first.rows;
   if (in_lanes(largest_in_lanes, {n}, [&](auto& group) {
         auto factors = group.load(lu), out = group.blank(x);
@@ -122,14 +131,18 @@ template <class T> void Primitives<T>::getri(In lu, Pivots pivots, Out x, Ints s
     shared::set_identity(out);
     // A band of rows of the inverse of U is zero left of the diagonal.
     for (Index top = 0, band = std::max<Index>(64, n / 128 * 16); top < n; top += band)
-      engine.trsm(factors.block(top, top, n - top, n - top).t(), true, false, out.block(top, top, std::min(band, n - top), n - top).t());
+      engine.trsm(factors.block(top, top, n - top, n - top).t(), true, false,
+                  out.block(top, top, std::min(band, n - top), n - top).t());
     engine.trsm(factors.t(), false, true, out.t());
     blocked::permute_rows(out.t(), at(pivots), 0, n, true);
     return shared::first_zero(factors);
   });
 }
 
-template <class T> void Primitives<T>::potrf(In a, Out factor, Ints status, bool upper, bool clean) const requires Inexact<T> {
+template <class T>
+void Primitives<T>::potrf(In a, Out factor, Ints status, bool upper, bool clean) const
+  requires Inexact<T>
+{
   const Index n = factor.first.rows;
   if (in_lanes(largest_in_lanes, {n}, [&](auto& group) {
         auto out = group.load(a);
@@ -148,7 +161,10 @@ template <class T> void Primitives<T>::potrf(In a, Out factor, Ints status, bool
   });
 }
 
-template <class T> void Primitives<T>::potrs(In factor, In b, Out x, Ints status, bool upper, bool test_diagonal) const requires Inexact<T> {
+template <class T>
+void Primitives<T>::potrs(In factor, In b, Out x, Ints status, bool upper, bool test_diagonal) const
+  requires Inexact<T>
+{
   if (in_lanes(largest_in_lanes, {x.first.rows, x.first.cols}, [&](auto& group) {
         auto triangle = group.load(factor), out = group.load(b);
         auto code = group.blank(status);
@@ -166,7 +182,8 @@ template <class T> void Primitives<T>::potrs(In factor, In b, Out x, Ints status
 }
 
 template <class T>
-void Primitives<T>::trsm(In a, In b, Out x, Ints status, bool lower, bool unit, bool trans, bool conjugate, bool right) const
+void Primitives<T>::trsm(In a, In b, Out x, Ints status, bool lower, bool unit, bool trans, bool conjugate,
+                         bool right) const
   requires Inexact<T>
 {
   if (in_lanes(largest_in_lanes, {x.first.rows, x.first.cols}, [&](auto& group) {
@@ -185,7 +202,9 @@ void Primitives<T>::trsm(In a, In b, Out x, Ints status, bool lower, bool unit, 
 }
 
 template <class T>
-void Primitives<T>::lu_slogdet(In lu, Pivots pivots, Out sign, const Stack<Real<T>>& logarithm) const requires Inexact<T> {
+void Primitives<T>::lu_slogdet(In lu, Pivots pivots, Out sign, const Stack<Real<T>>& logarithm) const
+  requires Inexact<T>
+{
   each_entry(sign, {}, 0, [&](const Engine<T>&, auto at) {
     const Matrix<const T> factors = at(lu);
     const Matrix<const int> swaps = at(pivots);
@@ -202,7 +221,8 @@ template <class T> void Primitives<T>::eye_like(In, Out x) const {
 }
 
 template <class T>
-void Primitives<T>::matmul(In a, In b, In addend, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha, T beta) const {
+void Primitives<T>::matmul(In a, In b, In addend, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha,
+                           T beta) const {
   if (in_lanes(largest_product_in_lanes, {a.first.rows, a.first.cols, c.first.rows, c.first.cols}, [&](auto& group) {
         auto left = group.load(a), right = group.load(b), out = addend.first.data ? group.load(addend) : group.blank(c);
         small::matmul(left, right, out, trans_a, trans_b, conj_a, conj_b, alpha, beta);
@@ -217,7 +237,8 @@ void Primitives<T>::matmul(In a, In b, In addend, Out c, bool trans_a, bool tran
 }
 
 template <class T>
-void Primitives<T>::matmul(In a, In b, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha, T beta) const {
+void Primitives<T>::matmul(In a, In b, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha,
+                           T beta) const {
   matmul(a, b, {}, c, trans_a, trans_b, conj_a, conj_b, alpha, beta);
 }
 

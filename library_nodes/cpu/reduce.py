@@ -56,10 +56,7 @@ def _in_any_order(
 def _in_order(node: Reduce, dtype: np.dtype, given: set[np.dtype], loops: tuple[str, str], neutral: int | None) -> str:
     """A user's lambda works on DaCe's types, as a tasklet does."""
     element = dace.dtype_to_typeclass(dtype.type)
-    identity = node.identity
-    if identity is not None:
-        parts = (identity.real, identity.imag) if isinstance(identity, complex) and identity.imag else (identity,)
-        identity = f"{element.ctype}({', '.join(cpp.literal(getattr(part, 'real', part)) for part in parts)})"
+    identity = None if node.identity is None else f"{element.ctype}({cpp.parts(node.identity)})"
     function = unparse_cr(None, node.wcr, element).replace("[]", "[&]", 1)
     arguments = cpp.SITE, cpp.pointer("_in"), cpp.pointer("_out"), *loops, _start(node, identity, None), function
     return cpp.call(f"lg::reduction::reduce_in_order<{element.ctype}>", *arguments)

@@ -58,7 +58,7 @@ def small_call(chain: list[Link], windows: dict[str, Window], written: tuple[str
     group = f"lg::small::{'Many' if is_batched(chain) else 'One'}<{cpp.element_type(dtype)}>"
     work = sum(_work(link) for link in chain) * (4 if dtype.kind == "c" else 1)
 
-    lines = []
+    lines: list[str] = []
     declared: set[str] = set()
     for number, (link, cause) in enumerate(zip(chain, causes, strict=True)):
         read_later = {later.arrays[name] for later in chain[number + 1 :] for name in later.primitive.inputs}

@@ -10,8 +10,8 @@ namespace lg {
 
 namespace {
 
-constexpr std::size_t large_block = 64 << 10;   // malloc reuses smaller ones well
-constexpr std::size_t huge_block = 4 << 20;     // worth huge pages
+constexpr std::size_t large_block = 64 << 10;  // malloc reuses smaller ones well
+constexpr std::size_t huge_block = 4 << 20;    // worth huge pages
 constexpr std::size_t most_idle_bytes = 256 << 20;
 constexpr std::size_t most_idle_blocks = 32;
 

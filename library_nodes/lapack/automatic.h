@@ -12,7 +12,8 @@ template <class T> struct AutomaticEngine : blocked::PureEngine<T> {
   const Engine<T>& choose(Index count, double work) const override {
     const int threads = omp_get_max_threads();
     // The library's call would cost as much as the work, or its threads would come on top of ours.
-    if (work < multiply_adds<T>(16 * 16 * 16) || omp_in_parallel() || (threads > 1 && count >= 2 * threads)) return pure<T>();
+    if (work < multiply_adds<T>(16 * 16 * 16) || omp_in_parallel() || (threads > 1 && count >= 2 * threads))
+      return pure<T>();
     // With 512-bit vectors the pure engine is the faster on real matrices. Its panels are factorised
     // on one thread, though, which would hold many back.
     return vector_bytes == 64 && !is_complex<T> && threads <= 8 ? pure<T>() : lapack<T>();

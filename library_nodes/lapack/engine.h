@@ -40,13 +40,14 @@ template <class T> struct LibraryEngine : Engine<T> {
   void gemm(T alpha, In a, In b, T beta, Out c) const override {
     if (c.empty()) return;
     if (a.cols == 0) return scale(c, beta);
-    if (c.cols > 1 && (c.rows == 1 || (c.row_major() && !c.column_major()))) return gemm(alpha, b.t(), a.t(), beta, c.t());
+    if (c.cols > 1 && (c.rows == 1 || (c.row_major() && !c.column_major())))
+      return gemm(alpha, b.t(), a.t(), beta, c.t());
     make_way_for_library(multiply_adds<T>(1.0 * c.rows * c.cols * a.cols));
     const Input<T> left(a);
     if (c.cols == 1 && c.down > 0 && b.down > 0 && !b.conjugated) {
       if (beta == T{}) fill(c, T{});  // some libraries multiply by beta even then, which keeps NaN
-      return gemv_(left.letter, left.stored.rows, left.stored.cols, alpha, left.stored.data, leading(left.stored), b.data,
-                   b.down, beta, c.data, c.down);
+      return gemv_(left.letter, left.stored.rows, left.stored.cols, alpha, left.stored.data, leading(left.stored),
+                   b.data, b.down, beta, c.data, c.down);
     }
     const Input<T> right(b);
     in_column_major_unless(c.column_major(), c, [&](Out out) {
@@ -80,7 +81,7 @@ template <class T> struct LibraryEngine : Engine<T> {
     if (x.empty()) return;
     make_way_for_library(multiply_adds<T>(0.5 * a.rows * a.rows * x.cols));
     // A row-major x is solved for from the right: xᵀ aᵀ = bᵀ.
-    const bool right = x.row_major() && !x.column_major();
+    const bool right = x.cols > 1 && x.row_major() && !x.column_major();
     a = a.t(right), lower ^= right;
     // BLAS can't conjugate without transposing, but conj(a) x = b is a conj(x) = conj(b).
     const bool mend = a.conjugated && !a.row_major();
@@ -88,9 +89,11 @@ template <class T> struct LibraryEngine : Engine<T> {
     const char uplo = lower == (factor.letter == 'N') ? 'L' : 'U', diagonal = unit ? 'U' : 'N';
     if (mend) conjugate(x);
     in_column_major_unless(right || x.column_major(), x.t(right), [&](Out out) {
-      if (x.cols == 1) trsv_(uplo, factor.letter, diagonal, a.rows, factor.stored.data, leading(factor.stored), out.data, 1);
-      else trsm_(right ? 'R' : 'L', uplo, factor.letter, diagonal, out.rows, out.cols, splat<T>(1), factor.stored.data,
-                 leading(factor.stored), out.data, leading(out));
+      if (x.cols == 1)
+        trsv_(uplo, factor.letter, diagonal, a.rows, factor.stored.data, leading(factor.stored), out.data, 1);
+      else
+        trsm_(right ? 'R' : 'L', uplo, factor.letter, diagonal, out.rows, out.cols, splat<T>(1), factor.stored.data,
+              leading(factor.stored), out.data, leading(out));
       return 0;
     });
     if (mend) conjugate(x);

@@ -48,7 +48,8 @@ template <class T> class AnySize : public Many<T> {
   }
 
  private:
-  AnySize(Many<T> entries, Lanes<T, W>* space, Index side) : Many<T>(entries), spare_(space), free_(space + side * side) {}
+  AnySize(Many<T> entries, Lanes<T, W>* space, Index side)
+      : Many<T>(entries), spare_(space), free_(space + side * side) {}
 
   // Loads if S is const, and else stores.
   template <class E, class S> __attribute__((noinline)) void transfer(Matrix<E> tile, const Stack<S>& stack) const {

@@ -59,7 +59,8 @@ template <class T> struct Solver {
       Lanes<T, W> space[leaf * vectors];
       const Out part = x.col_range(left, std::min(left + vectors * W, x.cols));
       const Matrix<Lanes<T, W>> lanes{space, x.rows, pieces_of(part.cols, W), vectors, 1};
-      if (part.cols % W) for (Index i = 0; i < x.rows; ++i) lanes(i, lanes.cols - 1) = Lanes<T, W>{};
+      if (part.cols % W)
+        for (Index i = 0; i < x.rows; ++i) lanes(i, lanes.cols - 1) = Lanes<T, W>{};
       if constexpr (is_complex<T>) {
         for (Index i = 0; i < x.rows; ++i)
           for (Index j = 0; j < part.cols; ++j) set_lane(lanes(i, j / W), j % W, part(i, j));
@@ -102,10 +103,12 @@ template <class T> struct Solver {
     return status ? status : later ? later + h : 0;
   }
 
-  // The first of the largest, ignoring NaN.
+  // The first of the largest. As in LAPACK, NaN is chosen only where it already stands.
   static Index pivot_row(const T* column, Index begin, Index end) {
-    Real<T> largest = 0;
-    _Pragma("omp simd reduction(max : largest)") for (Index i = begin; i < end; ++i) {
+    Real<T> largest = magnitude(column[begin]);
+    if (largest != largest) return begin;
+#pragma omp simd reduction(max : largest)
+    for (Index i = begin; i < end; ++i) {
       const Real<T> size = magnitude(column[i]);
       largest = size > largest ? size : largest;
     }
@@ -126,12 +129,14 @@ template <class T> struct Solver {
         if (!status) status = k + 1;
       } else {
         const Divisor<T> over_pivot(column[k]);
-        _Pragma("omp simd") for (Index i = k + 1; i < a.rows; ++i) column[i] = over_pivot(column[i]);
+#pragma omp simd
+        for (Index i = k + 1; i < a.rows; ++i) column[i] = over_pivot(column[i]);
       }
       for (Index j = k + 1; j < a.cols; ++j) {
         T* const other = &a(0, j);
         const T factor = other[k];
-        _Pragma("omp simd") for (Index i = k + 1; i < a.rows; ++i) other[i] = minus_product(other[i], column[i], factor);
+#pragma omp simd
+        for (Index i = k + 1; i < a.rows; ++i) other[i] = minus_product(other[i], column[i], factor);
       }
     }
     return status;

@@ -20,9 +20,11 @@ template <class T> Index transpose_in_registers(Matrix<const T> from, Matrix<T> 
   for (Index i = 0; i + W <= to.rows; i += W)
     for (Index j = 0; j + W <= to.cols; j += W) {
       Pack<Word, W> square[W];
-      _Pragma("GCC unroll 8") for (int k = 0; k < W; ++k) std::memcpy(square + k, &from(i, j + k), sizeof *square);
+#pragma GCC unroll 8
+      for (int k = 0; k < W; ++k) std::memcpy(square + k, &from(i, j + k), sizeof *square);
       transpose_squares<W>(square);
-      _Pragma("GCC unroll 8") for (int k = 0; k < W; ++k) std::memcpy(&to(i + k, j), square + k, sizeof *square);
+#pragma GCC unroll 8
+      for (int k = 0; k < W; ++k) std::memcpy(&to(i + k, j), square + k, sizeof *square);
     }
   return W;
 }
@@ -99,9 +101,12 @@ template <class T, class F> void for_each_element(Matrix<T> a, Part part, F visi
   if (flip) part = transposed(part);
   share(lines, lines * length, [&](Index first, Index last) {
     for (Index line = first; line < last; ++line) {
-      const Index begin = part == Part::upper ? line : 0, end = part == Part::lower ? std::min(line + 1, length) : length;
-      if (flip) for (Index k = begin; k < end; ++k) visit(k, line);
-      else for (Index k = begin; k < end; ++k) visit(line, k);
+      const Index begin = part == Part::upper ? line : 0,
+                  end = part == Part::lower ? std::min(line + 1, length) : length;
+      if (flip)
+        for (Index k = begin; k < end; ++k) visit(k, line);
+      else
+        for (Index k = begin; k < end; ++k) visit(line, k);
     }
   });
 }
@@ -113,7 +118,8 @@ template <class T> void fill(Matrix<T> a, T value, Part part = Part::all) {
 // a = factor a. A factor of 0 also clears NaN.
 template <class T> void scale(Matrix<T> a, T factor) {
   if (factor == T{}) fill(a, T{});
-  else if (!(factor == splat<T>(1))) for_each_element(a, Part::all, [=](Index i, Index j) { a(i, j) = factor * a(i, j); });
+  else if (!(factor == splat<T>(1)))
+    for_each_element(a, Part::all, [=](Index i, Index j) { a(i, j) = factor * a(i, j); });
 }
 
 // Runs work(m) on `a` itself if `usable`, and else on a column-major copy, which is then copied back.

@@ -16,8 +16,7 @@ template <class T> class Product {
     if (c.empty()) return;
     if (c.cols > 1 && (c.rows == 1 || std::abs(c.down) < std::abs(c.across)))
       Product(alpha, b.t(), a.t(), beta, c.t(), transposed(part)).dispatch();
-    else
-      Product(alpha, a, b, beta, c, part).dispatch();
+    else Product(alpha, a, b, beta, c, part).dispatch();
   }
 
  private:
@@ -56,7 +55,8 @@ template <class T> class Product {
   void by_dots() const {
     for (Index i = 0; i < c_.rows; ++i)
       for (Index j = 0; j < c_.cols; ++j)
-        if (holds(part_, i, j)) update(c_(i, j), alpha_, unblocked::dot(a_, a_.conjugated, b_, b_.conjugated, i, j), beta_);
+        if (holds(part_, i, j))
+          update(c_(i, j), alpha_, unblocked::dot(a_, a_.conjugated, b_, b_.conjugated, i, j), beta_);
   }
 
   void by_vector() const {
@@ -73,14 +73,17 @@ template <class T> class Product {
         const Index height = std::min(strip, bottom - top);
         T sums[strip];
         if (const T* block = &a(top, 0); a.down == 1 && a.rows > 1) {
-          pairwise::rows(add, [=](Index k, Index i) { return T(block[k * a.across + i] * x[k]); }, 0, a.cols, height, sums);
+          pairwise::rows(
+              add, [=](Index k, Index i) { return T(block[k * a.across + i] * x[k]); }, 0, a.cols, height, sums);
         } else {
           Index i = 0;
           if (a.across == 1 && a.cols <= 256 * W)
             for (; i + 4 <= height; i += 4, block += 4 * a.down) four_dots(block, a.down, x, a.cols, sums + i);
           for (; i < height; ++i, block += a.down)
-            sums[i] = a.across == 1 ? pairwise::line<T>(add, [=](Index k) { return T(block[k] * x[k]); }, 0, a.cols)
-                                    : pairwise::line<T>(add, [=](Index k) { return T(block[k * a.across] * x[k]); }, 0, a.cols);
+            sums[i] = a.across == 1
+                          ? pairwise::line<T>(
+                                add, [=](Index k) { return T(block[k] * x[k]); }, 0, a.cols)
+                          : pairwise::line<T>(add, [=](Index k) { return T(block[k * a.across] * x[k]); }, 0, a.cols);
         }
         for (Index i = 0; i < height; ++i) update(c_(top + i, 0), alpha_, conj_if(a.conjugated, sums[i]), beta_);
       }
@@ -92,10 +95,12 @@ template <class T> class Product {
     Vector sums[4] = {};
     Index k = 0;
     for (; k + W <= length; k += W) {
-      _Pragma("GCC unroll 4") for (Index i = 0; i < 4; ++i)
+#pragma GCC unroll 4
+      for (Index i = 0; i < 4; ++i)
         sums[i] = plus_product(sums[i], read_lanes<W>(rows + i * down + k), read_lanes<W>(x + k));
     }
-    _Pragma("GCC unroll 4") for (Index i = 0; i < 4; ++i) {
+#pragma GCC unroll 4
+    for (Index i = 0; i < 4; ++i) {
       T parts[W];
       write_lanes<W>(sums[i], parts);
       out[i] = pairwise::halving<W>([](T a, T b) { return T(a + b); }, parts);
@@ -161,20 +166,27 @@ template <class T> class Product {
     return packed;
   }
 
+  template <Index Vectors, class F> LG_INLINE static void each_vector(F visit) {
+#pragma GCC unroll 8
+    for (Index i = 0; i < tile_rows; ++i) {
+#pragma GCC unroll 2
+      for (Index v = 0; v < Vectors; ++v) visit(i, v);
+    }
+  }
+
   // The tile is Vectors wide. Its corner is `offset` below the diagonal that bounds `part`.
   template <Index Vectors>
-  __attribute__((noinline)) void multiply_tile(const Matrix<const T>& a, const Vector* b, T beta, const Matrix<T>& target,
-                                               Part part, Index offset) const {
+  __attribute__((noinline)) void multiply_tile(const Matrix<const T>& a, const Vector* b, T beta,
+                                               const Matrix<T>& target, Part part, Index offset) const {
     const Matrix<T> c = target;
     for (Index i = 0; i < c.rows; ++i)
       for (Index j : {Index(0), c.cols / 2, c.cols - 1}) __builtin_prefetch(&c(i, j), 1);
     Vector sums[tile_rows][Vectors];
-#define LG_TILE \
-  _Pragma("GCC unroll 8") for (Index i = 0; i < tile_rows; ++i) _Pragma("GCC unroll 2") for (Index v = 0; v < Vectors; ++v)
-    LG_TILE sums[i][v] = Vector{};
+    each_vector<Vectors>([&](Index i, Index v) LG_INLINE_LAMBDA { sums[i][v] = Vector{}; });
     const T* column = a.data;
     for (Index k = 0; k < a.cols; ++k, b += tile_vectors, column += a.across) {
-      LG_TILE sums[i][v] = plus_product(sums[i][v], column[i * a.down], b[v]);
+      each_vector<Vectors>([&](Index i, Index v)
+                               LG_INLINE_LAMBDA { sums[i][v] = plus_product(sums[i][v], column[i * a.down], b[v]); });
     }
     const T alpha = alpha_;
     const auto add_to = [&](T* row, Vector sum) LG_INLINE_LAMBDA {
@@ -183,12 +195,11 @@ template <class T> class Product {
       write_lanes<W>(value, row);
     };
     if (part == Part::all && c.rows == tile_rows && c.cols == Vectors * W && c.across == 1) {
-      LG_TILE add_to(c.data + i * c.down + v * W, sums[i][v]);
+      each_vector<Vectors>([&](Index i, Index v) LG_INLINE_LAMBDA { add_to(c.data + i * c.down + v * W, sums[i][v]); });
       return;
     }
     Vector spilled[tile_rows][Vectors];
-    LG_TILE spilled[i][v] = sums[i][v];
-#undef LG_TILE
+    each_vector<Vectors>([&](Index i, Index v) LG_INLINE_LAMBDA { spilled[i][v] = sums[i][v]; });
     for (Index i = 0; i < c.rows; ++i) {
       Index j = part == Part::upper ? std::max<Index>(0, i + offset) : 0;
       const Index end = part == Part::lower ? std::min(c.cols, i + offset + 1) : c.cols;

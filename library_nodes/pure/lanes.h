@@ -40,13 +40,14 @@ template <class T, int W> class Group {
     const Real<S>* entries[W];
     locate(from, entries);
     if constexpr (W > 1 && holds_exactly<M, S>) {
-      runs<Run>(tile, from, [&](auto* vectors, Index at) LG_INLINE_LAMBDA { to_lanes<W, Run * parts<S>>(entries, at, vectors); });
+      runs<Run>(tile, from,
+                [&](auto* vectors, Index at) LG_INLINE_LAMBDA { to_lanes<W, Run * parts<S>>(entries, at, vectors); });
     } else {
       LG_EACH(M, i, 0, tile.rows, LG_EACH(M, j, 0, tile.cols, {
-        unblocked::Element<M> value{};
-        for (int l = 0; l < W; ++l) set_lane(value, l, element<Run, M>(from, entries[l], i, j));
-        tile(i, j) = value;
-      }));
+                unblocked::Element<M> value{};
+                for (int l = 0; l < W; ++l) set_lane(value, l, element<Run, M>(from, entries[l], i, j));
+                tile(i, j) = value;
+              }));
     }
   }
 
@@ -54,11 +55,12 @@ template <class T, int W> class Group {
     Real<S>* entries[W];
     locate(to, entries);
     if constexpr (W > 1 && holds_exactly<M, S>) {
-      runs<Run>(tile, to, [&](auto* vectors, Index at) LG_INLINE_LAMBDA { from_lanes<W, Run * parts<S>>(vectors, entries, at); });
+      runs<Run>(tile, to,
+                [&](auto* vectors, Index at) LG_INLINE_LAMBDA { from_lanes<W, Run * parts<S>>(vectors, entries, at); });
     } else {
       LG_EACH(M, i, 0, tile.rows, LG_EACH(M, j, 0, tile.cols, {
-        for (int l = 0; l < W; ++l) element<Run, M>(to, entries[l], i, j) = lane(tile(i, j), l);
-      }));
+                for (int l = 0; l < W; ++l) element<Run, M>(to, entries[l], i, j) = lane(tile(i, j), l);
+              }));
     }
   }
 
@@ -84,7 +86,8 @@ template <class T, int W> class Group {
       for (int l = 0; l < W; ++l) entries[l] = reinterpret_cast<R*>(stack.at(batch_, std::min(first_ + l, last_)).data);
     } else {
       const Index stride = stack.strides.size() ? *stack.strides.begin() : 0;
-      _Pragma("GCC unroll 16") for (int l = 0; l < W; ++l)
+#pragma GCC unroll 16
+      for (int l = 0; l < W; ++l)
         entries[l] = reinterpret_cast<R*>(stack.first.data + std::min(first_ + l, last_) * stride);
     }
   }
@@ -94,7 +97,8 @@ template <class T, int W> class Group {
     return i * stack.first.down + (Run == M::cols ? j : j * stack.first.across);
   }
 
-  template <Index Run, class M, class S, class R> LG_INLINE static S& element(const Stack<S>& stack, R* entry, Index i, Index j) {
+  template <Index Run, class M, class S, class R>
+  LG_INLINE static S& element(const Stack<S>& stack, R* entry, Index i, Index j) {
     return reinterpret_cast<S*>(entry)[position<Run, M>(stack, i, j)];
   }
 
@@ -105,7 +109,7 @@ template <class T, int W> class Group {
   }
 
   __attribute__((noinline, cold)) static void report(Site site, Cause checks, Dims batch, Index first, Index last,
-                                                      Lanes<Real<T>, W> status) {
+                                                     Lanes<Real<T>, W> status) {
     site.checks = checks;
     for (int l = 0; l < W && first + l <= last; ++l)
       if (site.fails(lane(status, l))) site.report(lane(status, l), batch, first + l);

@@ -18,21 +18,26 @@ template <class T, class Op, class Term> void interleaved(Op op, Term term, Inde
   if (groups > 16) {
     interleaved(op, term, begin, groups / 2, out);
     interleaved(op, term, begin + groups / 2 * L, groups - groups / 2, sums);
-    _Pragma("omp simd") for (Index l = 0; l < L; ++l) out[l] = op(out[l], sums[l]);
+#pragma omp simd
+    for (Index l = 0; l < L; ++l) out[l] = op(out[l], sums[l]);
     return;
   }
-  _Pragma("omp simd") for (Index l = 0; l < L; ++l) sums[l] = term(begin + l);
+#pragma omp simd
+  for (Index l = 0; l < L; ++l) sums[l] = term(begin + l);
   for (Index k = 1; k < groups; ++k) {
-    _Pragma("omp simd") for (Index l = 0; l < L; ++l) sums[l] = op(sums[l], term(begin + k * L + l));
+#pragma omp simd
+    for (Index l = 0; l < L; ++l) sums[l] = op(sums[l], term(begin + k * L + l));
   }
-  _Pragma("omp simd") for (Index l = 0; l < L; ++l) out[l] = sums[l];
+#pragma omp simd
+  for (Index l = 0; l < L; ++l) out[l] = sums[l];
 }
 
 template <Index Count, class T, class Op> LG_INLINE T halving(Op op, T* sums) {
   if constexpr (Count == 1) {
     return *sums;
   } else {
-    _Pragma("omp simd") for (Index l = 0; l < Count / 2; ++l) sums[l] = op(sums[l], sums[l + Count / 2]);
+#pragma omp simd
+    for (Index l = 0; l < Count / 2; ++l) sums[l] = op(sums[l], sums[l + Count / 2]);
     return halving<Count / 2>(op, sums);
   }
 }
@@ -61,19 +66,25 @@ void tree(Op op, const Leaf& leaf, Index most, Index begin, Index end, Index wid
   T other[strip<T>];
   tree(op, leaf, most, begin, middle, width, out);
   tree(op, leaf, most, middle, end, width, other);
-  _Pragma("omp simd") for (Index j = 0; j < width; ++j) out[j] = op(out[j], other[j]);
+#pragma omp simd
+  for (Index j = 0; j < width; ++j) out[j] = op(out[j], other[j]);
 }
 
 // out[j] = the combination of term(i, j) over i in [begin, end), for j < width.
 template <class T, class Op, class Term> void rows(Op op, Term term, Index begin, Index end, Index width, T* out) {
   const auto leaf = [=](Index i, Index last, T* __restrict__ sums) {
-    const auto four = [&](Index j) LG_INLINE_LAMBDA { return op(op(term(i, j), term(i + 1, j)), op(term(i + 2, j), term(i + 3, j))); };
-    _Pragma("omp simd") for (Index j = 0; j < width; ++j) sums[j] = term(i, j);
+    const auto four = [&](Index j) LG_INLINE_LAMBDA {
+      return op(op(term(i, j), term(i + 1, j)), op(term(i + 2, j), term(i + 3, j)));
+    };
+#pragma omp simd
+    for (Index j = 0; j < width; ++j) sums[j] = term(i, j);
     for (++i; i + 4 <= last; i += 4) {
-      _Pragma("omp simd") for (Index j = 0; j < width; ++j) sums[j] = op(sums[j], four(j));
+#pragma omp simd
+      for (Index j = 0; j < width; ++j) sums[j] = op(sums[j], four(j));
     }
     for (; i < last; ++i) {
-      _Pragma("omp simd") for (Index j = 0; j < width; ++j) sums[j] = op(sums[j], term(i, j));
+#pragma omp simd
+      for (Index j = 0; j < width; ++j) sums[j] = op(sums[j], term(i, j));
     }
   };
   tree(op, leaf, 33, begin, end, width, out);

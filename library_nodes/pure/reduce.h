@@ -18,13 +18,15 @@ template <class T> LG_INLINE bool greater(T a, T b) {
   else return a > b;
 }
 
-#define LG_OPERATOR(name, result) \
-  struct name { template <class T> LG_INLINE T operator()(T a, T b) const { return T(result); } }
+#define LG_OPERATOR(name, result)                                                   \
+  struct name {                                                                     \
+    template <class T> LG_INLINE T operator()(T a, T b) const { return T(result); } \
+  }
 LG_OPERATOR(Sum, a + b);
-LG_OPERATOR(Product, a * b);
+LG_OPERATOR(Product, a* b);
 LG_OPERATOR(Max, (greater(a, b) | is_nan(a)) ? a : b);
 LG_OPERATOR(Min, (greater(b, a) | is_nan(a)) ? a : b);
-LG_OPERATOR(And, a & b);
+LG_OPERATOR(And, a& b);
 LG_OPERATOR(Or, a | b);
 LG_OPERATOR(Xor, a ^ b);
 #undef LG_OPERATOR
@@ -58,7 +60,8 @@ template <class Op, class T, class In, class Out> class Reducer {
     const double work = double(kept_.count()) * folded_.count();
     // Vectors run along whichever innermost axis is closer to contiguous, unless it is short.
     const Axis along = folded_.innermost(), beside = kept_.innermost();
-    if (kept_.rank() && (along.extent < 16 || std::abs(beside.from) < std::abs(along.from))) across_ = kept_.take_innermost();
+    if (kept_.rank() && (along.extent < 16 || std::abs(beside.from) < std::abs(along.from)))
+      across_ = kept_.take_innermost();
 
     const Index strips = pieces_of(across_.extent, strip), tasks = kept_.count() * strips;
     // With few results, threads share the terms. The split ignores the thread count, and so does the rounding.
@@ -97,7 +100,8 @@ template <class Op, class T, class In, class Out> class Reducer {
     });
   }
 
-  template <class S> static void contiguous_rows(const S* in, Index down, Index begin, Index end, Index width, T* sums) {
+  template <class S>
+  static void contiguous_rows(const S* in, Index down, Index begin, Index end, Index width, T* sums) {
     pairwise::rows(Op{}, [=](Index i, Index j) { return convert<T>(in[i * down + j]); }, begin, end, width, sums);
   }
 
@@ -117,7 +121,8 @@ template <class Op, class T, class In, class Out> class Reducer {
     } else if (width == 1) {
       *sums = pairwise::line<T>(Op{}, [=](Index i) { return convert<T>(in[i * down]); }, begin, end);
     } else if (across != 1) {
-      pairwise::rows(Op{}, [=](Index i, Index j) { return convert<T>(in[i * down + j * across]); }, begin, end, width, sums);
+      pairwise::rows(
+          Op{}, [=](Index i, Index j) { return convert<T>(in[i * down + j * across]); }, begin, end, width, sums);
     } else if (constexpr Index group = 16; down == width && width * group <= strip && end - begin >= 4 * group) {
       // Narrow rows that follow each other are read as wide ones.
       T wide[strip + strip / group];
@@ -157,16 +162,20 @@ void reduce(const Site& site, const In* in, Out* out, AxisList kept, AxisList fo
 }
 
 // A user's function need not be associative, so its terms are taken one by one, in index order.
-template <class T, class In, class F> void fold_in_order(F op, const In* in, const Axis* axis, const Axis* end, std::optional<T>& total) {
+template <class T, class In, class F>
+void fold_in_order(F op, const In* in, const Axis* axis, const Axis* end, std::optional<T>& total) {
   if (axis == end) total = total ? T(op(*total, T(*in))) : T(*in);
-  else for (Index i = 0; i < axis->extent; ++i) fold_in_order(op, in + i * axis->from, axis + 1, end, total);
+  else
+    for (Index i = 0; i < axis->extent; ++i) fold_in_order(op, in + i * axis->from, axis + 1, end, total);
 }
 
 template <class T, class In, class Out, class F>
 void reduce_in_order(const Site& site, const In* in, Out* out, AxisList kept, AxisList folded, Start<T> start, F op) {
   const Axes results(kept);
   const Index terms = Axes(folded).count();
-  if (results.count() && !site.require(terms || start.value || start.accumulate, "an empty reduction needs an identity")) return;
+  if (results.count() &&
+      !site.require(terms || start.value || start.accumulate, "an empty reduction needs an identity"))
+    return;
   share(site, results.count(), 2.0 * results.count() * terms, [&](Index begin, Index end) {
     results.walk(begin, end, [&](Index source, Index target) {
       std::optional<T> total = start.accumulate ? T(out[target]) : start.value;

@@ -34,7 +34,8 @@ template <int Size, class V, int... I> LG_INLINE void exchange(V& a, V& b, std::
 // Transposes each of the N×N squares that N vectors hold side by side.
 template <int N, int Size = 1, class V> LG_INLINE void transpose_squares(V* v) {
   if constexpr (Size < N) {
-    _Pragma("GCC unroll 64") for (int i = 0; i < N; ++i)
+#pragma GCC unroll 64
+    for (int i = 0; i < N; ++i)
       if (!(i & Size)) exchange<Size>(v[i], v[i + Size], Indices<lane_count<V>>{});
     transpose_squares<N, 2 * Size>(v);
   }
@@ -54,7 +55,8 @@ template <int W, class T> LG_INLINE Lanes<T, W> read_lanes(const T* from) {
 template <int W, class T> LG_INLINE void write_lanes(Lanes<T, W> v, T* to) {
   if constexpr (is_complex<T>)
     v = [&]<int... I>(std::integer_sequence<int, I...>) LG_INLINE_LAMBDA {
-      return Lanes<T, W>{shuffle<(I / 2 + I % 2 * W)...>(v.re, v.im), shuffle<((W + I) / 2 + I % 2 * W)...>(v.re, v.im)};
+      return Lanes<T, W>{shuffle<(I / 2 + I % 2 * W)...>(v.re, v.im),
+                         shuffle<((W + I) / 2 + I % 2 * W)...>(v.re, v.im)};
     }(Indices<W>{});
   std::memcpy(to, &v, sizeof v);
 }
@@ -86,11 +88,14 @@ template <int W, int N, class R> LG_INLINE void split_pieces(Pack<R, W> v, R* co
 // v[j][l] = from[l][at + j] for j < Count. Reads nothing else.
 template <int W, int Count, int N = W, class R> LG_INLINE void to_lanes(const R* const* from, Index at, Pack<R, W>* v) {
   if constexpr (Count >= N) {
-    _Pragma("GCC unroll 4") for (int j = 0; j + N <= Count; j += N) {
+#pragma GCC unroll 4
+    for (int j = 0; j + N <= Count; j += N) {
       Pack<R, W> square[N];
-      _Pragma("GCC unroll 64") for (int i = 0; i < N; ++i) square[i] = join_pieces<W, N>(from + i, at + j);
+#pragma GCC unroll 64
+      for (int i = 0; i < N; ++i) square[i] = join_pieces<W, N>(from + i, at + j);
       transpose_squares<N>(square);
-      _Pragma("GCC unroll 64") for (int i = 0; i < N; ++i) v[j + i] = square[i];
+#pragma GCC unroll 64
+      for (int i = 0; i < N; ++i) v[j + i] = square[i];
     }
   }
   if constexpr (Count % N) to_lanes<W, Count % N, N / 2>(from, at + Count / N * N, v + Count / N * N);
@@ -99,11 +104,14 @@ template <int W, int Count, int N = W, class R> LG_INLINE void to_lanes(const R*
 // to[l][at + j] = v[j][l] for j < Count. Writes nothing else.
 template <int W, int Count, int N = W, class R> LG_INLINE void from_lanes(const Pack<R, W>* v, R* const* to, Index at) {
   if constexpr (Count >= N) {
-    _Pragma("GCC unroll 4") for (int j = 0; j + N <= Count; j += N) {
+#pragma GCC unroll 4
+    for (int j = 0; j + N <= Count; j += N) {
       Pack<R, W> square[N];
-      _Pragma("GCC unroll 64") for (int i = 0; i < N; ++i) square[i] = v[j + i];
+#pragma GCC unroll 64
+      for (int i = 0; i < N; ++i) square[i] = v[j + i];
       transpose_squares<N>(square);
-      _Pragma("GCC unroll 64") for (int i = 0; i < N; ++i) split_pieces<W, N>(square[i], to + i, at + j);
+#pragma GCC unroll 64
+      for (int i = 0; i < N; ++i) split_pieces<W, N>(square[i], to + i, at + j);
     }
   }
   if constexpr (Count % N) from_lanes<W, Count % N, N / 2>(v + Count / N * N, to, at + Count / N * N);

@@ -22,7 +22,9 @@ template <bool Wanted, class M> LG_INLINE decltype(auto) transposed_if(std::bool
 }
 template <class E> LG_INLINE Matrix<E> transposed_if(bool wanted, Matrix<E>& matrix) { return matrix.t(wanted); }
 
-template <bool A, bool B> constexpr std::bool_constant<A != B> differ(std::bool_constant<A>, std::bool_constant<B>) { return {}; }
+template <bool A, bool B> constexpr std::bool_constant<A != B> differ(std::bool_constant<A>, std::bool_constant<B>) {
+  return {};
+}
 constexpr bool differ(bool a, bool b) { return a != b; }
 
 // Replaces pivots that no factorisation gives by harmless ones, and returns their status.
@@ -103,8 +105,9 @@ LG_INLINE void matmul(auto& a, auto& b, C& c, auto trans_a, auto trans_b, bool c
 
 template <class C> LG_INLINE void syrk(auto& a, C& c, auto trans, bool conjugate) {
   auto&& tall = transposed_if(trans, a);
-  LG_EACH(C, i, 0, c.rows,
-          LG_EACH(C, j, 0, i + 1, c(i, j) = unblocked::dot(tall, conjugate && trans, tall.t(), conjugate && !trans, i, j)));
+  LG_EACH(
+      C, i, 0, c.rows,
+      LG_EACH(C, j, 0, i + 1, c(i, j) = unblocked::dot(tall, conjugate && trans, tall.t(), conjugate && !trans, i, j)));
   unblocked::mirror(c, conjugate);
 }
 

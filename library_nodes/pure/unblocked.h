@@ -14,12 +14,14 @@ template <class M> constexpr bool unrolled = std::remove_cvref_t<M>::unrolled;
 // A loop, unrolled completely for matrices that are small enough to live in registers.
 template <class M, class F> LG_INLINE void each(Index begin, Index end, F body) {
   if constexpr (unrolled<M>) {
-    _Pragma("GCC unroll 8") for (Index i = begin; i < end; ++i) body(i);
+#pragma GCC unroll 8
+    for (Index i = begin; i < end; ++i) body(i);
   } else {
     for (Index i = begin; i < end; ++i) body(i);
   }
 }
-#define LG_EACH(M, i, begin, end, ...) lg::unblocked::each<M>(begin, end, [&](lg::Index i) LG_INLINE_LAMBDA { __VA_ARGS__; })
+#define LG_EACH(M, i, begin, end, ...) \
+  lg::unblocked::each<M>(begin, end, [&](lg::Index i) LG_INLINE_LAMBDA { __VA_ARGS__; })
 
 // Makes `status` k + 1 where `failed` holds and nothing failed before.
 template <class R, class Mask> LG_INLINE void note_failure(R& status, Mask failed, Index k) {
@@ -28,9 +30,8 @@ template <class R, class Mask> LG_INLINE void note_failure(R& status, Mask faile
 
 // Swaps row k with row `other`, which is not above it and may differ between lanes.
 template <class A, class R> LG_INLINE void swap_rows(A&& a, Index k, R other) {
-  const auto swap = [&](Index i, auto mask) LG_INLINE_LAMBDA {
-    LG_EACH(A, j, 0, a.cols, swap_where(mask, a(k, j), a(i, j)));
-  };
+  const auto swap = [&](Index i, auto mask)
+                        LG_INLINE_LAMBDA { LG_EACH(A, j, 0, a.cols, swap_where(mask, a(k, j), a(i, j))); };
   if constexpr (lane_count<R> == 1) {
     swap(Index(other), true);
   } else if (unrolled<A> || a.rows - k <= lane_count<R>) {

@@ -41,7 +41,7 @@ class Operation(dace.nodes.LibraryNode):
         raise TypeError(f"{type(self).__name__} has no shape rule")
 
     def accumulators(self) -> Mapping[str, str]:
-        """Inputs that are read from an output when they are not wired, and that output."""
+        """Inputs that broadcast to an output, or are read from it if not wired, and that output."""
         return {}
 
     def accepts_output(self, expected: np.dtype, given: np.dtype) -> bool:
@@ -83,7 +83,9 @@ class Operation(dace.nodes.LibraryNode):
         try:
             given |= self._wired(state, self.inputs, [(e.dst_conn, e) for e in state.in_edges(self)])
             given |= self._wired(state, self.outputs, [(e.src_conn, e) for e in state.out_edges(self)])
-            given = {name: given[output] for name, output in self.accumulators().items() if output in given} | given
+            for name, output in self.accumulators().items():
+                if output in given:
+                    given[name] = given.get(name, given[output]).stretched(given[output].shape)
             if missing := [name for name in (*self.inputs, *self.outputs) if name not in (*given, *self.optional)]:
                 raise GraphError(f"nothing is wired to {' and '.join(missing)}")
             fitted = self._fit(given)

@@ -10,7 +10,7 @@ import dace
 import numpy as np
 
 from lingraph.core.errors import GraphError
-from lingraph.core.sizes import Shape, Size, as_size, is_fixed, range_length, same_shape, same_size
+from lingraph.core.sizes import Shape, Size, as_size, broadcast, is_fixed, range_length, same_shape, same_size
 from lingraph.core.values import ArrayType
 
 
@@ -59,10 +59,8 @@ class Window:
 
         constants = sdfg.constants
         spans, strides = [], []
-        for bounds, offset, size, stride in zip(
-            subset.ndrange(), array.offset, array.shape, array.strides, strict=True
-        ):
-            start, last, step, offset, size, stride = (as_size(x, constants) for x in (*bounds, offset, size, stride))
+        for bounds, *layout in zip(subset.ndrange(), array.offset, array.shape, array.strides, strict=True):
+            start, last, step, offset, size, stride = (as_size(x, constants) for x in (*bounds, *layout))
             if step == 0:
                 raise GraphError(f"{memlet} has a step of 0")
             span = Span(start + offset, step, range_length(start, last, step), size)
@@ -81,6 +79,14 @@ class Window:
         choices = [(True, False) if extent == 1 else (True,) for extent in self.shape]
         shapes = {tuple(itertools.compress(self.shape, kept)): None for kept in itertools.product(*choices)}
         return [window for shape in shapes if (window := self.reshaped(shape))]
+
+    def stretched(self, shape: Shape) -> Window:
+        """Broadcast to `shape` if that is possible, and else unchanged."""
+        result = broadcast([self.shape, shape])
+        if result is None or not same_shape(result, shape):
+            return self
+        strides = tuple(0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides, strict=True))
+        return replace(self, shape=shape, strides=(0,) * (len(shape) - len(strides)) + strides)
 
     def reshaped(self, shape: Shape) -> Window | None:
         """The same elements with dimensions of extent 1 added or dropped, if that gives `shape`."""

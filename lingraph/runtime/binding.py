@@ -12,7 +12,7 @@ from typing import Any
 import dace
 import numpy as np
 
-from lingraph.core.sizes import show, symbols_in
+from lingraph.core.sizes import Shape, is_fixed, show, symbols_in
 from lingraph.runtime.parameters import Array, Number, parameters_of
 from lingraph.runtime.symbols import Equation, evaluate, infer
 
@@ -34,7 +34,7 @@ class Signature:
         self.name = sdfg.name
         self.parameters = parameters_of(sdfg)
         self.positional = list(sdfg.arg_names)
-        self.constants = {name: value for name, value in sdfg.constants.items() if np.isscalar(value)}
+        self.constants: dict[str, Any] = {name: value for name, value in sdfg.constants.items() if np.isscalar(value)}
         self.arrays = {name: p for name, p in self.parameters.items() if isinstance(p, Array)}
         self.results = sorted(
             (name for name, p in self.arrays.items() if p.is_result), key=lambda name: (len(name), name)
@@ -105,7 +105,9 @@ class Signature:
         strides = [
             Equation(size, stride, name)
             for name, array in arrays.items()
-            for size, stride in zip(self.arrays[name].strides, _usable_strides(array), strict=True)
+            for size, stride in zip(
+                self.arrays[name].strides, _usable_strides(array, self.arrays[name].strides), strict=True
+            )
             if not symbols_in(size) & in_shapes - symbols.keys()
         ]
         infer(strides, symbols, sources)
@@ -154,12 +156,14 @@ class Signature:
                 raise ValueError(f"{a} and {b} are both written, so they can't share memory")
 
 
-def _usable_strides(array: np.ndarray) -> list[int]:
-    """The array's strides in elements, or C order's if it will have to be copied."""
-    forward = all(stride > 0 and stride % array.itemsize == 0 for stride in array.strides)
-    if forward and array.size:
-        return [stride // array.itemsize for stride in array.strides]
-    return [math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
+def _usable_strides(array: np.ndarray, declared: Shape) -> list[int]:
+    """The array's strides in elements if the declared ones can take them, and else those of a compact copy."""
+    own = [stride // array.itemsize for stride in array.strides]
+    fits = all(have == want for have, want in zip(own, declared, strict=True) if is_fixed(want))
+    if fits and array.size and all(stride > 0 and stride % array.itemsize == 0 for stride in array.strides):
+        return own
+    column_major = declared[0] == 1
+    return [math.prod(array.shape[:axis] if column_major else array.shape[axis + 1 :]) for axis in range(array.ndim)]
 
 
 def _has_layout(array: np.ndarray, strides: tuple[int, ...]) -> bool:

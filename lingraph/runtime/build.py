@@ -5,10 +5,8 @@ from __future__ import annotations
 import ctypes
 import functools
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
-from string import Template
 from typing import Any
 
 import dace
@@ -16,11 +14,11 @@ import dace
 from lingraph.core import dace_seams
 from lingraph.core.errors import GraphError
 from lingraph.core.operation import Operation
-from lingraph.core.sizes import symbols_in
 from lingraph.core.values import NUMBERS
 from lingraph.library_nodes.cpu import cpp
 from lingraph.library_nodes.cpu.environments import LingraphKernels
 from lingraph.runtime import cache, libraries
+from lingraph.runtime.entry import entry_source
 from lingraph.runtime.toolchain import toolchain
 from lingraph.transforms.expand import expand, library_nodes
 
@@ -54,34 +52,11 @@ def _compile(sdfg: dace.SDFG, folder: Path) -> None:
     environments = dace.library.get_environments_and_dependencies(frame.environments)
     source = frame.clean_code.replace('#include "../../include/hash.h"', f'#define __HASH_{sdfg.name} "{sdfg.name}"', 1)
     kernels = [cpp.element_type(dtype) for dtype in NUMBERS if cpp.primitives(dtype) in source]
-    (folder / "program.cpp").write_text(source + _entry(sdfg, LingraphKernels in environments), "utf-8")
+    (folder / "program.cpp").write_text(source + entry_source(sdfg, LingraphKernels in environments), "utf-8")
     (folder / "program.json").write_text(json.dumps({"slots": list(sdfg.arglist()), "kernels": kernels}))
     with libraries.build_options(kernels) as options:
         foreign = _foreign_options(environments)
         toolchain().run("program.cpp", *options, *foreign, "-shared", "-o", libraries.LIBRARY, folder=folder)
-
-
-def _entry(sdfg: dace.SDFG, has_kernels: bool) -> str:
-    """Gives the program the one signature that the caller knows."""
-    arguments = {}
-    for slot, (name, argument) in enumerate(sdfg.arglist().items()):
-        pointer = f"static_cast<{argument.dtype.ctype}*>(slots[{slot}])"
-        arguments[name] = f"*{pointer}" if isinstance(argument, dace.data.Scalar) else pointer
-    symbols = re.findall(r"\w+", sdfg.init_signature(for_call=True))
-    persistent = [a for _, _, a in sdfg.arrays_recursive() if a.lifetime == dace.AllocationLifetime.Persistent]
-    sizes = symbols_in(*(size for array in persistent for size in (*array.shape, array.total_size)))
-    return _entry_template().substitute(
-        name=sdfg.name,
-        symbols=", ".join(arguments[name] for name in symbols),
-        sizes=", ".join(f"lg::Index({arguments[name]})" for name in symbols if name in sizes),
-        arguments="".join(f", {argument}" for argument in arguments.values()),
-        failure="&static_cast<State>(state)->lingraph" if has_kernels else "nullptr",
-    )
-
-
-@functools.cache
-def _entry_template() -> Template:
-    return Template((libraries.NATIVE / "entry.cpp.in").read_text())
 
 
 def _foreign_options(environments: list[Any]) -> list[str]:

@@ -72,7 +72,12 @@ def root() -> Path:
 def _temporary_root(reason: str, process: int) -> Path:
     warnings.warn(f"lingraph {reason}, so builds won't outlive this process. Set LINGRAPH_CACHE_DIR.", stacklevel=2)
     folder = tempfile.mkdtemp(prefix="lingraph-")
-    atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:  # and not in a forked child
+            shutil.rmtree(folder, ignore_errors=True)
+
     return Path(folder)
 
 

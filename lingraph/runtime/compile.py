@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import dace
@@ -41,7 +41,7 @@ class PythonProgram:
         self._open = [
             n for n in self._names if n in self._constant or parameters[n].annotation is inspect.Parameter.empty
         ]
-        self._programs: dict[Hashable, tuple[Program, dict[str, Any], set[str]]] = {}
+        self._programs: dict[tuple, tuple[Program, dict[str, Any], set[str]]] = {}
         if not self._open:
             self._programs[()] = self._compile({})
 
@@ -69,7 +69,7 @@ class PythonProgram:
         return Program(sdfg, self._on_failure), closure, set(self._names) - sdfg.arrays.keys() - sdfg.symbols.keys()
 
 
-def _kind(value: Any) -> Hashable:
+def _kind(value: Any) -> object:
     return (value.dtype, value.shape) if isinstance(value, np.ndarray) else type(value)
 
 

@@ -96,7 +96,7 @@ def parameters_of(sdfg: dace.SDFG) -> dict[str, Array | Number]:
             found[name] = Array(name, _dtype(name, array.dtype), shape, strides, name in written)
         else:
             raise GraphError(
-                f"the argument {name} is a {type(array).__name__} in {array.storage.name} storage, not an array in CPU memory"
+                f"the argument {name} ({type(array).__name__}, {array.storage.name}) is not an array in CPU memory"
             )
     return found
 
@@ -106,7 +106,8 @@ def _dtype(name: str, dtype: dace.typeclass) -> np.dtype:
         raise GraphError(
             f"the argument {name} is a {type(dtype).__name__}, but only numbers and arrays of them can be passed"
         )
-    return np.dtype(dtype.as_numpy_dtype())
+    result: np.dtype = dtype.as_numpy_dtype()
+    return result
 
 
 def _written(sdfg: dace.SDFG) -> set[str]:

@@ -72,8 +72,8 @@ class Program {
   }
 
   static void report(const Failure& f) {
-    PyObject_CallFunction(raise_failure, "issLsNN", int(f.cause), f.origin, f.detail, (long long)f.status, f.scope_names,
-                          tuple_of(f.scope), tuple_of(f.index));
+    PyObject_CallFunction(raise_failure, "issLsNN", int(f.cause), f.origin, f.detail, (long long)f.status,
+                          f.scope_names, tuple_of(f.scope), tuple_of(f.index));
   }
 
   const Entry& entry_;
@@ -101,7 +101,8 @@ inline PyObject* run(PyObject* const* arguments) {
 inline PyObject* remember(PyObject* const* arguments) {
   constexpr std::size_t most_plans = 16;
   auto& plans = program_in(arguments[0]).plans;
-  plans.insert(plans.begin(), std::make_shared<Plan>(arguments[1], arguments[2], arguments[3], arguments[4], arguments[5]));
+  plans.insert(plans.begin(),
+               std::make_shared<Plan>(arguments[1], arguments[2], arguments[3], arguments[4], arguments[5]));
   if (plans.size() > most_plans) plans.pop_back();
   return python::none();
 }
@@ -130,22 +131,22 @@ inline PyObject* inspect(PyObject* const* arguments) {
 
 template <auto Function> PyObject* callable() {
   static PyMethodDef definition{"lingraph", [](PyObject*, PyObject* const* arguments, std::intptr_t) -> PyObject* {
-    try {
-      return Function(arguments);
-    } catch (const std::bad_alloc&) {
-      return PyErr_NoMemory();
-    } catch (const std::exception& error) {
-      PyErr_SetString(PyExc_RuntimeError, error.what());
-      return nullptr;
-    }
-  }};
+                                  try {
+                                    return Function(arguments);
+                                  } catch (const std::bad_alloc&) {
+                                    return PyErr_NoMemory();
+                                  } catch (const std::exception& error) {
+                                    PyErr_SetString(PyExc_RuntimeError, error.what());
+                                    return nullptr;
+                                  }
+                                }};
   return PyCFunction_NewEx(&definition, nullptr, nullptr);
 }
 
 inline PyObject* connect(PyObject* raiser) {
   raise_failure = python::hold(raiser).release();
-  return Py_BuildValue("{sNsNsNsNsN}", "open", callable<open>(), "run", callable<run>(), "remember", callable<remember>(),
-                       "replay", callable<replay>(), "inspect", callable<inspect>());
+  return Py_BuildValue("{sNsNsNsNsN}", "open", callable<open>(), "run", callable<run>(), "remember",
+                       callable<remember>(), "replay", callable<replay>(), "inspect", callable<inspect>());
 }
 
 }  // namespace lg::caller

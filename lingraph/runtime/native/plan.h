@@ -33,9 +33,12 @@ struct Expected {
 
   // `description` is the role, the slot and the size of an element.
   Expected(PyObject* key, PyObject* value, PyObject* description)
-      : role(Role(python::integer_at(description, 0))), slot(python::integer_at(description, 1)),
-        name(python::hold(key)), type(python::hold(value->type)),
-        sample(python::hold(is_array() ? python::as_array(value).dtype : value)), bytes(python::integer_at(description, 2)) {
+      : role(Role(python::integer_at(description, 0))),
+        slot(python::integer_at(description, 1)),
+        name(python::hold(key)),
+        type(python::hold(value->type)),
+        sample(python::hold(is_array() ? python::as_array(value).dtype : value)),
+        bytes(python::integer_at(description, 2)) {
     if (!is_array()) return;
     const python::Array& array = python::as_array(value);
     shape.assign(array.shape, array.shape + array.rank);
@@ -48,12 +51,14 @@ struct Expected {
   bool matches(PyObject* key, PyObject* value) const {
     if (value->type != type.get() || !key != !name || (key && !python::equal(key, name.get()))) return false;
     // Zeros are equal whatever their sign, so of those only the very same object will do.
-    if (role == Role::constant) return value == sample.get() || (python::equal(value, sample.get()) && PyObject_IsTrue(value));
+    if (role == Role::constant)
+      return value == sample.get() || (python::equal(value, sample.get()) && PyObject_IsTrue(value));
     if (role == Role::real) return true;
     const python::Array& array = python::as_array(value);
     const int needed = python::Array::aligned | (role == Role::written ? python::Array::writeable : 0);
     return array.dtype == sample.get() && array.rank == int(shape.size()) && (array.flags & needed) == needed &&
-           std::equal(shape.begin(), shape.end(), array.shape) && std::equal(strides.begin(), strides.end(), array.strides);
+           std::equal(shape.begin(), shape.end(), array.shape) &&
+           std::equal(strides.begin(), strides.end(), array.strides);
   }
 };
 
@@ -109,7 +114,8 @@ class Plan {
     for (const Expected& a : expected_)
       for (const Expected& b : expected_) {
         if (a.role != Role::written || !b.is_array() || &a == &b) continue;
-        const auto gap = reinterpret_cast<std::intptr_t>(slots[b.slot]) - reinterpret_cast<std::intptr_t>(slots[a.slot]);
+        const auto gap =
+            reinterpret_cast<std::intptr_t>(slots[b.slot]) - reinterpret_cast<std::intptr_t>(slots[a.slot]);
         if (gap < a.bytes && -gap < b.bytes) return true;
       }
     return false;

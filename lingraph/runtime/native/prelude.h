@@ -10,13 +10,15 @@
 // and are given back even if the call is abandoned.
 namespace dace {
 
-template <class T> requires std::is_trivially_destructible_v<T>
+template <class T>
+  requires std::is_trivially_destructible_v<T>
 inline T* aligned_new_array(std::size_t size, std::size_t alignment) {
   if (alignment > 64) return new (std::align_val_t(alignment)) T[size];
   return static_cast<T*>(lg::new_transient(size, sizeof(T)));
 }
 
-template <class T> requires std::is_trivially_destructible_v<T>
+template <class T>
+  requires std::is_trivially_destructible_v<T>
 inline void aligned_delete_array(T* array, std::size_t alignment) {
   if (alignment > 64) ::operator delete[](array, std::align_val_t(alignment));
   else lg::delete_transient(array);

@@ -7,7 +7,9 @@
 #include "cpu/threads.cpp"
 #include "cpu/workspace.cpp"
 
-void* lg::new_transient(std::size_t count, std::size_t element_bytes) { return Transients::add(borrow(count, element_bytes)); }
+void* lg::new_transient(std::size_t count, std::size_t element_bytes) {
+  return Transients::add(borrow(count, element_bytes));
+}
 
 void lg::delete_transient(void* memory) noexcept {
   Transients::remove(memory);

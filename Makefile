@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+# make demo MATRIX=path/to/file.mtx solves with that matrix instead.
+demo: $(VENV)/.samples
+	$(BIN)/python samples/quick_start.py
+	$(BIN)/python samples/solve_matrix.py $${MATRIX:+"$$MATRIX"}
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(wildcard $(foreach suffix,h cpp tpp,library_nodes/*/*.$(suffix) lingraph/runtime/native/*.$(suffix)))
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	$(BIN)/python benchmarks/core.py
+
+# One stamp for each set of extras in pyproject.toml.
+$(VENV)/.%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
