@@ -34,8 +34,14 @@ class Fallible(Primitive):
 
     check = flag("Raise on a positive status that the graph doesn't read", True)
 
+    def can_fail(self) -> bool:
+        return self.check or "_ipiv" in self.inputs
+
 
 class Composite(MatrixOperation):
+    def can_fail(self) -> bool:
+        return True
+
     def decompose(self, *inputs: Value) -> tuple[Value, ...]:
         """The outputs, made by applying primitives to the inputs."""
         raise TypeError(f"{type(self).__name__} has no decomposition")

@@ -27,7 +27,7 @@ class Link:
 
 def chain_of(node: MatrixOperation, windows: dict[str, Window]) -> list[Link]:
     """The node's own operands are named by its connectors, and temporaries by anything else."""
-    arguments = [Value(windows[name].type, None, name) for name in node.inputs]
+    arguments = [Value(windows[name].type) for name in node.inputs]
     results = node.decompose(*arguments) if isinstance(node, Composite) else node(*arguments)
     steps = steps_behind(results)
     names = dict(zip((*arguments, *results), node.inputs + node.outputs, strict=True))
@@ -52,7 +52,8 @@ def _work_in_place(steps: list[Step], names: dict[Value, str]) -> None:
         for result in step.outputs:
             if (
                 result in names
-                and (connector := step.operation.overwrites.get(result.connector)) in step.operation.inputs
+                and (connector := step.operation.overwrites.get(step.operation.outputs[result.index]))
+                in step.operation.inputs
             ):
                 value = step.inputs[step.operation.inputs.index(connector)]
                 if (

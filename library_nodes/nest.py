@@ -55,7 +55,7 @@ class Nest:
 
     def run(self, step: Operation, arrays: Mapping[str, str], implementation: str) -> None:
         """Adds a node, with an array for each connector that is wired."""
-        step.implementation, step.origin = implementation, self.node.describe()
+        step.implementation, step.origin = implementation, step.origin or self.node.describe()
         state = self.add_state()
         for connector, name in arrays.items():
             memlet = copy.deepcopy(self.memlets[name])

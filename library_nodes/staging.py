@@ -19,7 +19,7 @@ def in_the_way(node: Operation, state: dace.SDFGState, windows: dict[str, Window
     own = wired(node, windows)
 
     def clashes(read: str, written: str) -> bool:
-        harmless = ("none", "exact") if node.overwrites.get(written) == read else ("none",)
+        harmless = ("none", "exact") if node.may_overwrite(written, read) else ("none",)
         return own[written].edge.data.wcr is None and overlap(state, own[read], own[written]) not in harmless
 
     return [

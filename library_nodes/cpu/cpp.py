@@ -87,12 +87,12 @@ def literal(value: Any) -> str:
 def parts(value: Any) -> str:
     """The real part, and the imaginary part if there is one."""
     if isinstance(value, complex):
-        return f"{literal(value.real)}, {literal(value.imag)}" if value.imag else literal(value.real)
+        return f"{literal(value.real)}, {literal(value.imag)}"
     return literal(value)
 
 
 def number(value: Any, dtype: np.dtype) -> str:
-    text = f"lg::Complex128{{{parts(value)}}}" if isinstance(value, complex) and value.imag else parts(value)
+    text = f"lg::Complex128{{{parts(value)}}}" if isinstance(value, complex) else parts(value)
     return f"lg::splat<{element_type(dtype)}>({text})"
 
 

@@ -3,6 +3,8 @@
 #ifndef LINGRAPH_KERNELS_H
 #define LINGRAPH_KERNELS_H
 
+#include "../pure/functions.h"
+#include "../pure/loops.h"
 #include "../pure/small.h"
 #include "primitives.h"
 

@@ -101,7 +101,8 @@ def _kernel(link: Link, dtype: np.dtype, cause: str) -> Iterator[str]:
     options = (cpp.option(value, dtype) for value in primitive.options())
     yield cpp.call(f"lg::small::{primitive.kernel}", *tiles.values(), *options)
     if "_res" in tiles and (cause != "none" or "_ipiv" in primitive.inputs):
-        yield cpp.call(f"{GROUP}.check", f"lg::Cause::{cause}", tiles["_res"], tiles[primitive.outputs[0]])
+        origin = cpp.string(primitive.origin) if primitive.origin else f"{cpp.SITE}.origin"
+        yield cpp.call(f"{GROUP}.check", origin, f"lg::Cause::{cause}", tiles["_res"], tiles[primitive.outputs[0]])
 
 
 def _transfer(method: str, stack: Stack, const: str) -> str:

@@ -65,10 +65,10 @@ template <class T, int W> class Group {
   }
 
   // Reports the lanes whose status is a failure, and turns their results into NaN.
-  template <class... M> LG_INLINE void check(Cause checks, auto& status, M&... results) const {
+  template <class... M> LG_INLINE void check(const char* origin, Cause checks, auto& status, M&... results) const {
     const auto failed = checks == Cause::none ? status(0, 0) < 0 : status(0, 0) != 0;
     if (__builtin_expect(!any(failed), true)) return;
-    report(site_, checks, batch_, first_, last_, status(0, 0));
+    report(site_, origin, checks, batch_, first_, last_, status(0, 0));
     const auto spoil = [&](auto& tile) LG_INLINE_LAMBDA {
       unblocked::tabulate(tile, [&](Index i, Index j) LG_INLINE_LAMBDA {
         return select(failed, not_a_number<unblocked::Element<decltype(tile)>>(), tile(i, j));
@@ -108,9 +108,9 @@ template <class T, int W> class Group {
       visit(reinterpret_cast<Vector*>(tile.at + k), position<Run, M>(stack, k / M::cols, k % M::cols) * parts<S>);
   }
 
-  __attribute__((noinline, cold)) static void report(Site site, Cause checks, Dims batch, Index first, Index last,
+  __attribute__((noinline, cold)) static void report(Site site, const char* origin, Cause checks, Dims batch, Index first, Index last,
                                                      Lanes<Real<T>, W> status) {
-    site.checks = checks;
+    site.origin = origin, site.checks = checks;
     for (int l = 0; l < W && first + l <= last; ++l)
       if (site.fails(lane(status, l))) site.report(lane(status, l), batch, first + l);
   }

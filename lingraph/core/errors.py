@@ -17,6 +17,10 @@ class LoadError(ValueError):
     """A file is not a graph that can be loaded."""
 
 
+class TracingError(TypeError):
+    """A function does something that can't be traced."""
+
+
 class BuildError(RuntimeError):
     """Generated code could not be turned into a library."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, ClassVar
 
 import dace
@@ -56,6 +56,25 @@ class Operation(dace.nodes.LibraryNode):
 
     def __call__(self, *inputs: Value) -> tuple[Value, ...]:
         return Step(self, inputs).outputs
+
+    def may_overwrite(self, output: str, source: str) -> bool:
+        """Whether an output may be the very same memory as an input."""
+        return self.overwrites.get(output) == source
+
+    def can_fail(self) -> bool:
+        """Whether some values of the inputs make it raise."""
+        return False
+
+    def settings(self) -> dict[str, Any]:
+        """The properties that a subclass adds, which say what it computes, as JSON."""
+        return {
+            p.attr_name: p.to_json(value)
+            for p, value in self.properties()
+            if p.attr_name not in Operation.__properties__
+        }
+
+    def key(self) -> Hashable:
+        return type(self), repr(self.settings())
 
     def describe(self) -> str:
         return self.origin or f"{type(self).__name__} {self.name!r}"

@@ -22,7 +22,7 @@ class NumberProperty(Property):
         return None
 
     def __set__(self, node: Any, value: Any) -> None:
-        super().__set__(node, None if value is None else _as_number(value))
+        super().__set__(node, None if value is None else as_number(value))
 
     def to_json(self, value: Any) -> str | None:
         if isinstance(value, sympy.Basic):
@@ -33,14 +33,14 @@ class NumberProperty(Property):
         return symbolic.deserialize_symbolic(text) if text and "$" in text else text
 
 
-def _as_number(value: Any) -> Any:
+def as_number(value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, str):
         value = {"True": "1", "False": "0"}.get(value, value)
         for parse in (int, float, complex):
             with contextlib.suppress(ValueError):
-                return parse(value)
+                return as_number(parse(value))
         value = symbolic.pystr_to_symbolic(value)
     if isinstance(value, sympy.Expr):
         if value.free_symbols:
@@ -48,7 +48,7 @@ def _as_number(value: Any) -> Any:
         return int(value) if value.is_Integer else float(value) if value.is_extended_real else complex(value)
     if not isinstance(value, numbers.Complex):
         raise TypeError(f"expected a number or an expression in symbols, not {value!r}")
-    return int(value) if isinstance(value, bool) else value
+    return int(value) if isinstance(value, bool) else value if value.imag else value.real
 
 
 def check_fits(name: str, value: Any, dtype: np.dtype) -> None:

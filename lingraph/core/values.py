@@ -1,23 +1,25 @@
-"""Array types, and the immutable values in which a composite node describes itself."""
+"""The value graph: immutable arrays, and the steps that compute them. Nothing in it aliases."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import numpy as np
 
-from lingraph.core.sizes import Shape
-
-if TYPE_CHECKING:
-    from lingraph.core.operation import Operation
+from lingraph.core.sizes import Shape, Size
 
 INEXACT = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex128")))
 INTEGERS = tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 NUMBERS = INEXACT + INTEGERS
-BOOL = np.dtype(bool)
+BOOL, INDEX = np.dtype(bool), np.dtype("int64")
+
+#: Numbers the steps in the order of their making.
+next_serial = itertools.count().__next__
 
 
 @dataclass(frozen=True)
@@ -29,37 +31,114 @@ class ArrayType:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def size(self) -> Size:
+        return math.prod(self.shape)
+
+
+class Applicable(Protocol):
+    """A library node, or one of the operations in `structure.py`."""
+
+    def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]: ...
+
+    def key(self) -> Hashable:
+        """Equal for operations that compute the same."""
+
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """An operation applied to values."""
-
-    operation: Operation
+    operation: Any
     inputs: tuple[Value, ...]
+    serial: int = field(default_factory=next_serial)
 
     @cached_property
     def outputs(self) -> tuple[Value, ...]:
         types = self.operation.infer(*(value.type for value in self.inputs))
-        return tuple(Value(type_, self, name) for type_, name in zip(types, self.operation.outputs, strict=True))
+        return tuple(Value(type_, self, index) for index, type_ in enumerate(types))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Value:
-    """One output of a step, or without a step, the argument of that name."""
+    """One output of a step, or without a step, a parameter."""
 
     type: ArrayType
-    step: Step | None
-    connector: str
+    step: Step | None = None
+    index: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.type.dtype
+
+    @property
+    def operation(self) -> Any:
+        return self.step.operation if self.step else None
 
 
-def steps_behind(values: Iterable[Value]) -> list[Step]:
-    """The steps that the values need, each after those that it needs."""
-    order: dict[Step, None] = {}
-    pending = [value.step for value in values if value.step]
+def apply(operation: Applicable, *inputs: Value) -> tuple[Value, ...]:
+    return Step(operation, inputs).outputs
+
+
+def steps_behind(values: Iterable[Value], outside: Callable[[Value], bool] = lambda value: False) -> list[Step]:
+    """The steps that the values need, oldest first, without looking behind values that are `outside`."""
+    found: set[Step] = set()
+    pending = list(values)
     while pending:
-        step = pending[-1]
-        if needed := [value.step for value in step.inputs if value.step and value.step not in order]:
-            pending += needed
-        else:
-            order[pending.pop()] = None
-    return list(order)
+        value = pending.pop()
+        if value.step and value.step not in found and not outside(value):
+            found.add(value.step)
+            pending += value.step.inputs
+    return sorted(found, key=lambda step: step.serial)
+
+
+#: Gives a step's outputs anew, from new inputs.
+Rule = Callable[[Step, tuple[Value, ...]], Sequence[Value]]
+
+
+def unchanged(step: Step, inputs: tuple[Value, ...]) -> Sequence[Value]:
+    return apply(step.operation, *inputs)
+
+
+def replay(steps: Iterable[Step], new: dict[Value, Value], rule: Rule = unchanged) -> dict[Value, Value]:
+    """Makes the steps again, adding the new value of each output to `new`."""
+    for step in steps:
+        new.update(zip(step.outputs, rule(step, tuple(new[value] for value in step.inputs)), strict=True))
+    return new
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A closed graph. Steps that no result needs are no part of it."""
+
+    parameters: tuple[Value, ...]
+    results: tuple[Value, ...]
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return steps_behind(self.results)
+
+    def __call__(self, *arguments: Value, rule: Rule = unchanged) -> tuple[Value, ...]:
+        new = replay(self.steps, dict(zip(self.parameters, arguments, strict=True)), rule)
+        return tuple(new[value] for value in self.results)
+
+    def rewritten(self, rule: Rule) -> Function:
+        return Function(self.parameters, self(*self.parameters, rule=rule))
+
+
+def close_over(bodies: Sequence[Function], outside: Callable[[Value], bool]) -> tuple[list[Function], list[Value]]:
+    """Gives each body further parameters for the outside values that any of them uses, and those values."""
+    inner = [steps_behind(body.results, outside) for body in bodies]
+    captured: dict[Value, None] = {}
+    for body, steps in zip(bodies, inner, strict=True):
+        used = [*(value for step in steps for value in step.inputs), *body.results]
+        captured |= {v: None for v in used if v not in body.parameters and (v.step is None or outside(v))}
+    closed = []
+    for body, steps in zip(bodies, inner, strict=True):
+        new = {value: Value(value.type) for value in (*body.parameters, *captured)}
+        parameters = tuple(new.values())
+        replay(steps, new)
+        closed.append(Function(parameters, tuple(new[value] for value in body.results)))
+    return closed, list(captured)

@@ -7,7 +7,7 @@ from typing import NoReturn
 from lingraph.core.errors import NotPositiveDefiniteError, SingularMatrixError
 
 # Numbered as lg::Cause in library_nodes/cpu/status.h.
-SINGULAR, INDEFINITE, INVALID, MEMORY = range(1, 5)
+SINGULAR, INDEFINITE, INVALID, MEMORY, INDEX = range(1, 6)
 
 REMEDY = 'Compile with on_failure="nan" to get NaN for such matrices instead.'
 
@@ -25,4 +25,4 @@ def raise_failure(
     if cause == INDEFINITE:
         message = f"{where}: {matrix} is not positive definite (its leading minor of order {status} is not). {REMEDY}"
         raise NotPositiveDefiniteError(message, node, index, status)
-    raise (MemoryError if cause == MEMORY else ValueError)(f"{where}: {detail}")
+    raise {MEMORY: MemoryError, INDEX: IndexError}.get(cause, ValueError)(f"{where}: {detail}")

@@ -20,6 +20,8 @@ from lingraph.runtime.failures import raise_failure
 # What the caller does with an argument that it has seen before. Numbered as Role in native/plan.h.
 CONSTANT, FLOAT, READ, WRITTEN = range(4)
 
+_NO_NAMES: dict[str, Any] = {}
+
 
 @functools.cache
 def _caller() -> SimpleNamespace:
@@ -52,6 +54,10 @@ class Program:
         if results is None:
             results = self._check_and_call(args, kwargs)
         return results if self._returns_tuple else results[0] if results else None
+
+    def replay(self, args: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
+        """The results, if a call with positional arguments like these has passed the checks. Else None, having run nothing."""
+        return self._replay(self._handle, args, _NO_NAMES)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         return f"<compiled {self._signature.name}({', '.join(self._signature.parameters)})>"

@@ -1,0 +1,30 @@
+"""Running sums."""
+
+from __future__ import annotations
+
+from lingraph.core.errors import ShapeError
+from lingraph.core.operation import Operation
+from lingraph.core.values import NUMBERS, ArrayType
+from lingraph.core.window import Window
+from lingraph.library_nodes.cpu import cpp
+from lingraph.library_nodes.expansion import library_node
+
+
+@library_node
+class Cumsum(Operation):
+    """The running sum along the middle one of three axes."""
+
+    inputs, outputs = ("_in",), ("_out",)
+    overwrites = {"_out": "_in"}
+    dtypes, drops_unit_dimensions = NUMBERS, False
+
+    def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
+        self.check_dtype("_in", inputs[0].dtype)
+        if inputs[0].ndim != 3:
+            raise ShapeError("_in must have three dimensions")
+        return inputs
+
+    def cpu_call(self, windows: dict[str, Window]) -> str:
+        source, target = windows["_in"], windows["_out"]
+        axes = (cpp.sizes(axis) for axis in zip(source.shape, source.strides, target.strides, strict=True))
+        return cpp.call("lg::cumsum", cpp.SITE, cpp.elements("_in"), cpp.elements("_out"), *axes)

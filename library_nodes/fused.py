@@ -1,0 +1,68 @@
+"""Several primitives as one composite, so that a batch of small matrices is swept once."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from dace.properties import Property
+
+from lingraph.core.errors import GraphError
+from lingraph.core.values import ArrayType, Function, Value
+from lingraph.library_nodes.base import Composite, Primitive
+from lingraph.library_nodes.expansion import library_node
+
+
+@library_node
+class Fused(Composite):
+    recipe = Property(
+        dtype=str,
+        default="",
+        category="Semantics",
+        desc="JSON: the number of inputs; each primitive's kernel, settings and operands; the results. "
+        "Operands count the inputs first, and then the outputs of each primitive",
+    )
+
+    def __init__(self, name: str, function: Function, **kwargs: Any) -> None:
+        values = [*function.parameters, *(value for step in function.steps for value in step.outputs)]
+        number = {value: position for position, value in enumerate(values)}
+        steps = [
+            (
+                step.operation.kernel,
+                step.operation.settings() | {"origin": step.operation.origin},
+                [number[v] for v in step.inputs],
+            )
+            for step in function.steps
+        ]
+        self.recipe = json.dumps([len(function.parameters), steps, [number[value] for value in function.results]])
+        super().__init__(name, **kwargs)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(f"_in{i}" for i in range(json.loads(self.recipe)[0]))
+
+    @property
+    def outputs(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(f"_out{i}" for i in range(len(json.loads(self.recipe)[2])))
+
+    def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
+        return tuple(value.type for value in self.decompose(*map(Value, inputs)))
+
+    def decompose(self, *inputs: Value) -> tuple[Value, ...]:
+        _, steps, results = json.loads(self.recipe)
+        values = list(inputs)
+        for kernel, settings, operands in steps:
+            values += _primitive(kernel, settings)(*(values[number] for number in operands))
+        return tuple(values[number] for number in results)
+
+
+def _primitive(kernel: str, settings: dict[str, Any]) -> Primitive:
+    kinds: list[Any] = [Primitive]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        if vars(kind).get("kernel") == kernel:
+            node: Primitive = kind(kernel)
+            for name, value in settings.items():
+                setattr(node, name, kind.__properties__[name].from_json(value))
+            return node
+    raise GraphError(f"there is no primitive {kernel!r}")

@@ -1,0 +1,226 @@
+// NumPy's functions on one element. Operands arrive in the dtypes that NumPy computes in.
+#pragma once
+
+#include <cmath>
+#include <complex>
+#include <utility>
+
+#include "../cpu/status.h"
+
+namespace lg::fn {
+
+template <class T> constexpr bool complex = false;
+template <class R> constexpr bool complex<std::complex<R>> = true;
+template <class T> constexpr bool whole = std::is_integral_v<T>;
+template <class T> constexpr bool truth = std::is_same_v<T, bool>;
+
+#define LG_FUNCTION(name, result, ...) \
+  LG_INLINE auto name(__VA_ARGS__) { return result; }
+#define LG_UNARY(name, result) LG_FUNCTION(name, result, auto x)
+#define LG_BINARY(name, result) LG_FUNCTION(name, result, auto a, auto b)
+
+// glibc has vector versions of these, which g++ calls if told of them. They are good to 4 ulp.
+#if defined(__GLIBC__) && defined(__x86_64__) && !defined(__clang__)
+#define LG_VECTOR_2_22 __attribute__((simd("notinbranch")))
+#if __GLIBC_PREREQ(2, 35)
+#define LG_VECTOR_2_35 LG_VECTOR_2_22
+#endif
+#else
+#define LG_VECTOR_2_22
+#endif
+#ifndef LG_VECTOR_2_35
+#define LG_VECTOR_2_35
+#endif
+
+#define LG_LIBM(name, symbol, vector)                                \
+  double name(double) noexcept __asm__(#symbol) __attribute__((const)) vector; \
+  float name(float) noexcept __asm__(#symbol "f") __attribute__((const)) vector;
+#define LG_ANALYTIC(name, symbol, vector) \
+  LG_LIBM(name, symbol, vector)           \
+  template <class R> std::complex<R> name(std::complex<R> z) { return std::symbol(z); }
+
+LG_ANALYTIC(exp, exp, LG_VECTOR_2_22)
+LG_ANALYTIC(log, log, LG_VECTOR_2_22)
+LG_ANALYTIC(sin, sin, LG_VECTOR_2_22)
+LG_ANALYTIC(cos, cos, LG_VECTOR_2_22)
+LG_ANALYTIC(tan, tan, LG_VECTOR_2_35)
+LG_ANALYTIC(log10, log10, LG_VECTOR_2_35)
+LG_ANALYTIC(sinh, sinh, LG_VECTOR_2_35)
+LG_ANALYTIC(cosh, cosh, LG_VECTOR_2_35)
+LG_ANALYTIC(tanh, tanh, LG_VECTOR_2_35)
+LG_ANALYTIC(arcsin, asin, LG_VECTOR_2_35)
+LG_ANALYTIC(arccos, acos, LG_VECTOR_2_35)
+LG_ANALYTIC(arctan, atan, LG_VECTOR_2_35)
+LG_ANALYTIC(arcsinh, asinh, LG_VECTOR_2_35)
+LG_ANALYTIC(arccosh, acosh, LG_VECTOR_2_35)
+LG_ANALYTIC(arctanh, atanh, LG_VECTOR_2_35)
+LG_LIBM(exp2, exp2, LG_VECTOR_2_35)
+LG_LIBM(log2, log2, LG_VECTOR_2_35)
+LG_LIBM(expm1, expm1, LG_VECTOR_2_35)
+LG_LIBM(log1p, log1p, LG_VECTOR_2_35)
+LG_LIBM(cbrt, cbrt, LG_VECTOR_2_35)
+
+template <class R> std::complex<R> exp2(std::complex<R> z) { return std::exp(z * R(M_LN2)); }
+template <class R> std::complex<R> log2(std::complex<R> z) { return std::log(z) * R(M_LOG2E); }
+template <class R> std::complex<R> log1p(std::complex<R> z) { return std::log(z + R(1)); }
+template <class R> std::complex<R> expm1(std::complex<R> z) {
+  const R half = std::sin(z.imag() / 2);
+  return {std::expm1(z.real()) * std::cos(z.imag()) - 2 * half * half, std::exp(z.real()) * std::sin(z.imag())};
+}
+
+LG_UNARY(real, std::real(x))
+LG_UNARY(imag, std::imag(x))
+LG_UNARY(positive, x)
+LG_UNARY(negative, -x)
+LG_UNARY(sqrt, std::sqrt(x))
+LG_UNARY(fabs, std::abs(x))
+LG_UNARY(signbit, std::signbit(x))
+LG_UNARY(isnan, x != x)
+LG_UNARY(isinf, bool(std::isinf(real(x)) | std::isinf(imag(x))))
+LG_UNARY(isfinite, bool(std::isfinite(real(x)) & std::isfinite(imag(x))))
+LG_UNARY(logical_not, x == decltype(x){})
+LG_UNARY(invert, truth<decltype(x)> ? !x : ~+x)
+LG_UNARY(floor, whole<decltype(x)> ? x : decltype(x)(std::floor(x)))
+LG_UNARY(ceil, whole<decltype(x)> ? x : decltype(x)(std::ceil(x)))
+LG_UNARY(trunc, whole<decltype(x)> ? x : decltype(x)(std::trunc(x)))
+
+LG_BINARY(add, a + b)
+LG_BINARY(subtract, a - b)
+LG_BINARY(divide, a / b)
+LG_BINARY(hypot, std::hypot(a, b))
+LG_BINARY(arctan2, std::atan2(a, b))
+LG_BINARY(copysign, std::copysign(a, b))
+LG_BINARY(bitwise_and, a& b)
+LG_BINARY(bitwise_or, a | b)
+LG_BINARY(bitwise_xor, a ^ b)
+LG_BINARY(logical_and, bool(!logical_not(a) & !logical_not(b)))
+LG_BINARY(logical_or, bool(!logical_not(a) | !logical_not(b)))
+LG_BINARY(logical_xor, logical_not(a) != logical_not(b))
+LG_BINARY(left_shift, std::uint64_t(b) < 8 * sizeof a ? decltype(a)(a << b) : 0)
+LG_BINARY(right_shift, std::uint64_t(b) < 8 * sizeof a ? decltype(a)(a >> b) : decltype(a)(a < 0 ? -1 : 0))
+LG_FUNCTION(where, condition ? a : b, bool condition, auto a, auto b)
+
+template <class To, class From> LG_INLINE To cast(From x) {
+  if constexpr (truth<To>) return x != From{};
+  else if constexpr (complex<From> && !complex<To>) return To(x.real());
+  else return To(x);
+}
+
+// Without the call that std::complex makes to recover infinities, as in NumPy.
+template <class T> LG_INLINE T multiply(T a, T b) {
+  if constexpr (complex<T>) return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
+  else return a * b;
+}
+LG_UNARY(square, multiply(x, x))
+
+template <class T> LG_INLINE T reciprocal(T x) {
+  if constexpr (whole<T>) return x ? 1 / x : 0;
+  else return T(1) / x;
+}
+
+template <class T> LG_INLINE T conjugate(T x) {
+  if constexpr (complex<T>) return std::conj(x);
+  else return x;
+}
+
+template <class T> LG_INLINE auto absolute(T x) {
+  if constexpr (whole<T>) return T(x < 0 ? -x : x);
+  else return std::abs(x);
+}
+
+template <class T> LG_INLINE T sign(T x) {
+  if constexpr (complex<T>) return x == T{} ? x : x / std::abs(x);
+  else return x > 0 ? T(1) : x < 0 ? T(-1) : x == 0 ? T(0) : x;
+}
+
+template <class T> LG_INLINE T rint(T x) {
+  if constexpr (complex<T>) return {std::rint(x.real()), std::rint(x.imag())};
+  else return std::rint(x);
+}
+
+// int64 and uint64 are compared as they are, and complex numbers by their real parts first.
+template <class A, class B> LG_INLINE bool equal(A a, B b) {
+  if constexpr (std::is_same_v<A, B>) return a == b;
+  else return std::cmp_equal(a, b);
+}
+template <class A, class B> LG_INLINE bool less(A a, B b) {
+  if constexpr (complex<A>) return !isnan(a) && !isnan(b) && (a.real() < b.real() || (a.real() == b.real() && a.imag() < b.imag()));
+  else if constexpr (std::is_same_v<A, B>) return a < b;
+  else return std::cmp_less(a, b);
+}
+LG_BINARY(not_equal, !equal(a, b))
+LG_BINARY(less_equal, bool(less(a, b) | equal(a, b)))
+LG_BINARY(greater, less(b, a))
+LG_BINARY(greater_equal, less_equal(b, a))
+LG_BINARY(maximum, (less(b, a) | isnan(a)) ? a : b)
+LG_BINARY(minimum, (less(a, b) | isnan(a)) ? a : b)
+LG_BINARY(fmax, (less(b, a) | isnan(b)) ? a : b)
+LG_BINARY(fmin, (less(a, b) | isnan(b)) ? a : b)
+
+template <class T> LG_INLINE T logaddexp(T a, T b) {
+  return a == b ? a + T(M_LN2) : maximum(a, b) + log1p(exp(-std::abs(a - b)));
+}
+
+// Integer division by 0 gives 0, and by -1 must not trap.
+template <class T> LG_INLINE T fmod(T a, T b) {
+  if constexpr (whole<T>) return b == 0 || (std::is_signed_v<T> && b == T(-1)) ? 0 : a % b;
+  else return std::fmod(a, b);
+}
+
+template <class T> LG_INLINE T remainder(T a, T b) {
+  const T rest = fmod(a, b);
+  if (rest != 0) return (rest < 0) != (b < 0) ? rest + b : rest;
+  return whole<T> ? 0 : std::copysign(0, b);
+}
+
+template <class T> LG_INLINE T floor_divide(T a, T b) {
+  const T rest = fmod(a, b), borrow = rest != 0 && (rest < 0) != (b < 0);
+  if constexpr (whole<T>) {
+    return b == 0 ? 0 : std::is_signed_v<T> && b == T(-1) ? -a : a / b - borrow;
+  } else {
+    if (b == 0) return a / b;
+    const T quotient = std::rint((a - rest) / b - borrow);
+    return quotient != 0 ? quotient : std::copysign(T(0), a / b);
+  }
+}
+
+template <class T> T by_squaring(T base, std::uint64_t exponent) {
+  T result = T(1);
+  for (; exponent; exponent /= 2, base = multiply(base, base))
+    if (exponent % 2) result = multiply(result, base);
+  return result;
+}
+
+template <class T> LG_INLINE T power(T a, T b) {
+  if constexpr (whole<T>) {
+    return by_squaring(a, b);
+  } else if constexpr (complex<T>) {
+    if (b.imag() != 0 || std::abs(b.real()) >= 100 || b.real() != std::rint(b.real())) return a == T{} && b.real() > 0 ? a : std::pow(a, b);
+    const T result = by_squaring(a, std::abs(b.real()));
+    return b.real() < 0 ? T(1) / result : result;
+  } else {
+    return std::pow(a, b);
+  }
+}
+
+// A check that fails gives a harmless value, and the call stops after the loop.
+LG_INLINE Index index(const Site& site, auto position, Index size) {
+  if (std::cmp_less(position, size) && std::cmp_greater_equal(position, -size)) return position < 0 ? position + size : position;
+  site.refuse("an index is out of bounds", Cause::index);
+  return 0;
+}
+
+template <class T> LG_INLINE T exponent(const Site& site, T x) {
+  if (x < 0) site.refuse("integers to negative integer powers are not allowed");
+  return x;
+}
+
+#undef LG_ANALYTIC
+#undef LG_BINARY
+#undef LG_FUNCTION
+#undef LG_LIBM
+#undef LG_UNARY
+#undef LG_VECTOR_2_22
+#undef LG_VECTOR_2_35
+
+}  // namespace lg::fn

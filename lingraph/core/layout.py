@@ -1,0 +1,115 @@
+"""Strided views of an array, as NumPy has them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from lingraph.core.sizes import Shape, Size
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Element i of the view is element `offset + sum(i * strides)` of an array in C order."""
+
+    shape: Shape
+    strides: Shape
+    offset: Size = 0
+
+    def __post_init__(self) -> None:
+        # One spelling for each view, so that equal views compare equal.
+        empty = 0 in self.shape
+        strides = (0 if empty or extent == 1 else s for extent, s in zip(self.shape, self.strides, strict=True))
+        object.__setattr__(self, "shape", tuple(self.shape))
+        object.__setattr__(self, "strides", tuple(strides))
+        object.__setattr__(self, "offset", 0 if empty else self.offset)
+
+    @classmethod
+    def dense(cls, shape: Sequence[Size], offset: Size = 0) -> Layout:
+        return cls(tuple(shape), tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))), offset)
+
+    @classmethod
+    def of_axes(cls, axes: Iterable[tuple[Size, Size]], offset: Size) -> Layout:
+        pairs = list(axes)
+        return cls(tuple(extent for extent, _ in pairs), tuple(stride for _, stride in pairs), offset)
+
+    @property
+    def axes(self) -> list[tuple[Size, Size]]:
+        return list(zip(self.shape, self.strides, strict=True))
+
+    @property
+    def size(self) -> Size:
+        return math.prod(self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        return self == Layout.dense(self.shape, self.offset)
+
+    @property
+    def repeats(self) -> bool:
+        return self.size != 0 and any(extent != 1 and stride == 0 for extent, stride in self.axes)
+
+    def permuted(self, order: Iterable[int]) -> Layout:
+        return Layout.of_axes((self.axes[axis] for axis in order), self.offset)
+
+    def sliced(self, axis: int, start: Size, extent: Size, step: int = 1) -> Layout:
+        axes = self.axes
+        axes[axis] = extent, self.strides[axis] * step
+        return Layout.of_axes(axes, self.offset + start * self.strides[axis])
+
+    def indexed(self, axis: int, position: Size) -> Layout:
+        axes = self.axes
+        return Layout.of_axes(axes[:axis] + axes[axis + 1 :], self.offset + position * self.strides[axis])
+
+    def broadcast(self, shape: Shape) -> Layout:
+        return Layout(shape, (0,) * (len(shape) - len(self.shape)) + self.strides, self.offset)
+
+    def reshaped(self, shape: Shape) -> Layout | None:
+        """None where that takes a copy."""
+        if self.size == 0:
+            return Layout.dense(shape)
+        runs, strides = merged(self.axes), []
+        for extent in reversed(shape):
+            length, stride = runs.pop() if extent != 1 else (1, 0)
+            if length % extent:
+                return None
+            if length != extent:
+                runs.append((length // extent, stride * extent))
+            strides.append(stride)
+        return Layout(shape, tuple(reversed(strides)), self.offset)
+
+    def within(self, base: Layout) -> Layout | None:
+        """This view of an array that is itself laid out as `base`, or None if no strides describe that."""
+        if base.is_dense or self.size == 0:
+            return Layout(self.shape, self.strides, self.offset + base.offset)
+        runs = merged(base.axes)
+        shape, strides = zip(*runs, strict=True)
+        origin = unravel(self.offset, shape)
+        low, high, result = list(origin), list(origin), []
+        for extent, stride in self.axes:
+            move = [b - a for a, b in zip(origin, unravel(self.offset + stride, shape), strict=True)]
+            for axis, step in enumerate(move):
+                (high if step > 0 else low)[axis] += step * (extent - 1)
+            result.append(_dot(move, strides))
+        if min(low) < 0 or any(last >= size for last, size in zip(high, shape, strict=True)):
+            return None
+        return Layout(self.shape, tuple(result), base.offset + _dot(origin, strides))
+
+
+def merged(axes: Iterable[tuple[Size, Size]]) -> list[tuple[Size, Size]]:
+    """The same walk through memory in as few (extent, stride) loops as possible."""
+    runs: list[tuple[Size, Size]] = []
+    for extent, stride in axes:
+        if extent != 1:
+            outer = runs.pop()[0] if runs and runs[-1][1] == extent * stride else 1
+            runs.append((outer * extent, stride))
+    return runs
+
+
+def unravel(position: int, shape: Shape) -> list[int]:
+    return [position // math.prod(shape[axis + 1 :]) % extent for axis, extent in enumerate(shape)]
+
+
+def _dot(a: Iterable[Size], b: Iterable[Size]) -> Size:
+    return sum(x * y for x, y in zip(a, b, strict=True))

@@ -1,0 +1,169 @@
+"""Loops and branches that stay loops and branches. Outside a traced function they run in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lingraph.core.structure import Cond, Scan, While, reshape
+from lingraph.core.values import BOOL, ArrayType, Function, Value, apply, close_over, next_serial
+from lingraph.frontend import scope
+from lingraph.frontend.scope import refusal
+from lingraph.frontend.tracer import Tracer, as_tracer, value_of
+from lingraph.frontend.trees import Tree, flatten
+from lingraph.frontend.ufuncs import result_type
+
+STRUCTURES = ("spd", "psd", "symmetric", "hermitian", "lower", "upper", "diagonal", "orthogonal")
+
+
+class Bodies:
+    """Traces functions apart from the one that they are written in."""
+
+    def __init__(self) -> None:
+        self.start = next_serial()
+
+    def trace(self, function: Callable[..., Sequence[Any]], like: Sequence[Tracer]) -> tuple[Function, list[Tracer]]:
+        """Also gives the results as tracers, for their types."""
+        with scope.entered():
+            parameters = tuple(Value(ArrayType(x.shape, x.dtype)) for x in like)
+            arguments = [
+                Tracer.of(p, "an argument of this body", x.weak) for p, x in zip(parameters, like, strict=True)
+            ]
+            results = [as_tracer(result) for result in function(*arguments)]
+            return Function(parameters, tuple(result.value for result in results)), results
+
+    def close(self, *bodies: Function) -> tuple[list[Function], list[Value]]:
+        return close_over(bodies, lambda value: value.step is None or value.step.serial < self.start)
+
+
+def like(a: Tracer, shape: tuple[int, ...]) -> Tracer:
+    return Tracer.of(Value(ArrayType(shape, a.dtype)))
+
+
+def _leaves(tree: Tree, item: Any, what: str) -> list[Any]:
+    try:
+        return tree.leaves_of(item)
+    except ValueError as error:
+        raise refusal(f"{what} has another structure: {error}") from None
+
+
+def _trace_loop(
+    bodies: Bodies, body: Callable[..., Sequence[Any]], carries: list[Tracer], others: Sequence[Tracer]
+) -> Function:
+    """A Python number among the carries takes the dtype that the body gives it."""
+    while True:
+        function, results = bodies.trace(body, [*carries, *others])
+        changed = False
+        for i, (old, new) in enumerate(zip(carries, results, strict=False)):
+            dtype = result_type(old, new)
+            if old.weak and (dtype != old.dtype or not new.weak):
+                carries[i], changed = Tracer.of(value_of(old, dtype), weak=new.weak), True
+        if not changed:
+            break
+    for i, (old, new) in enumerate(zip(carries, results, strict=False)):
+        if old.shape != new.shape or (old.dtype != new.dtype and not (new.weak and result_type(old, new) == old.dtype)):
+            raise refusal(f"carry {i} goes in as {old} and comes out as {new}; it must keep its shape and dtype")
+    kept = (value_of(Tracer.of(value), old.dtype) for value, old in zip(function.results, carries, strict=False))
+    return Function(function.parameters, (*kept, *function.results[len(carries) :]))
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Runs `carry, y = f(carry, x)` for each `x` along the first axis of `xs`. Gives the last carry and the stacked `y`."""
+    arrays, x_tree = flatten(xs)
+    lengths = {len(a) for a in arrays} | ({length} - {None})
+    if len(lengths) != 1 or (count := lengths.pop()) is None or count < 0:
+        raise ValueError("scan needs a length, or arrays that all have one length")
+    if not scope.is_tracing():
+        return _scan_in_python(f, init, arrays, x_tree, count, reverse)
+
+    arrays = [as_tracer(a) for a in arrays]
+    leaves, carry_tree = flatten(init)
+    carries, y_trees = [as_tracer(leaf) for leaf in leaves], []
+
+    def body(*arguments: Tracer) -> list[Any]:
+        result = f(carry_tree.build(arguments), x_tree.build(arguments[len(carries) :]))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise refusal("scan's function must return a pair: the carry, and an output or None")
+        ys, y_tree = flatten(result[1])
+        y_trees.append(y_tree)
+        return [*_leaves(carry_tree, result[0], "the carry that scan's function returns"), *ys]
+
+    bodies = Bodies()
+    first_inside = [like(a, a.shape[1:]) for a in arrays]
+    (closed,), captured = bodies.close(_trace_loop(bodies, body, carries, first_inside))
+    operation = Scan(closed, count, len(carries), len(arrays), reverse)
+    outputs = [Tracer.of(value) for value in apply(operation, *(a.value for a in (*carries, *arrays)), *captured)]
+    return carry_tree.build(outputs), y_trees[-1].build(outputs[len(carries) :])
+
+
+def _scan_in_python(
+    f: Callable[..., Any], carry: Any, arrays: list[Any], x_tree: Tree, count: int, reverse: bool
+) -> tuple[Any, Any]:
+    if count == 0:  # only tracing can tell the outputs' shapes
+        from lingraph.frontend.jit import jit  # noqa: PLC0415 - it imports this module
+
+        return jit(lambda carry, xs: scan(f, carry, xs, 0))(carry, x_tree.build(arrays))  # type: ignore[no-any-return]
+    rows: list[Any] = [None] * count
+    for i in range(count)[:: -1 if reverse else 1]:
+        carry, y = f(carry, x_tree.build(a[i] for a in arrays))
+        leaves, y_tree = flatten(y)
+        rows[i] = [np.array(leaf) for leaf in leaves]
+    return carry, y_tree.build(np.stack(column) for column in zip(*rows, strict=True))
+
+
+def _truth(item: Any, what: str) -> Value:
+    if as_tracer(item).size != 1:
+        raise refusal(f"{what} must be a single truth value, not {as_tracer(item)}; use .any() or .all()")
+    return reshape(value_of(item, BOOL), ())
+
+
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+    """Runs `value = body_fun(value)` for as long as `cond_fun(value)` holds."""
+    if not scope.is_tracing():
+        while cond_fun(init_val):
+            init_val = body_fun(init_val)
+        return init_val
+    leaves, tree = flatten(init_val)
+    carries, bodies = [as_tracer(leaf) for leaf in leaves], Bodies()
+    body = _trace_loop(
+        bodies, lambda *xs: _leaves(tree, body_fun(tree.build(xs)), "what the body returns"), carries, []
+    )
+    condition, _ = bodies.trace(lambda *xs: [Tracer.of(_truth(cond_fun(tree.build(xs)), "the condition"))], carries)
+    closed, captured = bodies.close(condition, body)
+    return tree.build(map(Tracer.of, apply(While(*closed), *(carry.value for carry in carries), *captured)))
+
+
+def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
+    """`true_fun(*operands)` if `pred` holds, and else `false_fun(*operands)`. Only that one runs."""
+    if not isinstance(pred, Tracer):
+        return (true_fun if pred else false_fun)(*operands)
+    choice, bodies, trees = _truth(pred, "the condition"), Bodies(), []
+
+    def first() -> list[Any]:
+        leaves, tree = flatten(true_fun(*operands))
+        trees.append(tree)
+        return leaves
+
+    _, yes = bodies.trace(first, [])
+    _, no = bodies.trace(lambda: _leaves(trees[0], false_fun(*operands), "what the second branch returns"), [])
+    for a, b in zip(yes, no, strict=True):
+        if a.shape != b.shape or not (a.dtype == b.dtype or a.weak or b.weak):
+            raise refusal(f"one branch gives {a} and the other {b}; they must agree in shape and dtype")
+    dtypes = list(map(result_type, yes, no))
+    closed, captured = bodies.close(*(Function((), tuple(map(value_of, results, dtypes))) for results in (yes, no)))
+    return trees[0].build(map(Tracer.of, apply(Cond(*closed), choice, *captured)))
+
+
+def assume(a: Any, structure: str) -> Any:
+    """Returns `a`, with the promise that its matrices have this structure. No pass relies on one yet."""
+    if structure not in STRUCTURES:
+        raise ValueError(f"structure must be one of {', '.join(STRUCTURES)}, not {structure!r}")
+    return a

@@ -1,0 +1,203 @@
+"""`lingraph.jit`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+import types
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import dace
+import numpy as np
+
+from lingraph.core.layout import Layout
+from lingraph.core.values import BOOL, NUMBERS, ArrayType, Function, Value, close_over
+from lingraph.frontend import scope
+from lingraph.frontend.surroundings import Surroundings
+from lingraph.frontend.tracer import Tracer, as_tracer
+from lingraph.frontend.trees import Tree, flatten
+from lingraph.runtime.program import Program
+from lingraph.transforms.emit import Argument, emit
+from lingraph.transforms.expand import TARGETS, check_choice
+from lingraph.transforms.fuse import fuse
+from lingraph.transforms.simplify import simplify
+
+
+def jit(
+    fun: Callable[..., Any] | None = None,
+    *,
+    target: str = "cpu",
+    optimize: bool = True,
+    on_failure: str = "raise",
+    static_argnums: int | Iterable[int] = (),
+) -> Any:
+    """Compiles a NumPy function, once for each set of shapes and dtypes that it is called with.
+
+    The arguments at `static_argnums` are not traced: each value of them is compiled anew.
+    """
+    check_choice("target", target, TARGETS)
+    check_choice("on_failure", on_failure, ("raise", "nan"))
+    static = frozenset([static_argnums] if isinstance(static_argnums, int) else static_argnums)
+    decorate = functools.partial(Jitted, optimize=optimize, on_failure=on_failure, static=static)
+    return decorate if fun is None else decorate(fun)
+
+
+class Leaf(NamedTuple):
+    """What the compiled code assumes of one array or number."""
+
+    type: ArrayType
+    #: "C" or "F" for an array, "number" for one passed by value, and "weak" for a Python number.
+    form: str
+
+
+class Call(NamedTuple):
+    key: Hashable
+    leaves: list[Any]
+    kinds: tuple[Leaf, ...]
+    #: Gives the function's arguments, from stand-ins for the leaves.
+    arguments: Callable[[Sequence[Any]], tuple[list[Any], dict[str, Any]]]
+
+
+class Traced(NamedTuple):
+    sdfg: dace.SDFG
+    constants: tuple[np.ndarray, ...]
+    #: Turns the program's results into the function's.
+    finish: Callable[[Sequence[np.ndarray]], Any]
+
+
+class Compiled(NamedTuple):
+    program: Program
+    constants: tuple[np.ndarray, ...]
+    finish: Callable[[Sequence[np.ndarray]], Any]
+    surroundings: Surroundings | None
+
+
+class Jitted:
+    def __init__(self, function: Callable[..., Any], optimize: bool, on_failure: str, static: frozenset[int]) -> None:
+        if not callable(function):
+            raise TypeError(f"jit takes a function, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._optimize, self._on_failure, self._static = function, optimize, on_failure, static
+        self._compiled: dict[Hashable, Compiled] = {}
+        #: The last one that was called with nothing but arrays and numbers, by position.
+        self._last: Compiled | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._last and not kwargs and not scope.is_tracing():
+            program, constants, finish, surroundings = self._last
+            if (
+                not (surroundings and surroundings.changed())
+                and (results := program.replay(args + constants)) is not None
+            ):
+                return finish(results)
+        if scope.is_tracing():
+            return self._function(*args, **kwargs)
+        call = self._describe(args, kwargs)
+        compiled = self._compiled.get(call.key)
+        if compiled is None or (compiled.surroundings and compiled.surroundings.changed()):
+            sdfg, constants, finish = self._trace(call)
+            surroundings = Surroundings(self._function)
+            compiled = Compiled(
+                Program(sdfg, self._on_failure), constants, finish, surroundings if surroundings.watched else None
+            )
+            self._compiled[call.key] = compiled
+        if (
+            not kwargs
+            and not self._static
+            and len(args) == len(call.leaves)
+            and all(map(operator.is_, args, call.leaves))
+        ):
+            self._last = compiled
+        return compiled.finish(compiled.program(*call.leaves, *compiled.constants) or ())
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def to_sdfg(self, /, *args: Any, **kwargs: Any) -> dace.SDFG:
+        """The graph for arguments like these. Arrays from outside the function are its last arguments."""
+        return self._trace(self._describe(args, kwargs)).sdfg
+
+    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        positions = {i + len(args) * (i < 0) for i in self._static}
+        names = self._parameter_names() if self._static and kwargs else []
+        fixed: dict[Any, Any] = {i: a for i, a in enumerate(args) if i in positions}
+        fixed |= {name: kwargs[name] for i, name in enumerate(names) if i in positions and name in kwargs}
+        leaves, tree = flatten({key: a for key, a in (*enumerate(args), *kwargs.items()) if key not in fixed})
+        leaves = [_as_leaf(leaf) for leaf in leaves]
+        kinds = tuple(map(_kind, leaves))
+        key = tree, kinds, tuple((name, type(value), value) for name, value in fixed.items())
+        try:
+            hash(key)
+        except TypeError as error:
+            raise TypeError(f"a static argument must be hashable: {error}") from None
+
+        def arguments(stand_ins: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+            given = tree.build(stand_ins) | fixed
+            return [given[i] for i in range(len(args))], {name: given[name] for name in kwargs}
+
+        return Call(key, leaves, kinds, arguments)
+
+    def _parameter_names(self) -> list[str]:
+        try:
+            return list(inspect.signature(self._function).parameters)
+        except ValueError:
+            return []
+
+    def _trace(self, call: Call) -> Traced:
+        with scope.entered() as own:
+            parameters = tuple(Value(kind.type) for kind in call.kinds)
+            stand_ins = [
+                Tracer.of(p, "an argument", kind.form == "weak") for p, kind in zip(parameters, call.kinds, strict=True)
+            ]
+            args, kwargs = call.arguments(stand_ins)
+            leaves, tree = flatten(self._function(*args, **kwargs))
+            results = tuple(as_tracer(leaf).value for leaf in leaves)
+            (function,), captured = close_over([Function(parameters, results)], lambda value: value.step is None)
+            if not own.trace.constants.keys() >= set(captured):
+                raise scope.refusal("an array from inside a loop or branch was used outside it; return it from there")
+        if self._optimize:
+            function = fuse(simplify(function))
+        arguments = [Argument(f"arg{i}", _layout(kind)) for i, kind in enumerate(call.kinds)]
+        arguments += [Argument(f"constant{i}", Layout.dense(value.shape)) for i, value in enumerate(captured)]
+        sdfg = emit(function, f"jit_{getattr(self._function, '__name__', 'function')}", arguments)
+        return Traced(sdfg, tuple(own.trace.constants[value] for value in captured), _finisher(tree, results))
+
+
+def _as_leaf(item: Any) -> Any:
+    if isinstance(item, np.ma.MaskedArray):
+        raise TypeError("a masked array's mask would be ignored; pass its .filled(...)")
+    if isinstance(item, Tracer):
+        raise scope.refusal("a traced array was used after its function had returned; return it instead of storing it")
+    leaf = (
+        item
+        if type(item) in (np.ndarray, bool, int, float, complex) or isinstance(item, np.generic)
+        else np.asarray(item)
+    )
+    if np.result_type(type(leaf) if np.isscalar(leaf) else leaf).newbyteorder("=") not in (*NUMBERS, BOOL):
+        what = getattr(item, "dtype", "") if isinstance(item, np.ndarray | np.generic) else type(item).__name__
+        raise TypeError(f"an argument of type {what} can't be traced; convert it, or name it in static_argnums")
+    return leaf
+
+
+def _kind(leaf: Any) -> Leaf:
+    if isinstance(leaf, np.ndarray):
+        form = "F" if leaf.flags.f_contiguous and not leaf.flags.c_contiguous else "C"
+        return Leaf(ArrayType(leaf.shape, leaf.dtype.newbyteorder("=")), form)
+    return Leaf(ArrayType((), np.dtype(type(leaf))), "number" if isinstance(leaf, np.generic | bool) else "weak")
+
+
+def _layout(kind: Leaf) -> Layout | None:
+    shape = kind.type.shape
+    if kind.form == "F":
+        return Layout.dense(shape[::-1]).permuted(reversed(range(len(shape))))
+    return Layout.dense(shape) if kind.form == "C" else None
+
+
+def _finisher(tree: Tree, results: Sequence[Value]) -> Callable[[Sequence[np.ndarray]], Any]:
+    """A result with no dimensions becomes a NumPy scalar."""
+    if tree.kind is None and results[0].shape:
+        return operator.itemgetter(0)
+    numbers = [not value.shape for value in results]
+    return lambda arrays: tree.build([a[0] if number else a for a, number in zip(arrays, numbers, strict=True)])

@@ -1,0 +1,81 @@
+"""What is being traced right now, and where in the user's code."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import FrameType
+
+import numpy as np
+
+from lingraph.core.errors import TracingError
+from lingraph.core.values import Value
+
+LONGEST_TRACE = 5000
+
+
+@dataclass
+class Trace:
+    #: The arrays that the function took from outside, which become hidden arguments.
+    constants: dict[Value, np.ndarray] = field(default_factory=dict)
+    operations: int = 0
+
+
+@dataclass(eq=False)
+class Scope:
+    """A traced function, or the body of a loop or branch in it."""
+
+    trace: Trace
+
+
+_current: ContextVar[Scope | None] = ContextVar("scope", default=None)
+
+
+def is_tracing() -> bool:
+    return _current.get() is not None
+
+
+def current() -> Scope:
+    scope = _current.get()
+    if scope is None:
+        raise refusal("a traced array was used after its function had returned; return it instead of storing it")
+    return scope
+
+
+@contextmanager
+def entered() -> Iterator[Scope]:
+    scope = Scope(current().trace if is_tracing() else Trace())
+    token = _current.set(scope)
+    try:
+        yield scope
+    finally:
+        _current.reset(token)
+
+
+def count_operation() -> None:
+    trace = current().trace
+    trace.operations += 1
+    if trace.operations > LONGEST_TRACE:
+        raise refusal(f"the trace is past {LONGEST_TRACE} operations. A Python loop is unrolled; write it with lg.scan")
+
+
+def frames() -> Iterator[tuple[str, FrameType]]:
+    """The calls that led here, innermost first, each with the name of its top-level package."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield str(frame.f_globals.get("__name__")).partition(".")[0], frame
+        frame = frame.f_back
+
+
+def user_line() -> str:
+    theirs = (frame for package, frame in frames() if package not in ("lingraph", "numpy", "scipy", "contextlib"))
+    frame = next(theirs, None)
+    return f"{os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}" if frame else "an unknown line"
+
+
+def refusal(problem: str) -> TracingError:
+    return TracingError(f"{user_line()}: {problem}")

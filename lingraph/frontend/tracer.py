@@ -1,0 +1,256 @@
+"""The stand-in for an array while a function is traced."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from lingraph.core.layout import Layout
+from lingraph.core.operation import Operation
+from lingraph.core.structure import Update, broadcast_to, reshape, view
+from lingraph.core.values import BOOL, INDEX, NUMBERS, ArrayType, Value, apply
+from lingraph.frontend import scope
+from lingraph.frontend.scope import Scope, refusal
+from lingraph.library_nodes.elementwise import cast, evaluate, full, iota
+from lingraph.library_nodes.scatter import Scatter
+
+#: NumPy's functions and ufuncs, and some of Python's operators, with what traces each.
+HANDLERS: dict[Any, Callable[..., Any]] = {}
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+SCIPY_NAMES = ("solve_triangular", "cho_factor", "cho_solve", "lu_factor", "lu_solve", "logsumexp")
+
+
+def traces(*functions: Any) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(functions, handler))
+        return handler
+
+    return register
+
+
+def dispatch(function: Any, *args: Any, **kwargs: Any) -> Any:
+    module = getattr(function, "__module__", None) or "numpy"
+    name = f"{module}.{function.__name__}"
+    if function not in HANDLERS:
+        raise refusal(f"{name} can't be traced. docs/jit.md lists what can; compute the rest outside the function")
+    scope.count_operation()
+    try:
+        return HANDLERS[function](*args, **kwargs)
+    except TypeError:
+        try:
+            inspect.signature(HANDLERS[function]).bind(*args, **kwargs)
+        except TypeError as error:
+            raise refusal(f"{name} can't be traced with these arguments: {error}") from None
+        raise
+
+
+@dataclass(eq=False)
+class Cell:
+    """The memory behind an array and its views. A write gives it a new value."""
+
+    value: Value
+    #: Why it must not be written, if so.
+    frozen: str = ""
+    scope: Scope = field(default_factory=scope.current)
+
+
+@dataclass(eq=False, repr=False)
+class Tracer:
+    """Like an ndarray, a view of a cell. Its methods and operators are in `methods.py`."""
+
+    cell: Cell
+    layout: Layout
+    #: Added to the layout's offset, in a view that a traced integer chose.
+    shift: Value | None = None
+    #: Stands for a Python number, which takes on the precision of the arrays that it meets.
+    weak: bool = False
+
+    @classmethod
+    def of(cls, value: Value, frozen: str = "", weak: bool = False) -> Tracer:
+        supported(value.dtype)
+        return cls(Cell(value, frozen), Layout.dense(value.shape), weak=weak)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.cell.value.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return int(self.layout.size)
+
+    @property
+    def value(self) -> Value:
+        if self.cell.scope.trace is not scope.current().trace:
+            raise refusal("a traced array from another call was used; return it instead of storing it")
+        return self.gather(self.positions()) if self.shift else view(self.cell.value, self.layout)
+
+    def viewed(self, layout: Layout) -> Tracer:
+        return replace(self, layout=layout, weak=False)
+
+    def positions(self, extra: Value | None = None) -> Value:
+        """Where each element is in the cell."""
+        total = full((), self.layout.offset, INDEX)
+        terms = [scaled(iota(n, self.ndim - 1 - axis), stride) for axis, (n, stride) in enumerate(self.layout.axes)]
+        for term in (*terms, self.shift, extra):
+            total = evaluate("add", INDEX, total, term) if term else total
+        return total
+
+    def gather(self, positions: Value) -> Value:
+        return evaluate("take", self.dtype, _flat(self.cell.value), positions)
+
+    def write(self, new: Value, positions: Value | None = None) -> None:
+        """Broadcasts `new` into this view, or into the given positions of its cell."""
+        cell = self.cell
+        if cell.frozen or self.layout.repeats:
+            raise refusal(f"can't write to {cell.frozen or 'a broadcast array'}; write to a .copy() of it")
+        if cell.scope is not scope.current():
+            raise refusal("can't write to an array from outside this body; return the new array from it instead")
+        positions = positions or (self.shift and self.positions())
+        shape = positions.shape if positions else self.shape
+        while new.type.ndim > len(shape) and new.shape[0] == 1:
+            new = reshape(new, new.shape[1:])
+        if new.type.ndim > len(shape) or np.broadcast_shapes(new.shape, shape) != shape:
+            raise ValueError(f"could not broadcast input array from shape {new.shape} into shape {shape}")
+        new = cast(new, self.dtype)
+        if positions:
+            (whole,) = Scatter("scatter")(_flat(cell.value), _flat(positions), _flat(broadcast_to(new, shape)))
+            cell.value = reshape(whole, cell.value.shape)
+        elif self.layout == Layout.dense(cell.value.shape):
+            cell.value = broadcast_to(new, shape)
+        else:
+            (cell.value,) = apply(Update(self.layout), cell.value, new)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method != "__call__":
+            return dispatch(getattr(ufunc, method), *inputs, **kwargs)
+        (target,) = kwargs.pop("out", (None,))[:1]
+        result = dispatch(ufunc, *inputs, **kwargs)
+        if target is None:
+            return result
+        if not isinstance(target, Tracer):
+            raise refusal(
+                "can't write a traced result into a NumPy array; write x = x + y, or make it with np.zeros_like"
+            )
+        if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+            raise TypeError(f"Cannot cast ufunc {ufunc.__name__!r} output from {result.dtype} to {target.dtype}")
+        target.write(result.value)
+        return target
+
+    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return dispatch(function, *args, **kwargs)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        called = [frame for package, frame in scope.frames() if package == "scipy"]
+        names = {
+            getattr(item, "__name__", "")
+            for frame in called
+            for item in (frame.f_locals.get("f"), frame.f_locals.get("func"))
+        }
+        names |= {frame.f_code.co_name for frame in called}
+        if name := next((name for name in SCIPY_NAMES if name in names), None):
+            raise refusal(f"SciPy can't take a traced array; call lg.{'linalg.' * (name != 'logsumexp')}{name} instead")
+        if called:
+            raise refusal("SciPy can't take a traced array; use np.linalg or lg.linalg instead")
+        raise refusal(
+            "a traced array can't become a NumPy array. Use np.stack to build an array from traced parts, "
+            "and np.zeros_like for one to write into. To index an array with it, pass that array as an argument"
+        )
+
+    def __bool__(self) -> NoReturn:
+        raise refusal("can't branch on a traced value; use lg.cond, np.where or lg.while_loop, or make it static")
+
+    def __index__(self) -> NoReturn:
+        raise refusal(
+            "a traced value can't become a Python number. For a size, name the argument in static_argnums; "
+            "to store it, make the array with np.zeros_like"
+        )
+
+    __int__ = __float__ = __complex__ = __index__
+    __hash__ = None  # type: ignore[assignment]
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tracer]:
+        return (self[i] for i in range(len(self)))  # type: ignore[index]
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}{list(self.shape)}>"
+
+
+def supported(dtype: Any) -> np.dtype:
+    result: np.dtype = np.dtype(dtype)
+    if result not in (*NUMBERS, BOOL):
+        raise refusal(f"dtype {result} is not supported; use float32, float64, complex, an integer or bool")
+    return result
+
+
+def _flat(value: Value) -> Value:
+    return reshape(value, (value.type.size,))
+
+
+def scaled(index: Value, stride: int) -> Value:
+    return evaluate("multiply", INDEX, index, full((), stride, INDEX))
+
+
+def as_tracer(item: Any) -> Tracer:
+    """A tracer for anything that NumPy would take as an array."""
+    if isinstance(item, Tracer):
+        return item
+    if isinstance(item, list | tuple) and _holds_a_tracer(item):
+        return as_tracer(dispatch(np.stack, item))
+    if isinstance(item, np.ma.MaskedArray) or (array := np.asarray(item)).dtype.kind not in "biufc":
+        raise refusal(f"a {type(item).__name__} is not a dense array of numbers")
+    return Tracer.of(_constant(array), "an array from outside the function", type(item) in (int, float, complex))
+
+
+def _holds_a_tracer(item: Any) -> bool:
+    return any(map(_holds_a_tracer, item)) if isinstance(item, list | tuple) else isinstance(item, Tracer)
+
+
+def _constant(array: np.ndarray) -> Value:
+    """Constant and identity arrays become formulas. Others are passed in, so no source holds their data."""
+    array = np.array(array, array.dtype.newbyteorder("="), order="C")
+    first, content = array.flat[0] if array.size else supported(array.dtype).type(0), array.tobytes()
+    if content == first.tobytes() * array.size:
+        return full(array.shape, first, supported(array.dtype))
+    if array.shape == (len(array),) * 2 and content == np.diag(np.full(len(array), first)).tobytes():
+        diagonal = evaluate("equal", BOOL, iota(len(array), 1), iota(len(array)))
+        return evaluate(
+            "where", array.dtype, diagonal, full((), first, supported(array.dtype)), full((), 0, array.dtype)
+        )
+    constants = scope.current().trace.constants
+    for value, known in constants.items():
+        if value.type == ArrayType(array.shape, array.dtype) and known.tobytes() == content:
+            return value
+    value = Value(ArrayType(array.shape, array.dtype))
+    constants[value] = array
+    return value
+
+
+def value_of(item: Any, dtype: np.dtype | None = None) -> Value:
+    if dtype is not None and type(item) in (int, float, complex):
+        return full((), item, supported(dtype))
+    value = as_tracer(item).value
+    return value if dtype is None else cast(value, supported(dtype))
+
+
+def call(node: Operation, *operands: Value) -> list[Tracer]:
+    """Applies a library node, which then knows the user's line."""
+    node.origin = f"{node.name} at {scope.user_line()}"
+    return [Tracer.of(value) for value in node(*operands)]

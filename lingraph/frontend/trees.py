@@ -1,0 +1,62 @@
+"""Nested tuples, lists and dicts of arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+
+class Tree(NamedTuple):
+    """The containers without their leaves. A leaf has no `kind`."""
+
+    kind: type | None
+    keys: tuple[Hashable, ...] = ()
+    children: tuple[Tree, ...] = ()
+
+    def build(self, leaves: Iterable[Any]) -> Any:
+        return self._build(iter(leaves))
+
+    def _build(self, leaves: Iterator[Any]) -> Any:
+        if self.kind is None:
+            return next(leaves)
+        parts = [child._build(leaves) for child in self.children]
+        if self.kind is type(None):
+            return None
+        if issubclass(self.kind, dict):
+            return dict(zip(self.keys, parts, strict=True))
+        return self.kind(*parts) if hasattr(self.kind, "_fields") else self.kind(parts)
+
+    def leaves_of(self, item: Any) -> list[Any]:
+        """The parts of `item` that stand where this tree has leaves. Raises ValueError if its containers differ."""
+        if self.kind is None:
+            return [item]
+        parts = _parts(item)
+        if parts is None or set(parts) != set(self.keys) or isinstance(item, dict) != issubclass(self.kind, dict):
+            raise ValueError(f"expected {self.build(iter(lambda: ..., None))}".replace("Ellipsis", "array"))
+        return [
+            leaf for key, child in zip(self.keys, self.children, strict=True) for leaf in child.leaves_of(parts[key])
+        ]
+
+
+def _parts(item: Any) -> dict[Hashable, Any] | None:
+    if isinstance(item, tuple | list):
+        return dict(enumerate(item))
+    return item if isinstance(item, dict) else {} if item is None else None
+
+
+def flatten(item: Any) -> tuple[list[Any], Tree]:
+    leaves: list[Any] = []
+
+    def walk(node: Any) -> Tree:
+        parts = _parts(node)
+        if parts is None:
+            leaves.append(node)
+            return Tree(None)
+        return Tree(type(node), tuple(parts), tuple(map(walk, parts.values())))
+
+    return leaves, walk(item)
+
+
+def tree_map(function: Callable[[Any], Any], item: Any) -> Any:
+    leaves, tree = flatten(item)
+    return tree.build(map(function, leaves))

@@ -1,0 +1,60 @@
+"""`lingraph.vmap`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from lingraph.frontend import scope, shapes
+from lingraph.frontend.control import Bodies, like
+from lingraph.frontend.jit import jit
+from lingraph.frontend.tracer import Tracer, as_tracer
+from lingraph.frontend.trees import flatten, tree_map
+from lingraph.transforms.batching import batched
+
+
+def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """`fun` applied to each entry along an axis of its arguments, as in JAX. An axis of None passes the whole argument."""
+
+    @functools.wraps(fun)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        if not scope.is_tracing():
+            return compiled(*args, **kwargs)
+        leaves, tree = flatten((args, kwargs))
+        axes = _spread(in_axes, args, "in_axes") + _spread(0, kwargs, "in_axes")
+        stacks = {i: shapes.moveaxis(as_tracer(leaves[i]), axis, 0) for i, axis in enumerate(axes) if axis is not None}
+        sizes = {len(stack) for stack in stacks.values()}
+        if len(sizes) != 1:
+            raise ValueError(f"vmap needs one or more axes of one size, but they have {sorted(sizes)}")
+        returned = []
+
+        def one(*entries: Tracer) -> list[Any]:
+            given = dict(zip(stacks, entries, strict=True))
+            positional, named = tree.build(given.get(i, leaf) for i, leaf in enumerate(leaves))
+            returned.append(fun(*positional, **named))
+            return flatten(returned[0])[0]
+
+        bodies = Bodies()
+        (body,), captured = bodies.close(bodies.trace(one, [like(a, a.shape[1:]) for a in stacks.values()])[0])
+        results = batched(body, [*(stack.value for stack in stacks.values()), *captured], sizes.pop())
+        places = _spread(out_axes, returned[0], "out_axes")
+        if None in places:
+            raise ValueError("out_axes can't be None: every result has the mapped axis")
+        return flatten(returned[0])[1].build(
+            shapes.moveaxis(Tracer.of(v), 0, axis) for v, axis in zip(results, places, strict=True)
+        )
+
+    compiled = jit(mapped)
+    return mapped
+
+
+def _spread(axes: Any, item: Any, name: str) -> list[int | None]:
+    """An axis for each leaf of `item`. One axis stands for all the leaves under it."""
+    if axes is None or isinstance(axes, int):
+        return [axes] * len(flatten(item)[0])
+    if isinstance(axes, dict) and isinstance(item, dict) and axes.keys() == item.keys():
+        return [axis for key in item for axis in _spread(axes[key], item[key], name)]
+    if isinstance(axes, tuple | list) and isinstance(item, tuple | list) and len(axes) == len(item):
+        return [axis for pair in zip(axes, item, strict=True) for axis in _spread(*pair, name)]
+    raise ValueError(f"{name} {axes!r} doesn't match the structure of {tree_map(lambda _: 'array', item)}")

@@ -1,0 +1,101 @@
+"""The arrays of an SDFG that is being emitted, and the memlets that reach into them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
+
+import dace
+import numpy as np
+
+from lingraph.core.layout import Layout
+from lingraph.core.values import ArrayType
+
+LARGEST_ON_STACK = 2048
+
+
+class Place(NamedTuple):
+    """Where a value is. The layout counts elements from the start of the array's memory."""
+
+    array: str
+    layout: Layout
+
+
+def column_major(shape: tuple[int, ...]) -> Layout:
+    """Each matrix column by column."""
+    order = [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
+    return Layout.dense([shape[axis] for axis in order]).permuted(order)
+
+
+class Storage:
+    """Hands out temporaries, and the same one again once nothing holds it."""
+
+    def __init__(self, sdfg: dace.SDFG) -> None:
+        self.sdfg = sdfg
+        self.whole: dict[str, Layout] = {}
+        self.holders: Counter[str] = Counter()
+        self.free: dict[tuple[np.dtype, Layout], list[str]] = defaultdict(list)
+
+    def declare(self, name: str, dtype: np.dtype, layout: Layout, **options: Any) -> Place:
+        shape = layout.shape or (1,)
+        # DaCe's strides are those of C order where they say nothing.
+        strides = [s or math.prod(shape[axis + 1 :]) for axis, s in enumerate(layout.strides or (1,))]
+        element = dace.dtype_to_typeclass(dtype.type)
+        name, _ = self.sdfg.add_array(name, shape, element, strides=strides, total_size=max(layout.size, 1), **options)
+        self.whole[name] = layout
+        return Place(name, layout)
+
+    def allocate(self, type_: ArrayType, hint: str, layout: Layout | None = None) -> Place:
+        layout = layout or Layout.dense(type_.shape)
+        if reusable := self.free[type_.dtype, layout]:
+            return Place(reusable.pop(), layout)
+        small = type_.size * type_.dtype.itemsize <= LARGEST_ON_STACK
+        storage = dace.StorageType.Register if small else dace.StorageType.CPU_Heap
+        options = {"transient": True, "storage": storage, "lifetime": dace.AllocationLifetime.SDFG}
+        return self.declare(f"{hint}_{len(self.whole)}", type_.dtype, layout, **options)
+
+    def dtype(self, place: Place) -> np.dtype:
+        dtype: np.dtype = self.sdfg.arrays[place.array].dtype.as_numpy_dtype()
+        return dtype
+
+    def hold(self, place: Place) -> Place:
+        self.holders[place.array] += 1
+        return place
+
+    def release(self, place: Place) -> None:
+        self.holders[place.array] -= 1
+        if not self.holders[place.array] and self.sdfg.arrays[place.array].transient:
+            self.free[self.dtype(place), self.whole[place.array]].append(place.array)
+
+    def connect(self, state: dace.SDFGState, node: dace.nodes.Node, connector: str, place: Place, reads: bool) -> None:
+        """Wires a connector to a place: straight to its array, or through views of it."""
+
+        def link(outer: Any, inner: Any, memlet: dace.Memlet, inner_connector: str) -> None:
+            ends = [(outer, None), (inner, inner_connector)][:: 1 if reads else -1]
+            state.add_edge(*ends[0], *ends[1], memlet)
+
+        def through(outer: Any, memlet: dace.Memlet, shape: tuple[int, ...], strides: list[int]) -> Any:
+            access = state.add_access(self._view(place, shape, strides))
+            link(outer, access, memlet, "views")
+            return access
+
+        access, layout = state.add_access(place.array), place.layout
+        memlet = dace.Memlet.from_array(place.array, self.sdfg.arrays[place.array])
+        if layout != self.whole[place.array]:
+            axes = layout.axes or [(1, 0)]
+            low = layout.offset + sum(min(stride, 0) * (extent - 1) for extent, stride in axes)
+            if low != 0:
+                reach = sum(abs(stride) * (extent - 1) for extent, stride in axes)
+                access = through(access, memlet, (self.whole[place.array].size,), [1])
+                memlet = dace.Memlet(data=access.data, subset=dace.subsets.Range([(low, low + reach, 1)]))
+            access = through(access, memlet, layout.shape or (1,), [abs(stride) for _, stride in axes])
+            ranges = [(0, extent - 1, 1) if stride >= 0 else (extent - 1, 0, -1) for extent, stride in axes]
+            memlet = dace.Memlet(data=access.data, subset=dace.subsets.Range(ranges))
+        link(access, node, memlet, connector)
+
+    def _view(self, place: Place, shape: tuple[int, ...], strides: list[int]) -> str:
+        array = self.sdfg.arrays[place.array]
+        name = f"{place.array.strip('_')}_view{len(self.sdfg.arrays)}"
+        self.sdfg.add_view(name, shape, array.dtype, array.storage, strides, total_size=array.total_size)
+        return name
