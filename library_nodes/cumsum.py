@@ -26,5 +26,5 @@ class Cumsum(Operation):
 
     def cpu_call(self, windows: dict[str, Window]) -> str:
         source, target = windows["_in"], windows["_out"]
-        axes = (cpp.sizes(axis) for axis in zip(source.shape, source.strides, target.strides, strict=True))
+        axes = (cpp.axis(*axis) for axis in zip(source.shape, source.strides, target.strides, strict=True))
         return cpp.call("lg::cumsum", cpp.SITE, cpp.elements("_in"), cpp.elements("_out"), *axes)

@@ -14,6 +14,7 @@ from lingraph.core.sizes import is_fixed
 from lingraph.core.values import ArrayType
 from lingraph.core.window import Window
 from lingraph.library_nodes.cpu.cpp import identifier
+from lingraph.library_nodes.cpu.site import scope_variables
 from lingraph.library_nodes.wiring import rewire, wired
 
 
@@ -40,7 +41,7 @@ class Nest:
         strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         if column_major:
             strides[-2:] = 1, shape[-2]
-        # A negative extent is refused by the kernel, which is reached only if this can be allocated.
+        # A negative extent stands for an empty range.
         total = math.prod(shape) if is_fixed(*shape) else sympy.Max(0, math.prod(shape))
         dtype = dace.dtype_to_typeclass(type_.dtype.type)
         array = dace.data.Array(
@@ -74,6 +75,7 @@ class Nest:
         names = set(self.node.free_symbols).union(
             *(memlet.free_symbols for memlet in self.memlets.values()), self.sdfg.symbols
         )
+        names.update(scope_variables(self.outer, self.node))  # for error messages
         for name in names:
             self.sdfg.symbols[name] = known.get(name, self.sdfg.symbols.get(name, dace.int64))
         inputs, outputs = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,9 +46,15 @@ def parse_lambda(wcr: str) -> ast.Lambda:
     return function
 
 
+def plain(wcr: str) -> str:
+    """Without the modules of its functions, which C++ doesn't have, and with NumPy's names for max and min undone."""
+    text = re.sub(r"\b(?:np|numpy|math)\.", "", ast.unparse(parse_lambda(wcr)))
+    return re.sub(r"\b(max|min)imum\(", r"\1(", text)
+
+
 def kind_of(wcr: str) -> str:
     """A value of KINDS, or "custom"."""
-    function = parse_lambda(wcr)
+    function = parse_lambda(plain(wcr))
     a, b = (argument.arg for argument in function.args.args)
     body = ast.unparse(function.body)
     return next((kind for form, kind in KINDS.items() if body in (form.format(a, b), form.format(b, a))), "custom")
@@ -87,6 +94,10 @@ class Reduce(Operation):
         return kind_of(self.wcr)
 
     @property
+    def function(self) -> str:
+        return plain(self.wcr)
+
+    @property
     def free_symbols(self) -> set[str]:
         function = parse_lambda(self.wcr)
         called = {id(node.func) for node in ast.walk(function) if isinstance(node, ast.Call)}
@@ -117,7 +128,8 @@ class Reduce(Operation):
         return (ArrayType(shape, BOOL if self.kind.startswith("logical") else operand.dtype),)
 
     def accepts_output(self, expected: np.dtype, given: np.dtype) -> bool:
-        if self.kind.startswith("bitwise") and given.kind in "fc":
+        common = np.result_type(expected, given)  # float64 for uint64 with a signed integer
+        if common.kind in "fc" and (given.kind in "iu" or self.kind.startswith("bitwise")):
             return False
         return given in self.dtypes and np.can_cast(expected, given, "same_kind")
 

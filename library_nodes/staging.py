@@ -10,6 +10,7 @@ from lingraph.core.errors import GraphError
 from lingraph.core.operation import Operation
 from lingraph.core.values import ArrayType
 from lingraph.core.window import Window
+from lingraph.library_nodes.cpu.site import bounds_test, guard
 from lingraph.library_nodes.nest import Nest
 from lingraph.library_nodes.wiring import overlap, wired
 
@@ -43,10 +44,13 @@ def staged(
         raise GraphError(f"{node.describe()} adds to {outputs[0]}, so that memlet can't also have a wcr")
     arrays = {name: f"staged{name}" if name in inputs + outputs else name for name in nest.windows}
     for name in inputs + outputs:
-        shape = tuple(span.extent for span in windows[name].spans)
-        nest.add_temporary(arrays[name], ArrayType(shape, windows[name].dtype))
-    for name in inputs:
-        nest.run(Transpose("copy", axes=range(len(windows[name].spans))), {"_inp": name, "_out": arrays[name]}, "pure")
+        window = windows[name]
+        # In the shape that the node reads it, unless that stretches it.
+        whole = tuple(span.extent for span in window.spans)
+        shape = window.shape if window.reshaped(whole) else whole
+        nest.add_temporary(arrays[name], ArrayType(shape, window.dtype))
+        if name in inputs:
+            nest.run(Transpose("copy", axes=range(len(shape))), {"_inp": name, "_out": arrays[name]}, "pure")
     nest.run(copy.deepcopy(node), arrays, implementation)
     for name in outputs:
         _combine(nest, arrays[name], name, windows[name])
@@ -55,19 +59,22 @@ def staged(
 
 def _combine(nest: Nest, source: str, target: str, window: Window) -> None:
     indices = [dace.symbol(f"_lg_i{axis}", dace.int64) for axis in range(len(window.spans))]
-    positions = [
-        start + i * step for i, (start, _, step) in zip(indices, window.edge.data.subset.ndrange(), strict=True)
-    ]
+    subset = window.edge.data.subset
+    positions = [start + i * step for i, (start, _, step) in zip(indices, subset.ndrange(), strict=True)]
+    long = (i for i, span in zip(indices, window.spans, strict=True) if span.extent != 1)
 
     def element(name: str, at: list[object], wcr: str | None = None) -> dace.Memlet:
         return dace.Memlet(data=nest.memlets[name].data, subset=dace.subsets.Range([(i, i, 1) for i in at]), wcr=wcr)
 
-    nest.add_state().add_mapped_tasklet(
+    state = nest.add_state()
+    state.add_mapped_tasklet(
         "combine",
         {i.name: dace.subsets.Range([(0, span.extent - 1, 1)]) for i, span in zip(indices, window.spans, strict=True)},
-        {"_lg_value": element(source, indices)},
+        {"_lg_value": element(source, [0 if extent == 1 else next(long) for extent in window.shape or (1,)])},
         "_lg_result = _lg_value",
         {"_lg_result": element(target, positions, window.edge.data.wcr)},
         schedule=dace.ScheduleType.Sequential,
         external_edges=True,
     )
+    if test := bounds_test(window.spans, f"the memlet [{subset}] of {target}"):
+        guard(state, nest.node.describe(), [test])

@@ -5,7 +5,7 @@ import pytest
 from cases import Case, Suite, precise
 from helpers import INEXACT, b, dense, n
 
-from lingraph.library_nodes import Cholesky, Getrf, Inv, Slogdet, Solve
+from lingraph.library_nodes import Cholesky, Getrf, Inv, MatMul, Slogdet, Solve
 
 
 def norm(a):
@@ -103,3 +103,10 @@ def test_fixed_size(size, batched, dtype):
     suite = Suite(cases(a[parts[0]], s[parts[0]]), "pure")
     for part in parts:
         assert_ratios(suite, a[part], s[part])
+
+
+def test_a_very_long_product_keeps_its_accuracy():
+    a, c = np.full((2, 2**22), 0.1, np.float32), np.zeros((2, 2), np.float32)
+    y = np.ones_like(a.T, order="C")
+    Suite([Case(MatMul("m"), {"_a": a, "_b": y}, {"_c": c})], "pure").program(x0_a=a, x0_b=y, x0_c=c)
+    assert abs(c / (2**22 * float(a[0, 0])) - 1).max() < 30 * np.finfo(np.float32).eps

@@ -186,3 +186,62 @@ def test_dace_alone_compiles_the_nodes_and_gives_nan_for_a_failure(tmp_path):
     assert_close(total, a.sum((1, 2)))
     assert np.isnan(x[2]).all()
     assert np.isnan(y[2]).all()
+
+
+def test_slices_that_are_empty_or_out_of_bounds():
+    @dace.program
+    def f(A: dace.float64[n], M: dace.float64[b, 2, 2], X: dace.float64[n]):
+        for i in range(n):
+            X[i] = np.sum(A[i + 2 : n])
+        for j in range(3):
+            M[j] = np.linalg.inv(M[j])
+
+    program, a, m, x = lg.compile(f), np.arange(4.0), regular(3, 2), np.ones(4)
+    program(a, m, x)
+    assert list(x) == [5, 3, 0, 0]
+    with pytest.raises(ValueError, match=r"j = 2.*M\[j.* outside its array"):
+        program(a, m[:2], x)
+    m[1] = 0
+    with pytest.raises(lg.SingularMatrixError, match="at j = 1: the matrix is"):
+        program(a, m, x)
+
+
+def test_a_failure_ends_a_loop_inside_a_map():
+    @dace.program
+    def f(A: dace.float64[b, 2, 2], X: dace.float64[b, 2, 2]):
+        for i in dace.map[0:b]:
+            error = 1.0
+            while not error < 1e-6:
+                X[i] = np.linalg.inv(A[i])
+                error = X[i, 0, 0] * 0
+
+    program, a = lg.compile(f), regular(5, 2)
+    assert_close(apply(program, a), la.inv(a))
+    a[3] = 0
+    with pytest.raises(lg.SingularMatrixError):
+        apply(program, a)
+
+
+def test_what_a_program_takes_from_outside_stays_current():
+    class Model:
+        weights, scale = None, None
+
+        @dace.method
+        def f(self, A: dace.float64[3]):
+            return A * self.weights * self.scale
+
+    model = Model()
+    model.weights, model.scale = np.ones(3), 2.0
+    program = lg.compile(model.f)
+    for change, expected in [({}, 2), ({"weights": np.full(3, 5.0)}, 10), ({"scale": 3.0}, 15)]:
+        vars(model).update(change)
+        assert list(program(np.ones(3))) == [expected] * 3
+
+
+def test_counting_truths_in_bool_is_refused():
+    @dace.program
+    def f(A: dace.float64[n]):
+        return np.sum(A > 0)
+
+    with pytest.raises(lg.GraphError, match="astype"):
+        lg.compile(f)

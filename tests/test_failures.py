@@ -128,12 +128,20 @@ def test_a_failure_ends_a_loop_that_would_never_converge(in_a_map):
         apply(lg.compile(sdfg), np.zeros((2, 3, 3)))
 
 
-@pytest.mark.parametrize("subset", ["0:4, 0:4", "2:n, 2:n", "0:k, 0:k"])
+@pytest.mark.parametrize("subset", ["0:4, 0:4", "0:k, 0:k", "0:n:k - 2, 0:n:k - 2"])
 def test_a_memlet_outside_its_array_is_refused_at_the_call(subset):
     sdfg = one_node(Inv("inv"), {"_ain": f"A[{subset}]"}, {"_aout": f"X[{subset}]"}, A=(n, n), X=(n, n))
     sdfg.add_symbol("k", dace.int64)
-    with pytest.raises(ValueError, match=r"Inv 'inv'.* outside its array"):
+    with pytest.raises(ValueError, match=r"memlet.* outside its array"):
         apply(lg.compile(sdfg), np.eye(1), k=2)
+
+
+def test_an_output_with_a_wcr_is_kept_in_bounds():
+    total = dace.Memlet("X[k:k + 2, 0:2]", wcr="lambda a, b: a + b")
+    sdfg = one_node(MatMul("mm"), {"_a": "A", "_b": "A"}, {"_c": total}, A=(2, 2), X=(2, 2))
+    sdfg.add_symbol("k", dace.int64)
+    with pytest.raises(ValueError, match=r"MatMul 'mm'.* outside its array"):
+        apply(lg.compile(sdfg), np.eye(2), k=1)
 
 
 def test_a_temporary_that_is_too_large():

@@ -189,3 +189,43 @@ def test_an_array_of_streams():
     second.add_nedge(second.add_read("S"), second.add_write("A"), dace.Memlet("S[0]"))
     with pytest.raises(lg.GraphError, match="S is an array of streams"):
         lg.compile(sdfg)
+
+
+@pytest.mark.parametrize("implementation", ["pure", "OpenBLAS"])
+@pytest.mark.parametrize("target", ["X[0:3, 0:3, 1]", "B[0:3, 0:3, 1]"])
+def test_an_index_into_the_last_axis_gives_a_matrix(target, implementation):
+    """It would also fit as a batch of columns."""
+    a, y = regular(3), dense(3, 3, 2)
+    for node, reads, expected in [
+        (Solve("s"), {"_ain": "A", "_bin": "B[0:3, 0:3, 1]"}, la.solve(a, y[..., 1])),
+        (MatMul("m"), {"_a": "A", "_b": "B[0:3, 0:3, 1]"}, a @ y[..., 1]),
+    ]:
+        arrays = {"A": a, "B": y.copy(), "X": np.zeros_like(y)}
+        shapes = {name: array.shape for name, array in arrays.items()}
+        lg.compile(one_node(node, reads, {node.outputs[0]: target}, implementation, **shapes))(**arrays)
+        assert_close(arrays[target[0]][..., 1], expected)
+
+
+def test_an_arrays_own_dimension_of_size_one_stays():
+    a, y, x = regular(3), dense(3, 3, 1), np.zeros((3, 3, 1))
+    sdfg = one_node(Solve("s"), {"_ain": "A", "_bin": "B"}, {"_bout": "X"}, A=a.shape, B=y.shape, X=y.shape)
+    lg.compile(sdfg)(A=a, B=y, X=x)
+    assert_close(x, la.solve(a, y))
+
+
+@pytest.mark.parametrize("implementation", ["pure", "OpenBLAS"])
+def test_factors_of_a_product(implementation):
+    z = dace.symbol("z", dace.complex64)
+    for alpha, value in [(1 / (n - 1), 1 / 29), (n / 4, 7.5), (2 * z, 1j), (0, 0)]:
+        sdfg = one_node(
+            MatMul("m", alpha=alpha),
+            {"_a": "A", "_b": "A"},
+            {"_c": "X"},
+            implementation,
+            A=((n, n), "complex128"),
+            X=((n, n), "complex128"),
+        )
+        sdfg.add_symbol("z", z.dtype)
+        a = dense(30, 30, dtype="complex128")
+        a[3, 4] = np.nan
+        assert_close(apply(lg.compile(sdfg), a, z=0.5j), value * (a @ a))

@@ -15,7 +15,6 @@ from lingraph.core.errors import GraphError, ShapeError
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import same_size
 from lingraph.library_nodes.expansion import IMPLEMENTATIONS
-from lingraph.library_nodes.reduce import kind_of
 from lingraph.library_nodes.wiring import containers
 
 GPU_IMPLEMENTATIONS = ("cu", "CUDA", "GPU", "roc")
@@ -116,7 +115,9 @@ def _reduce(node: Any, state: dace.SDFGState) -> Twin | None:
     twin.accumulate = identity is None and not _has_wcr(state, node) and _holds_values(state, edges[0])
     # DaCe's front end starts max and min from the ends of the finite range.
     dtype = state.sdfg.arrays[edges[0].data.data].dtype.as_numpy_dtype()
-    sign = {"max": -1, "min": 1}.get(kind_of(node.wcr))
+    if dtype.kind == "b" and twin.kind == "sum":
+        raise GraphError(f"{twin.describe()} sums into bool, which can't count; convert with astype first")
+    sign = {"max": -1, "min": 1}.get(twin.kind)
     if sign and dtype.kind == "f" and twin.identity == sign * float(np.finfo(dtype).max):
         twin.identity = sign * math.inf
     return Twin(twin)

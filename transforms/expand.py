@@ -13,7 +13,8 @@ from lingraph.core.errors import GraphError
 from lingraph.core.operation import Operation
 from lingraph.library_nodes.expansion import IMPLEMENTATIONS
 from lingraph.transforms.adopt import adopt
-from lingraph.transforms.stop_early import stop_after_maps
+from lingraph.transforms.guard_bounds import guard_bounds
+from lingraph.transforms.stop_early import stop_early
 from lingraph.transforms.stream_arrays import lower_stream_arrays
 
 TARGETS = ("cpu",)
@@ -33,11 +34,12 @@ def expand(sdfg: dace.SDFG | DaceProgram, target: str = "cpu", implementation: s
             if isinstance(adopted := adopt(node, state), Operation):
                 adopted.validate(state.sdfg, state)
         result.validate()
+        guard_bounds(result)
         while pending := library_nodes(result):
             for node, state in pending:
                 _expand_node(adopt(node, state), state, implementation)
         lower_stream_arrays(result)
-        stop_after_maps(result)
+        stop_early(result)
     return result
 
 
@@ -45,7 +47,9 @@ def _expand_node(node: dace.nodes.LibraryNode, state: dace.SDFGState, default: s
     if isinstance(node, dace.nodes.UnregisteredLibraryNode):
         raise GraphError(f"the class of node {node.name!r} could not be found when the graph was loaded")
     if not isinstance(node, Operation):
-        node.expand(state)
+        # Left to its library's default, one of DaCe's nodes may ask for a system BLAS.
+        unset = not (node.implementation or node.default_implementation) and type(node).__module__.startswith("dace.")
+        node.expand(state, "pure" if unset and "pure" in node.implementations else None)
         return
     chosen = node.implementation or default or "auto"
     if chosen not in IMPLEMENTATIONS:
@@ -59,7 +63,7 @@ def library_nodes(sdfg: dace.SDFG) -> list[tuple[dace.nodes.LibraryNode, dace.SD
 
 def as_graph(graph: Any) -> dace.SDFG:
     if isinstance(graph, DaceProgram):
-        return graph.to_sdfg()
+        return graph.to_sdfg(use_cache=True)  # which also reads its globals afresh
     if not isinstance(graph, dace.SDFG):
         raise TypeError(f"expected a dace.SDFG or a @dace.program, not {type(graph).__name__}")
     return graph

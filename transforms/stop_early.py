@@ -1,24 +1,47 @@
-"""Stops a call soon after a node fails inside a map."""
+"""Stops a call soon after a node fails inside a map.
+
+A node can't abandon the call from a parallel map, and a loop might wait for ever on the NaN that it leaves.
+"""
 
 from __future__ import annotations
 
 import dace
+from dace.properties import CodeBlock
+from dace.sdfg.state import BreakBlock, ConditionalBlock, ControlFlowRegion, LoopRegion
 
+from lingraph.library_nodes.cpu import cpp
 from lingraph.library_nodes.cpu.environments import LingraphKernels
+from lingraph.library_nodes.cpu.site import add_tasklet, declaration
 
-STOP = 'lg::Site{&__state->lingraph, "", lg::Cause::none, "", {}}.stop_if_failed();'
+SITE = declaration("", "none", [])
 
 
-def stop_after_maps(sdfg: dace.SDFG) -> None:
-    """A node can't abandon the call from a parallel map, and a loop around it might wait for ever on NaN."""
-    for state in sdfg.states():
+def stop_early(sdfg: dace.SDFG, in_a_map: bool = False) -> None:
+    for state in list(sdfg.states()):
         scope = state.scope_dict()
         for node in state.nodes():
-            if isinstance(node, dace.nodes.NestedSDFG) and scope[node] is None:
-                stop_after_maps(node.sdfg)
-        if any(scope[node] and _runs_a_kernel(node) for node in state.nodes()):
-            tasklet = state.add_tasklet("stop_if_failed", {}, {}, STOP, dace.Language.CPP, side_effects=True)
-            tasklet.environments = {LingraphKernels.full_class_path()}  # type: ignore[attr-defined]
+            if isinstance(node, dace.nodes.NestedSDFG):
+                stop_early(node.sdfg, in_a_map or scope[node] is not None)
+        # It may run before the map as well as after: a loop comes round to it again.
+        if not in_a_map and any(scope[node] and _runs_a_kernel(node) for node in state.nodes()):
+            add_tasklet(state, "stop_if_failed", f"{SITE}\n{cpp.SITE}.stop_if_failed();")
+    for loop in list(sdfg.all_control_flow_regions()) if in_a_map else ():
+        is_open_ended = isinstance(loop, LoopRegion) and not loop.loop_variable
+        if is_open_ended and any(_runs_a_kernel(node) for state in loop.states() for node in state.nodes()):
+            _break_on_failure(loop)
+
+
+def _break_on_failure(loop: LoopRegion) -> None:
+    failed, _ = loop.sdfg.add_scalar("_lg_failed", dace.bool_, transient=True, find_new_name=True)
+    start, ask = loop.start_block, loop.add_state(is_start_block=True)
+    tasklet = add_tasklet(ask, "has_failed", f"{SITE}\n_lg_answer = {cpp.SITE}.has_failed();", ["_lg_answer"])
+    ask.add_edge(tasklet, "_lg_answer", ask.add_write(failed), None, dace.Memlet(failed))
+    branch, leave = ConditionalBlock(f"if{failed}"), ControlFlowRegion(f"leave{failed}", loop.sdfg)
+    loop.add_node(branch)
+    branch.add_branch(CodeBlock(failed), leave)
+    leave.add_node(BreakBlock(f"break{failed}"), is_start_block=True)
+    loop.add_edge(ask, branch, dace.InterstateEdge())
+    loop.add_edge(branch, start, dace.InterstateEdge())
 
 
 def _runs_a_kernel(node: dace.nodes.Node) -> bool:

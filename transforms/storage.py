@@ -89,6 +89,7 @@ class Storage:
                 reach = sum(abs(stride) * (extent - 1) for extent, stride in axes)
                 access = through(access, memlet, (self.whole[place.array].size,), [1])
                 memlet = dace.Memlet(data=access.data, subset=dace.subsets.Range([(low, low + reach, 1)]))
+                memlet.allow_oob = True  # it is in bounds by construction, and needs no check
             access = through(access, memlet, layout.shape or (1,), [abs(stride) for _, stride in axes])
             ranges = [(0, extent - 1, 1) if stride >= 0 else (extent - 1, 0, -1) for extent, stride in axes]
             memlet = dace.Memlet(data=access.data, subset=dace.subsets.Range(ranges))

@@ -58,6 +58,10 @@ def size(value: Size) -> str:
     return f"lg::Index({sym2cpp(value)})"
 
 
+def extent(value: Size) -> str:
+    return size(value) if isinstance(value, int) else f"lg::length({size(value)})"
+
+
 def braces(items: Iterable[str]) -> str:
     return "{" + ", ".join(items) + "}"
 
@@ -66,17 +70,33 @@ def sizes(values: Iterable[Size]) -> str:
     return braces(map(size, values))
 
 
-def axes(extents: Iterable[Size], source_strides: Iterable[Size], target_strides: Iterable[Size]) -> str:
-    return braces(sizes(axis) for axis in zip(extents, source_strides, target_strides, strict=True))
+def extents(values: Iterable[Size]) -> str:
+    return braces(map(extent, values))
+
+
+def axis(length: Size, source_stride: Size, target_stride: Size) -> str:
+    return braces([extent(length), size(source_stride), size(target_stride)])
+
+
+def axes(lengths: Iterable[Size], source_strides: Iterable[Size], target_strides: Iterable[Size]) -> str:
+    return braces(axis(*loop) for loop in zip(lengths, source_strides, target_strides, strict=True))
 
 
 def flag(value: bool) -> str:
     return "lg::yes" if value else "lg::no"
 
 
+def _in_floating_point(value: sympy.Expr) -> str:
+    """C++ would take 1 / n for an integer division."""
+    names = {symbol: sympy.Symbol(f"lg::inexact({symbol.name})") for symbol in value.free_symbols}
+    value = value.xreplace(names | {sympy.I: sympy.Symbol("std::complex<double>(0, 1)")})
+    value = value.replace(dace.symbolic.int_floor, lambda a, b: sympy.floor(a / b))
+    return str(sympy.cxxcode(sympy.nfloat(value, 17)))
+
+
 def literal(value: Any) -> str:
     if isinstance(value, sympy.Basic):
-        return str(sym2cpp(value))
+        return _in_floating_point(value)
     if isinstance(value, int) and -(2**63) <= value < 2**64:
         return f"{value}ULL" if value >= 2**63 else f"({value + 1}LL - 1)" if value == -(2**63) else f"{value}LL"
     if math.isfinite(value):
@@ -84,15 +104,17 @@ def literal(value: Any) -> str:
     return "NAN" if math.isnan(value) else "HUGE_VAL" if value > 0 else "-HUGE_VAL"
 
 
-def parts(value: Any) -> str:
-    """The real part, and the imaginary part if there is one."""
+def parts(value: Any, dtype: np.dtype) -> str:
+    """What makes a `dtype` of `value`: the real part, and the imaginary part if there is one."""
+    if isinstance(value, sympy.Basic) and dtype.kind in "iu":
+        return size(value)
     if isinstance(value, complex):
         return f"{literal(value.real)}, {literal(value.imag)}"
     return literal(value)
 
 
 def number(value: Any, dtype: np.dtype) -> str:
-    text = f"lg::Complex128{{{parts(value)}}}" if isinstance(value, complex) else parts(value)
+    text = f"lg::Complex128{{{parts(value, dtype)}}}" if isinstance(value, complex) else parts(value, dtype)
     return f"lg::splat<{element_type(dtype)}>({text})"
 
 

@@ -16,7 +16,7 @@ def large_call(link: Link, windows: dict[str, Window], implementation: str) -> s
     batch, operands = stacks(windows, link.cores())
     engine = f"lg::{ENGINES[implementation]}<{cpp.element_type(dtype)}>()"
     return cpp.call(
-        f"{cpp.primitives(dtype)}({engine}, {cpp.SITE}, {cpp.sizes(batch)}).{primitive.kernel}",
+        f"{cpp.primitives(dtype)}({engine}, {cpp.SITE}, {cpp.extents(batch)}).{primitive.kernel}",
         *(operands[name].arguments() if name in operands else "{}" for name in link.arrays),
         *(cpp.option(value, dtype) for value in primitive.options()),
     )

@@ -99,9 +99,7 @@ def _body(
         first = line.arguments[0]
         match line.function:
             case "literal":
-                return (
-                    f"{_type(line.dtype)}({cpp.parts(complex(first) if line.dtype.kind == 'c' else as_number(first))})"
-                )
+                return f"{_type(line.dtype)}({cpp.parts(complex(first) if line.dtype.kind == 'c' else as_number(first), line.dtype)})"
             case "iota":
                 return loops.offset(strides[first])
             case "take":

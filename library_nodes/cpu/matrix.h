@@ -57,10 +57,13 @@ LG_INLINE Index volume(Dims shape) {
   return count;
 }
 
+// A range that ends before it starts is empty.
+constexpr Index length(Index extent) { return extent < 0 ? 0 : extent; }
+
 // Whether `extent` indices from `start` lie in a dimension of `size`.
 LG_INLINE bool inside(Index start, Index step, Index extent, Index size) {
   const Index last = start + (extent - 1) * step;
-  return extent == 0 || (extent > 0 && start >= 0 && last >= 0 && start < size && last < size);
+  return extent <= 0 || (start >= 0 && last >= 0 && start < size && last < size);
 }
 
 // One matrix per entry of a batch. A stride of 0 broadcasts; an unwired operand has no data.

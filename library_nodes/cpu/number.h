@@ -137,9 +137,14 @@ template <class E, class T> LG_INLINE void set_lane(E& x, int l, T value) {
   else x[l] = value;
 }
 
+// A symbol's value, to be computed with.
+LG_INLINE double inexact(double x) { return x; }
+template <class R> LG_INLINE std::complex<double> inexact(std::complex<R> z) { return z; }
+
 // `value` in every lane of E.
 template <class E, class S> LG_INLINE E splat(S value) {
   if constexpr (is_complex<S>) return {splat<Real<E>>(value.re), splat<Real<E>>(value.im)};
+  else if constexpr (requires { value.imag(); }) return splat<E>(Complex128{value.real(), value.imag()});
   else if constexpr (is_complex<E>) return {splat<Real<E>>(value), Real<E>{}};
   else if constexpr (std::is_same_v<E, S> || lane_count<E> == 1) return E(value);
   else return decltype(lane(E{}, 0))(value) - E{};

@@ -30,7 +30,7 @@ class Stack:
     batch_strides: Shape
 
     def arguments(self) -> str:
-        matrix = cpp.braces([cpp.elements(self.connector), *map(cpp.size, (*self.shape, *self.strides))])
+        matrix = cpp.braces([cpp.elements(self.connector), *map(cpp.extent, self.shape), *map(cpp.size, self.strides)])
         return cpp.braces([matrix, cpp.sizes(self.batch_strides)])
 
 

@@ -27,8 +27,6 @@ def reduction_call(node: Reduce, source: Window, target: Window, neutral: int | 
         cpp.axes([source.shape[axis] for axis in folded], [source.strides[axis] for axis in folded], [0] * len(folded)),
     )
     dtype = BOOL if node.kind.startswith("logical") else np.result_type(source.dtype, target.dtype)
-    if dtype.kind == "f" and target.dtype.kind in "iu":
-        dtype = target.dtype  # NumPy would promote uint64 with a signed integer to float64
     build = _in_order if node.kind == "custom" else _in_any_order
     return build(node, dtype, {source.dtype, target.dtype}, loops, neutral)
 
@@ -56,7 +54,7 @@ def _in_any_order(
 def _in_order(node: Reduce, dtype: np.dtype, given: set[np.dtype], loops: tuple[str, str], neutral: int | None) -> str:
     """A user's lambda works on DaCe's types, as a tasklet does."""
     element = dace.dtype_to_typeclass(dtype.type)
-    identity = None if node.identity is None else f"{element.ctype}({cpp.parts(node.identity)})"
-    function = unparse_cr(None, node.wcr, element).replace("[]", "[&]", 1)
+    identity = None if node.identity is None else f"{element.ctype}({cpp.parts(node.identity, dtype)})"
+    function = unparse_cr(None, node.function, element).replace("[]", "[&]", 1)
     arguments = cpp.SITE, cpp.pointer("_in"), cpp.pointer("_out"), *loops, _start(node, identity, None), function
     return cpp.call(f"lg::reduction::reduce_in_order<{element.ctype}>", *arguments)

@@ -67,7 +67,7 @@ def small_call(chain: list[Link], windows: dict[str, Window], written: tuple[str
     lines += [_transfer("store", operands[name], "") for name in written if name in operands]
     body = "".join(f"\n    {line}" for line in lines)
     function = f"[&](const {group}& {GROUP}) LG_INLINE_LAMBDA {{{body}\n}}"
-    return cpp.call(f"lg::small::sweep<{group}>", cpp.SITE, cpp.sizes(batch), str(work), function)
+    return cpp.call(f"lg::small::sweep<{group}>", cpp.SITE, cpp.extents(batch), str(work), function)
 
 
 def _tile(array: str) -> str:

@@ -28,7 +28,7 @@ struct Failure {
 // Thrown to abandon a call whose Failure is filled in.
 struct Stop {};
 
-// One node, as it runs. `scope` holds the values of the map and loop variables in its memlets.
+// One node, as it runs. `scope` holds the values of the map and loop variables around it.
 struct Site {
   Failure* failure;
   const char* origin;
@@ -41,8 +41,11 @@ struct Site {
   void refuse(const char* detail, Cause cause = Cause::invalid) const;
   void stop() const;
 
+  LG_INLINE bool has_failed() const {
+    return __atomic_load_n(reinterpret_cast<const int*>(&failure->cause), __ATOMIC_RELAXED);
+  }
   LG_INLINE void stop_if_failed() const {
-    if (__atomic_load_n(reinterpret_cast<const int*>(&failure->cause), __ATOMIC_RELAXED)) stop();
+    if (has_failed()) stop();
   }
 
   LG_INLINE bool require(bool condition, const char* detail) const {

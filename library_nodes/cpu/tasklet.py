@@ -5,9 +5,8 @@ from __future__ import annotations
 import dace
 
 from lingraph.core.operation import Operation
-from lingraph.core.sizes import symbols_in
 from lingraph.core.window import Window
-from lingraph.library_nodes.cpu import cpp
+from lingraph.library_nodes.cpu import cpp, site
 from lingraph.library_nodes.wiring import rewire, wired
 
 
@@ -16,20 +15,10 @@ def kernel_tasklet(
 ) -> dace.nodes.Tasklet:
     """Runs `call` once the memlets are known to be in bounds. `cause` is what a positive status means."""
     own = wired(node, windows)
-    spans = [span for window in own.values() for span in window.spans]
-    scope = sorted(symbols_in(*(span.start for span in spans)) - symbols_in(*(span.size for span in spans)))
-    site = [
-        "&__state->lingraph",
-        cpp.string(node.describe()),
-        f"lg::Cause::{cause}",
-        cpp.string(",".join(scope)),
-        cpp.braces(f"lg::Index({name})" for name in scope),
-    ]
-    lines = [f"const lg::Site {cpp.SITE}{cpp.braces(site)};"]
+    lines = [site.declaration(node.describe(), cause, site.scope_variables(state, node))]
     for name, window in own.items():
-        if tests := [f"lg::inside({', '.join(map(cpp.size, span))})" for span in window.spans if not span.is_inside()]:
-            problem = cpp.string(f"the memlet [{window.edge.data.subset}] of {name} reaches outside its array")
-            lines.append(f"if ({cpp.SITE}.require({' && '.join(tests)}, {problem}))")
+        if test := site.bounds_test(window.spans, f"the memlet [{window.edge.data.subset}] of {name}"):
+            lines.append(f"if ({test})")
     implied = [
         f"auto {cpp.pointer(name)} = {cpp.pointer(node.accumulators()[name])};" for name in windows if name not in own
     ]
@@ -40,7 +29,7 @@ def kernel_tasklet(
             cpp.pointer(name): dace.pointer(arrays[own[name].edge.data.data].dtype) for name in names if name in own
         }
 
-    code = "\n".join([*implied, *lines, call])
+    code = "\n".join([*implied, *lines, call or ";"])
     tasklet = dace.nodes.Tasklet(
         cpp.identifier(node.name), pointers(node.inputs), pointers(node.outputs), code, dace.Language.CPP
     )

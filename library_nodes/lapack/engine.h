@@ -3,7 +3,7 @@
 #pragma once
 
 #include "../cpu/engine.h"
-#include "../pure/copy.h"
+#include "../pure/blocked.h"
 #include "scipy.h"
 
 namespace lg::scipy {
@@ -39,7 +39,8 @@ template <class T> struct LibraryEngine : Engine<T> {
 
   void gemm(T alpha, In a, In b, T beta, Out c) const override {
     if (c.empty()) return;
-    if (a.cols == 0) return scale(c, beta);
+    // With alpha 0, BLAS doesn't read a or b, and NaN in them would not spread.
+    if (a.cols == 0 || alpha == T{}) return pure<T>().gemm(alpha, a, b, beta, c);
     if (c.cols > 1 && (c.rows == 1 || (c.row_major() && !c.column_major())))
       return gemm(alpha, b.t(), a.t(), beta, c.t());
     make_way_for_library(multiply_adds<T>(1.0 * c.rows * c.cols * a.cols));

@@ -38,6 +38,7 @@ template <class T> class Product {
     const double terms = double(c_.rows) * c_.cols * a_.cols;
     if (terms <= 128) return by_dots();
     if (c_.cols == 1) return by_vector();
+    if (a_.cols > 32 * depth) return by_halves();
     const double work = multiply_adds<T>(terms) / (part_ == Part::all ? 1 : 2);
     const Index threads = threads_for(work), panels = pieces_of(c_.cols, panel_cols);
     // Every band packs its own panel of b, so rows are split only where threads lack panels.
@@ -50,6 +51,16 @@ template <class T> class Product {
         by_tiles(i, std::min(i + band, c_.rows), j, std::min(j + width, c_.cols));
       }
     });
+  }
+
+  // Adding panel after panel of a very long product would lose accuracy.
+  void by_halves() const {
+    const Index half = a_.cols / 2;
+    const Workspace<T> space(c_.rows * c_.cols);
+    const Matrix<T> second = space.column_major(c_.cols, c_.rows).t(), c = c_;
+    Product(alpha_, a_.col_range(0, half), b_.row_range(0, half), beta_, c, part_).dispatch();
+    Product(alpha_, a_.col_range(half, a_.cols), b_.row_range(half, a_.cols), T{}, second, part_).dispatch();
+    for_each_element(c, part_, [=](Index i, Index j) { c(i, j) = c(i, j) + second(i, j); });
   }
 
   void by_dots() const {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, ClassVar
 
 import dace
@@ -31,7 +31,9 @@ class Operation(dace.nodes.LibraryNode):
     drops_unit_dimensions: ClassVar[bool] = True
 
     origin = Property(dtype=str, default="", desc="What errors call this node, if not its class and name")
-    squeeze = Property(dtype=bool, default=False, desc="Drop as many dimensions of extent 1 as possible, not as few")
+    squeeze = Property(
+        dtype=bool, default=False, desc="Drop as many dimensions of extent 1 as possible, as DaCe's nodes do"
+    )
 
     def __init__(self, name: str, *args: Any, **kwargs: Any) -> None:
         super().__init__(name, *args, inputs=dict.fromkeys(self.inputs), outputs=dict.fromkeys(self.outputs), **kwargs)
@@ -132,26 +134,24 @@ class Operation(dace.nodes.LibraryNode):
         return windows
 
     def _fit(self, given: dict[str, Window]) -> dict[str, Window]:
-        """Drops as few dimensions of extent 1 as it takes. An output gains one only as a last resort."""
+        """Of the ways to drop dimensions of extent 1 that fit, the most natural."""
         choices = [given[name].squeezings() if self.drops_unit_dimensions else [given[name]] for name in self.inputs]
-        readings = sorted(
-            itertools.product(*choices), key=lambda r: sum(len(w.shape) for w in r), reverse=not self.squeeze
-        )
-        errors: dict[int, ShapeError] = {}
-        last_resort = None
-        for reading in readings:
+        fits, errors = [], {}
+        for reading in itertools.product(*choices):
             try:
                 outputs = self._fit_outputs(given, self.infer(*(window.type for window in reading)))
             except ShapeError as error:
-                errors.setdefault(sum(len(window.shape) for window in reading), error)
-                continue
-            fitted = dict(zip(self.inputs, reading, strict=True)) | outputs
-            if all(_only_drops(given[name], window.shape) for name, window in outputs.items()):
-                return fitted
-            last_resort = last_resort or fitted
-        if last_resort is None:
-            raise errors[max(errors)]
-        return last_resort
+                errors[_oddness(reading)] = error
+            else:
+                fits.append(dict(zip(self.inputs, reading, strict=True)) | outputs)
+        if not fits:
+            raise errors[min(errors)]
+
+        def rank(fit: dict[str, Window]) -> tuple[bool, tuple[int, ...]]:
+            adds_one = not all(_only_drops(given[name], window.shape) for name, window in fit.items())
+            return adds_one, (sum(len(w.shape) for w in fit.values()),) if self.squeeze else _oddness(fit.values())
+
+        return fits[0] if len(fits) == 1 else min(fits, key=rank)
 
     def _fit_outputs(self, given: dict[str, Window], types: tuple[ArrayType, ...]) -> dict[str, Window]:
         fitted = {}
@@ -171,3 +171,9 @@ class Operation(dace.nodes.LibraryNode):
 
 def _only_drops(window: Window, shape: Shape) -> bool:
     return any(same_shape(squeezed.shape, shape) for squeezed in window.squeezings())
+
+
+def _oddness(windows: Iterable[Window]) -> tuple[int, int]:
+    """As in NumPy, an array keeps its own dimensions of size 1, and an index into a longer one drops it."""
+    extra = [window.shape.count(1) - sum(span.size == 1 for span in window.spans) for window in windows]
+    return sum(max(-count, 0) for count in extra), sum(max(count, 0) for count in extra)

@@ -53,8 +53,14 @@ def as_number(value: Any) -> Any:
 
 def check_fits(name: str, value: Any, dtype: np.dtype) -> None:
     """Refuses a number that `dtype` could hold only by changing it beyond rounding."""
-    if value is None or isinstance(value, sympy.Basic) or dtype.kind in "cb":
+    if value is None or dtype.kind in "cb":
         return
     whole = dtype.kind in "iu"
-    if value.imag or (whole and not (np.iinfo(dtype).min <= value.real <= np.iinfo(dtype).max and value.real % 1 == 0)):
+    if isinstance(value, sympy.Basic):
+        kinds = {symbol.dtype.as_numpy_dtype().kind for symbol in value.free_symbols if hasattr(symbol, "dtype")}
+        if "c" in kinds or value.has(sympy.I) or (whole and ("f" in kinds or not value.is_integer)):
+            raise GraphError(f"{name} is {value}, which {dtype} may not hold")
+    elif value.imag or (
+        whole and not (np.iinfo(dtype).min <= value.real <= np.iinfo(dtype).max and value.real % 1 == 0)
+    ):
         raise GraphError(f"{name} is {value}, which {dtype} can't hold")

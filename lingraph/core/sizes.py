@@ -66,12 +66,12 @@ def canonical(size: Size) -> sympy.Expr:
 
 
 def range_length(start: Size, last: Size, step: Size) -> Size:
-    """How many indices a DaCe range holds. Its end is inclusive."""
+    """How many indices a DaCe range holds. Its end is inclusive. A symbolic length may be negative, for none."""
     if is_fixed(step) and step < 0:
         start, last, step = last, start, -step
     span = last - start + step
     if is_fixed(span, step):
-        return span // step
+        return max(span // step, 0)
     return as_size(span if step == 1 else symbolic.int_floor(span, step))
 
 

@@ -29,8 +29,18 @@ class Span(NamedTuple):
     def is_inside(self) -> bool:
         """Whether the indices are known to exist, whatever the symbols are."""
         if is_fixed(*self):
-            return self.extent == 0 or (self.extent > 0 and all(0 <= i < self.size for i in (self.start, self.last)))
+            return self.extent == 0 or all(0 <= i < self.size for i in (self.start, self.last))
         return self.start == 0 and self.step == 1 and same_size(self.extent, self.size)
+
+
+def spans_of(sdfg: dace.SDFG, name: str, subset: dace.subsets.Range) -> tuple[Span, ...]:
+    array, constants, spans = sdfg.arrays[name], sdfg.constants, []
+    for bounds, *layout in zip(subset.ndrange(), array.offset, array.shape, strict=True):
+        start, last, step, offset, size = (as_size(x, constants) for x in (*bounds, *layout))
+        if step == 0:
+            raise GraphError(f"{name}[{subset}] has a step of 0")
+        spans.append(Span(start + offset, step, range_length(start, last, step), size))
+    return tuple(spans)
 
 
 @dataclass(frozen=True)
@@ -57,18 +67,13 @@ class Window:
         if any(tile != 1 for tile in subset.tile_sizes):
             raise GraphError(f"{memlet} is tiled, which no strides can describe")
 
-        constants = sdfg.constants
-        spans, strides = [], []
-        for bounds, *layout in zip(subset.ndrange(), array.offset, array.shape, array.strides, strict=True):
-            start, last, step, offset, size, stride = (as_size(x, constants) for x in (*bounds, *layout))
-            if step == 0:
-                raise GraphError(f"{memlet} has a step of 0")
-            span = Span(start + offset, step, range_length(start, last, step), size)
-            if is_fixed(*span) and not span.is_inside():
-                raise GraphError(f"{memlet} reaches outside the array")
-            spans.append(span)
-            strides.append(stride * step)
-        return cls(edge, array.dtype.as_numpy_dtype(), tuple(spans), tuple(s.extent for s in spans), tuple(strides))
+        spans = spans_of(sdfg, memlet.data, subset)
+        if any(is_fixed(*span) and not span.is_inside() for span in spans):
+            raise GraphError(f"{memlet} reaches outside the array")
+        strides = (
+            as_size(stride, sdfg.constants) * span.step for stride, span in zip(array.strides, spans, strict=True)
+        )
+        return cls(edge, array.dtype.as_numpy_dtype(), spans, tuple(span.extent for span in spans), tuple(strides))
 
     @property
     def type(self) -> ArrayType:

@@ -15,10 +15,10 @@ import numpy as np
 from lingraph.core.layout import Layout
 from lingraph.core.values import BOOL, NUMBERS, ArrayType, Function, Value, close_over
 from lingraph.frontend import scope
-from lingraph.frontend.surroundings import Surroundings
 from lingraph.frontend.tracer import Tracer, as_tracer
 from lingraph.frontend.trees import Tree, flatten
 from lingraph.runtime.program import Program
+from lingraph.runtime.surroundings import Surroundings
 from lingraph.transforms.emit import Argument, emit
 from lingraph.transforms.expand import TARGETS, check_choice
 from lingraph.transforms.fuse import fuse

@@ -23,6 +23,7 @@ class Trace:
     #: The arrays that the function took from outside, which become hidden arguments.
     constants: dict[Value, np.ndarray] = field(default_factory=dict)
     operations: int = 0
+    last_refusal: TracingError | None = None
 
 
 @dataclass(eq=False)
@@ -52,6 +53,12 @@ def entered() -> Iterator[Scope]:
     token = _current.set(scope)
     try:
         yield scope
+    except (TypeError, ValueError) as error:
+        # NumPy replaces some of our errors by vaguer ones of its own.
+        refused = scope.trace.last_refusal
+        if refused and not isinstance(error, TracingError) and (error.__cause__ is refused or "<traced" in str(error)):
+            raise refused from None
+        raise
     finally:
         _current.reset(token)
 
@@ -78,4 +85,7 @@ def user_line() -> str:
 
 
 def refusal(problem: str) -> TracingError:
-    return TracingError(f"{user_line()}: {problem}")
+    error = TracingError(f"{user_line()}: {problem}")
+    if scope := _current.get():
+        scope.trace.last_refusal = error
+    return error

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import inspect
+import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import dace
 import numpy as np
 from dace.frontend.python.parser import DaceProgram
 
 from lingraph.runtime.program import Program
+from lingraph.runtime.surroundings import Surroundings
 from lingraph.transforms.expand import TARGETS, as_graph, check_choice
 
 
@@ -21,7 +23,7 @@ def compile(  # noqa: A001
 
     It takes arrays by name, writes outputs in place, and infers symbols from shapes. A singular or
     indefinite matrix raises a `numpy.linalg.LinAlgError`, or with `on_failure="nan"` gives NaN.
-    `optimize=False` forbids rewriting the algebra; at present every graph runs as written.
+    No pass rewrites a hand-built graph, so it runs as written whatever `optimize` says.
     """
     check_choice("target", target, TARGETS)
     check_choice("on_failure", on_failure, ("raise", "nan"))
@@ -30,8 +32,17 @@ def compile(  # noqa: A001
     return Program(as_graph(sdfg), on_failure)
 
 
+class Specialisation(NamedTuple):
+    program: Program
+    #: The global arrays that the function reads.
+    closure: dict[str, Any]
+    #: The arguments that the graph doesn't take.
+    ignored: set[str]
+    surroundings: Surroundings
+
+
 class PythonProgram:
-    """A `@dace.program`, compiled once for each kind of value that its unannotated arguments take."""
+    """A `@dace.program`, compiled again for each kind of unannotated argument, and when a global that it reads changes."""
 
     def __init__(self, function: DaceProgram, on_failure: str) -> None:
         self._function, self._on_failure = function, on_failure
@@ -41,9 +52,7 @@ class PythonProgram:
         self._open = [
             n for n in self._names if n in self._constant or parameters[n].annotation is inspect.Parameter.empty
         ]
-        self._programs: dict[tuple, tuple[Program, dict[str, Any], set[str]]] = {}
-        if not self._open:
-            self._programs[()] = self._compile({})
+        self._compiled: dict[tuple, Specialisation] = {} if self._open else {(): self._compile({})}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) > len(self._names):
@@ -52,21 +61,19 @@ class PythonProgram:
         if missing := [name for name in self._open if name not in given]:
             raise TypeError(f"missing argument {', '.join(missing)}")
         key = tuple((type(given[n]), given[n]) if n in self._constant else _kind(given[n]) for n in self._open)
-        if key not in self._programs:
-            self._programs[key] = self._compile(given)
-        program, closure, ignored = self._programs[key]
+        if key not in self._compiled or self._compiled[key].surroundings.changed():
+            self._compiled[key] = self._compile(given)
+        program, closure, ignored, _ = self._compiled[key]
         return program(**{name: value for name, value in given.items() if name not in ignored}, **closure)
 
-    def _compile(self, given: dict[str, Any]) -> tuple[Program, dict[str, Any], set[str]]:
-        """Also gives the global arrays that the function reads, and the arguments that the graph doesn't take."""
-        examples = {
-            name: value if name in self._constant else _example(value)
-            for name, value in given.items()
-            if name in self._names
-        }
-        sdfg = self._function.to_sdfg(**examples)
-        closure = {name: value for name, value in self._function.__sdfg_closure__().items() if name in sdfg.arrays}
-        return Program(sdfg, self._on_failure), closure, set(self._names) - sdfg.arrays.keys() - sdfg.symbols.keys()
+    def _compile(self, given: dict[str, Any]) -> Specialisation:
+        function = self._function
+        examples = {n: given[n] if n in self._constant else _example(given[n]) for n in self._names if n in given}
+        sdfg = function.to_sdfg(use_cache=True, **examples)  # which also reads its globals afresh
+        closure = {name: value for name, value in function.__sdfg_closure__().items() if name in sdfg.arrays}
+        source = function.f if function.methodobj is None else types.MethodType(function.f, function.methodobj)
+        ignored = set(self._names) - sdfg.arrays.keys() - sdfg.symbols.keys()
+        return Specialisation(Program(sdfg, self._on_failure), closure, ignored, Surroundings(source, contents=False))
 
 
 def _kind(value: Any) -> object:
@@ -75,4 +82,4 @@ def _kind(value: Any) -> object:
 
 def _example(value: Any) -> Any:
     """An array in C order, so that the graph suits every layout."""
-    return np.empty(value.shape, value.dtype.newbyteorder("=")) if isinstance(value, np.ndarray) else value
+    return np.zeros(value.shape, value.dtype.newbyteorder("="))[()] if isinstance(value, np.ndarray) else value

@@ -13,7 +13,7 @@ from pathlib import Path
 from lingraph.core.errors import BuildError
 
 HOW_TO_INSTALL = (
-    "lingraph needs g++ 11 or clang++ 14, or later, with OpenMP. Install one with 'apt install g++' (Debian, Ubuntu), "
+    "lingraph needs g++ 12 or clang++ 14, or later, with OpenMP. Install one with 'apt install g++' (Debian, Ubuntu), "
     "'dnf install gcc-c++' (Fedora) or 'conda install -c conda-forge gxx', or set CXX to its path. "
     "clang++ also needs 'apt install libomp-dev'."
 )

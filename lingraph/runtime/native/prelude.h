@@ -13,6 +13,7 @@ namespace dace {
 template <class T>
   requires std::is_trivially_destructible_v<T>
 inline T* aligned_new_array(std::size_t size, std::size_t alignment) {
+  size = lg::length(size);  // that of an empty slice may be negative
   if (alignment > 64) return new (std::align_val_t(alignment)) T[size];
   return static_cast<T*>(lg::new_transient(size, sizeof(T)));
 }

@@ -1,4 +1,4 @@
-"""Notices when a value that a function took from outside has changed since it was traced."""
+"""Notices when a value that a function took from outside has changed since it was compiled."""
 
 from __future__ import annotations
 
@@ -16,19 +16,21 @@ LARGEST_CONTAINER, DEEPEST = 100, 6
 class Surroundings:
     """The arrays and numbers in a function's closure, globals and defaults, and in those of its helpers."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.watched = [(read, _snapshot(read())) for read in _within(lambda: function, set(), set(), 0)]
+    def __init__(self, function: Callable[..., Any], contents: bool = True) -> None:
+        """Without `contents`, an array may change in place, because the compiled code reads it there."""
+        self._snapshot = functools.partial(_snapshot, contents=contents)
+        self.watched = [(read, self._snapshot(read())) for read in _within(lambda: function, set(), set(), 0)]
 
     def changed(self) -> bool:
         try:
-            return any(_snapshot(read()) != seen for read, seen in self.watched)
+            return any(self._snapshot(read()) != seen for read, seen in self.watched)
         except (LookupError, AttributeError, ValueError):
             return True
 
 
-def _snapshot(item: Any) -> Any:
+def _snapshot(item: Any, contents: bool) -> Any:
     if isinstance(item, np.ndarray):
-        return item.shape, item.dtype, item.tobytes()
+        return item.shape, item.dtype, item.tobytes() if contents else item.ctypes.data
     return (type(item), repr(item)) if isinstance(item, NUMBERS) else id(item)
 
 
@@ -63,8 +65,8 @@ def _within(read: Callable[[], Any], names: set[str], seen: set[int], depth: int
     elif isinstance(item, tuple | list | dict):
         keys = item if isinstance(item, dict) else range(len(item))
         parts += [functools.partial(lambda key: read()[key], key) for key in keys if len(item) <= LARGEST_CONTAINER]
-    else:
-        attributes = (names | {"__wrapped__"}) & getattr(item, "__dict__", {}).keys()
+    else:  # a wrapper keeps its function in __wrapped__, and a @dace.program in f
+        attributes = (names | {"__wrapped__", "f"}) & getattr(item, "__dict__", {}).keys()
         parts += [functools.partial(lambda name: getattr(read(), name), name) for name in attributes]
     for part in parts:
         yield from _within(part, names, seen, depth + 1)

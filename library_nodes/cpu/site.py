@@ -1,0 +1,65 @@
+"""The lg::Site that names a place in a graph to its user, and the checks on memlets made there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import dace
+from dace.sdfg.state import LoopRegion
+
+from lingraph.core.sizes import is_fixed
+from lingraph.core.window import Span
+from lingraph.library_nodes.cpu import cpp
+from lingraph.library_nodes.cpu.environments import LingraphKernels
+
+
+def scope_variables(state: dace.SDFGState, node: dace.nodes.Node | None) -> list[str]:
+    """The variables of the maps and loops around a node that it can see, outermost first."""
+    names: list[str] = []
+    while node and (node := state.entry_node(node)):
+        names[:0] = node.map.params if isinstance(node, dace.nodes.MapEntry) else []
+    region = state.parent_graph
+    while region is not state.sdfg:
+        names[:0] = [region.loop_variable] if isinstance(region, LoopRegion) and region.loop_variable else []
+        region = region.parent_graph
+    if nested := state.sdfg.parent_nsdfg_node:
+        outer = scope_variables(state.sdfg.parent, nested)
+        names[:0] = [
+            name for name in outer if str(nested.symbol_mapping.get(name)) == name and name in state.sdfg.symbols
+        ]
+    return list(dict.fromkeys(names))
+
+
+def declaration(origin: str, cause: str, variables: list[str]) -> str:
+    values = cpp.braces(f"lg::Index({name})" for name in variables)
+    fields = "&__state->lingraph", cpp.string(origin), f"lg::Cause::{cause}", cpp.string(",".join(variables)), values
+    return f"const lg::Site {cpp.SITE}{cpp.braces(fields)};"
+
+
+def bounds_test(spans: Iterable[Span], what: str) -> str | None:
+    """C++ that refuses the call and is false if a span leaves its array. None if none can."""
+    tests = list(_tests(spans))
+    problem = cpp.string(f"{what} reaches outside its array")
+    return f"{cpp.SITE}.require({' && '.join(tests)}, {problem})" if tests else None
+
+
+def _tests(spans: Iterable[Span]) -> Iterator[str]:
+    for span in spans:
+        if not is_fixed(span.step):  # the extent is divided by it
+            yield f"{cpp.size(span.step)} > 0"
+        if not span.is_inside():
+            yield f"lg::inside({', '.join(map(cpp.size, span))})"
+
+
+def add_tasklet(state: dace.SDFGState, label: str, code: str, outputs: Iterable[str] = ()) -> dace.nodes.Tasklet:
+    """One that may use the program's failure."""
+    tasklet = state.add_tasklet(label, {}, dict.fromkeys(outputs), code, dace.Language.CPP, side_effects=True)
+    tasklet.environments = {LingraphKernels.full_class_path()}  # type: ignore[attr-defined]
+    return tasklet
+
+
+def guard(state: dace.SDFGState, origin: str, tests: list[str]) -> None:
+    """Makes the tests before a state runs. Inside a map, where a failure can't unwind, it leaves the nested graph."""
+    before = state.parent_graph.add_state_before(state, is_start_block=state is state.parent_graph.start_block)
+    site = declaration(origin, "none", scope_variables(state, None))
+    add_tasklet(before, "guard", f"{site}\nif (!({' && '.join(tests)})) return;")

@@ -1,0 +1,210 @@
+"""Calling a traced function: arguments, reuse, errors, and the graphs that come out."""
+
+import collections
+
+import dace
+import numpy as np
+import pytest
+import scipy.linalg
+from helpers import assert_close, dense, regular
+from tracing import assert_same
+
+import lingraph as lg
+from lingraph.core import dace_seams
+
+la = np.linalg
+Pair = collections.namedtuple("Pair", "x y")
+OFFSET = np.array([1.0, 2, 3])
+
+
+def test_nested_keyword_and_static_arguments():
+    traces = []
+
+    @lg.jit(static_argnums=1)
+    def f(p, mode, *, scale=1.0):
+        traces.append(mode)
+        return {"out": Pair(p["a"][0] * scale, None), mode: [p["b"].x.sum()]}
+
+    for mode, scale in [("one", 2.0), ("one", 3.0), ("two", 3.0)]:
+        got = f({"a": [dense(3)], "b": Pair(dense(2), 1)}, mode=mode, scale=scale)
+        assert_same(got, {"out": Pair(dense(3) * scale, None), mode: [dense(2).sum()]})
+        assert isinstance(got["out"], Pair)
+        assert isinstance(got[mode][0], np.float64)
+    assert traces == ["one", "two"]
+
+
+def test_signatures_do_not_mix():
+    f = lg.jit(lambda a, s: a.T * s)
+    a = dense(3, 3)
+    calls = [
+        (a, 2.0),
+        (a, 2.5),
+        (a.T, 2.5),
+        (a[::-1], 2.5),
+        (a.astype("float32"), 2.5),
+        (a.astype("float32"), np.float64(2.5)),
+    ]
+    for args in [*calls, (a.astype(">f8"), 2.0), (a, np.array(4.0))] * 2:
+        assert_same(f(*args), args[0].T * args[1])
+
+
+def test_a_result_is_never_an_argument_or_another_result():
+    a = dense(3)
+    for _ in range(2):
+        x, y = lg.jit(lambda a: (a, a))(a)
+        assert not any(np.shares_memory(*pair) for pair in [(x, y), (x, a), (y, a)])
+
+
+def test_what_a_function_takes_from_outside_stays_current(monkeypatch):
+    weights, settings = np.array([1.0, 2, 4]), {"scale": 2.0}
+
+    def helper(a):
+        return a + OFFSET
+
+    def plain(a):
+        return helper(a) * weights * settings["scale"]
+
+    f = lg.jit(plain)
+    changes = [
+        lambda: None,
+        lambda: weights.__imul__(3),
+        lambda: settings.update(scale=5.0),
+        lambda: monkeypatch.setitem(globals(), "OFFSET", -OFFSET),
+    ]
+    for change in changes:
+        change()
+        assert_same(f(dense(3)), plain(dense(3)))
+
+
+def test_a_later_compilation_generates_no_code(monkeypatch):
+    def make(weights):
+        return lg.jit(lambda a: lg.scan(lambda c, x: (c + x * weights, None), a[0], a)[0])
+
+    make(dense(3))(dense(4, 3))
+    monkeypatch.delattr(dace_seams, "generate")
+    assert_close(make(OFFSET)(dense(4, 3)), dense(4, 3)[0] + dense(4, 3).sum(0) * OFFSET)
+
+
+def writes(a):
+    a[0] = 1
+
+
+def unrolls(a):
+    for _ in range(10**6):
+        a = a + 1
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (lambda a: a if a.sum() > 0 else -a, "lg.cond"),
+        (writes, "write to an argument.*copy"),
+        (lambda a: np.sort(a), "numpy.sort can't be traced"),
+        (lambda a: a.tolist(), "ndarray.tolist"),
+        (lambda a: np.sum(a, where=True), "numpy.sum.*where"),
+        (lambda a: scipy.linalg.solve_triangular(a, a), "lg.linalg.solve_triangular"),
+        (lambda a: scipy.linalg.cho_factor(a), "lg.linalg.cho_factor"),
+        (lambda a: np.array([a[0, 0], a[1, 1]]), "np.stack"),
+        (lambda a: np.zeros(a.argmax()), "static_argnums"),
+        (lambda a: np.zeros(3).__setitem__(0, a[0, 0]), "zeros_like"),
+        (lambda a: a[a > 0], "np.where"),
+        (lambda a: np.zeros((3, 3)).__iadd__(a), "zeros_like"),
+        (lambda a: a.astype("float16"), "float16"),
+        (unrolls, "lg.scan"),
+    ],
+)
+def test_a_refusal_gives_the_line_and_the_way_out(f, message):
+    with pytest.raises(lg.TracingError, match=rf"test_jit_calls.py, line \d+: .*{message}"):
+        lg.jit(f)(dense(3, 3))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: a + a[:2],
+        lambda a: a @ a[:2],
+        lambda a: la.inv(a[:2]),
+        lambda a: a[3],
+        lambda a: a[[0, 3]],
+        lambda a: a.sum(2),
+        lambda a: a.reshape(2, -1),
+        lambda a: a[:0].max(),
+    ],
+)
+def test_what_numpy_refuses_raises_the_same_type(f):
+    with pytest.raises((ValueError, IndexError)) as expected:
+        f(dense(3, 3))
+    with pytest.raises(expected.type):
+        lg.jit(f)(dense(3, 3))
+
+
+@pytest.mark.parametrize("bad", ["text", np.ma.array([1.0]), np.zeros(2, "float16"), object()])
+def test_an_argument_that_is_no_array_of_numbers(bad):
+    with pytest.raises(TypeError, match=r"masked|can't be traced"):
+        lg.jit(lambda a: a)(bad)
+
+
+def test_failures_name_the_users_line():
+    def f(a, i):
+        inverse = la.inv(a)
+        return la.cholesky(inverse @ inverse.mT @ a)[i], 2 ** (i + 1)
+
+    line, a, run = f.__code__.co_firstlineno, np.tile(np.eye(2), (40, 1, 1)), lg.jit(f)
+    with pytest.raises(IndexError, match=f"line {line + 2}"):
+        run(a, 40)
+    with pytest.raises(ValueError, match="negative integer powers"):
+        run(a, -2)
+    a[33] *= -1
+    with pytest.raises(lg.NotPositiveDefiniteError, match=f"cholesky at test_jit_calls.py, line {line + 2}.*index 33"):
+        run(a, 0)
+    a[17] = 0
+    with pytest.raises(lg.SingularMatrixError, match=f"inv at test_jit_calls.py, line {line + 1}.*index 17"):
+        run(a, 0)
+
+
+def nodes(f, *args, **options):
+    sdfg = lg.jit(f, **options).to_sdfg(*args)
+    sdfg.validate()
+    found = [(node, state) for node, state in sdfg.all_nodes_recursive() if isinstance(node, dace.nodes.LibraryNode)]
+    return [type(node).__name__ + "*" * (state.parent_graph is not sdfg) for node, state in found], sdfg
+
+
+def test_what_the_passes_make():
+    """A star marks a node in a loop."""
+    a, v = regular(50), dense(50)
+    assert nodes(lambda a, v: np.exp(a.T - v) * a + np.eye(50), a, v)[0] == ["Elementwise"]
+    assert nodes(lambda a, v: ((a - v) ** 2).sum(1), a, v)[0] == ["MapReduce"]
+    assert nodes(lambda a, v: a.T @ a[::-1], a, v)[0] == ["MatMul"]
+    assert nodes(lambda a, v: (la.solve(a, v), la.inv(a), la.slogdet(a)), a, v)[0] == [
+        "Getrf",
+        "Getrs",
+        "Getri",
+        "LuSlogdet",
+    ]
+    assert nodes(lambda a, v: (la.solve(a, v), la.inv(a)), a, v, optimize=False)[0] == ["Solve", "Inv"]
+    assert nodes(lambda a: (la.solve(a @ a, a), la.slogdet(a @ a)), regular(99, 3))[0] == ["Fused"]
+    assert nodes(lambda a, v: lg.scan(lambda c, _: (la.solve(a, c), None), v, length=9)[0], a, v)[0][:3] == [
+        "Getrf",
+        "Elementwise",
+        "Getrs*",
+    ]
+
+
+def test_temporaries_are_reused():
+    def f(a):
+        for _ in range(10):
+            a = np.tanh(a @ a)
+        return a
+
+    assert sum(array.transient for array in nodes(f, dense(50, 50))[1].arrays.values()) == 2
+
+
+def test_a_traced_graph_saves_loads_and_compiles(tmp_path):
+    def f(a, i):
+        y = la.solve(a @ a, a).cumsum(0)
+        y[i] = np.sum(a * 2, 0)
+        return lg.scan(lambda c, x: (c + x, None), a[0], y)[0]
+
+    a, i = regular(20, 2), np.array([3])
+    lg.jit(f).to_sdfg(a, i).save(str(tmp_path / "f.sdfg"))
+    assert_close(lg.compile(lg.load(tmp_path / "f.sdfg"))(a, i)[0], f(a, i))
