@@ -130,7 +130,7 @@ def test_vmap_axes_follow_the_arguments_structure():
         (
             "inside a loop or branch",
             lambda a: (lambda seen: (lg.scan(lambda c, x: (c, seen.append(x)), 0, a), seen))([]),
-        ),  # noqa: PLC3002
+        ),
     ],
 )
 def test_what_control_flow_refuses(message, f):

@@ -19,7 +19,7 @@ from lingraph.core.values import ArrayType, Function, Step, Value
 from lingraph.library_nodes import formula
 from lingraph.library_nodes.cpu.cpp import identifier
 from lingraph.library_nodes.elementwise import Elementwise
-from lingraph.transforms.storage import LARGEST_ON_STACK, Place, Storage, column_major
+from lingraph.transforms.storage import Place, Storage, column_major, fits_on_stack
 
 
 class Argument(NamedTuple):
@@ -49,11 +49,11 @@ def emit(function: Function, name: str, arguments: Sequence[Argument]) -> dace.S
 class Emitter:
     """Appends states and control flow to an SDFG."""
 
-    def __init__(self, sdfg: dace.SDFG) -> None:
+    def __init__(self, sdfg: dace.SDFG, region: ControlFlowRegion | None = None) -> None:
         self.sdfg, self.storage = sdfg, Storage(sdfg)
-        self.region: Any = sdfg
-        self.last: Any = sdfg.add_state("start", is_start_block=True)
-        self.blocks = 0
+        self.blocks = sum(1 for _ in sdfg.all_control_flow_blocks()) + len(sdfg.symbols)  # keeps labels new
+        self.region: Any = sdfg if region is None else region
+        self.last: Any = self.region.add_state(self.label("start"), is_start_block=True)
 
     def label(self, name: str) -> str:
         self.blocks += 1
@@ -119,7 +119,7 @@ class Emitter:
     def scan(self, scan: Scan, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
         if scan.length == 0:
             return
-        counter = self.label("step")
+        counter = self.sdfg.find_new_symbol("step")
         loop = LoopRegion(
             self.label("scan"), f"{counter} < {scan.length}", counter, f"{counter} = 0", f"{counter} = {counter} + 1"
         )
@@ -264,7 +264,7 @@ class _Body:
         connector = node.outputs[value.index]
         if connector in node.optional and not self.uses[value]:
             return None
-        if connector in getattr(node, "column_major", ()) and value.type.size * value.dtype.itemsize > LARGEST_ON_STACK:
+        if connector in getattr(node, "column_major", ()) and not fits_on_stack(value.type):
             return self._fresh(value, column_major(value.shape))
         for source in step.inputs if value not in self.wanted else ():
             connectors = [name for name, other in zip(node.inputs, step.inputs, strict=True) if other is source]

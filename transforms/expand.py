@@ -14,6 +14,7 @@ from lingraph.core.operation import Operation
 from lingraph.library_nodes.expansion import IMPLEMENTATIONS
 from lingraph.transforms.adopt import adopt
 from lingraph.transforms.guard_bounds import guard_bounds
+from lingraph.transforms.optimize import optimize
 from lingraph.transforms.stop_early import stop_early
 from lingraph.transforms.stream_arrays import lower_stream_arrays
 
@@ -27,13 +28,19 @@ def expand(sdfg: dace.SDFG | DaceProgram, target: str = "cpu", implementation: s
     """
     check_choice("target", target, TARGETS)
     check_choice("implementation", implementation, (None, *IMPLEMENTATIONS))
-    result = copy.deepcopy(as_graph(sdfg))
+    return lower(as_graph(sdfg), implementation, optimized=False)
+
+
+def lower(sdfg: dace.SDFG, implementation: str | None, optimized: bool) -> dace.SDFG:
+    result = copy.deepcopy(sdfg)
     with editing(result):
         result.fill_scope_connectors()
         for node, state in library_nodes(result):
             if isinstance(adopted := adopt(node, state), Operation):
                 adopted.validate(state.sdfg, state)
         result.validate()
+        if optimized:
+            optimize(result)
         guard_bounds(result)
         while pending := library_nodes(result):
             for node, state in pending:

@@ -8,16 +8,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from lingraph.core.matrix_operation import batch_of
+from lingraph.core.sizes import is_fixed
 from lingraph.core.structure import bodies_of
 from lingraph.core.values import Function, Step, Value, apply, close_over
 from lingraph.library_nodes import formula
 from lingraph.library_nodes.base import Primitive
 from lingraph.library_nodes.chain import Link
 from lingraph.library_nodes.cpu.small import is_batched, is_small
-from lingraph.library_nodes.elementwise import COMBINERS, Elementwise, MapReduce
+from lingraph.library_nodes.elementwise import COMBINERS, Elementwise, MapReduce, is_made_up
 from lingraph.library_nodes.formula import Line
 from lingraph.library_nodes.fused import Fused
-from lingraph.library_nodes.reduce import Reduce
+from lingraph.library_nodes.reduce import NEUTRAL, Reduce
 
 # Longer ones compile slowly, and in a chain each link holds tiles on the stack.
 LONGEST_FORMULA, LONGEST_CHAIN = 200, 12
@@ -46,7 +47,8 @@ def _folded_axes(step: Step) -> list[int]:
     if not isinstance(node, Reduce) or source is None or node.kind not in COMBINERS or not source.type.size:
         return []
     axes = node.folded_axes(source.type)
-    plain = node.identity is None and not node.accumulate and step.outputs[0].dtype == source.dtype
+    never_empty = node.kind in NEUTRAL or is_fixed(*(source.shape[axis] for axis in axes))
+    plain = never_empty and node.identity is None and not node.accumulate and step.outputs[0].dtype == source.dtype
     return axes if plain and axes and axes[-1] - axes[0] == len(axes) - 1 else []
 
 
@@ -95,7 +97,8 @@ def _domain(loop: Step) -> tuple[int, ...]:
 
 def _is_worth_writing_out(reduction: Step, host: dict[Step, Step]) -> bool:
     (source,) = reduction.inputs
-    return source.type.size <= BRIEF_REDUCTION or (source.step in host and host[source.step] is reduction)  # type: ignore[index]
+    is_brief = is_fixed(*source.shape) and source.type.size <= BRIEF_REDUCTION
+    return is_brief or (source.step in host and host[source.step] is reduction)  # type: ignore[index]
 
 
 def _merged(loop: Step, host: dict[Step, Step]) -> tuple[Elementwise | MapReduce, list[Value]]:
@@ -107,7 +110,7 @@ def _merged(loop: Step, host: dict[Step, Step]) -> tuple[Elementwise | MapReduce
     def name(value: Value, table: bool = False) -> str:
         step = value.step
         # A constant or an index is written out wherever it is used.
-        inside = step and isinstance(step.operation, Elementwise) and (host[step] is loop or not step.inputs)
+        inside = step and isinstance(step.operation, Elementwise) and (host[step] is loop or is_made_up(value))
         if table or not step or not inside:
             return sources.setdefault((value, table), f"_x{len(sources)}")
         if value not in computed:
@@ -140,11 +143,13 @@ def _placed(line: Line, local: dict[str, str], value: Value) -> Line:
 def _lane_group(step: Step) -> object:
     """Equal for steps that can share a sweep over a batch, and None for those that can't join one."""
     node = step.operation
-    if not isinstance(node, Primitive):
+    if not isinstance(node, Primitive) or node.implementation not in (None, "auto", "pure"):
         return None
     types = dict(zip(node.inputs + node.outputs, (value.type for value in (*step.inputs, *step.outputs)), strict=True))
     link = Link(node, {}, types)
-    if not is_batched([link]) or not is_small([link]):
+    # A tile is a row or a column, while the same vector may be either to the next node.
+    has_vector = any("1" in link.cores()[name] for name in node.inputs if name != "_ipiv")
+    if has_vector or not is_batched([link]) or not is_small([link]):
         return None
     return step.inputs[0].dtype, batch_of(step.outputs[0].shape, link.cores()[node.outputs[0]])
 

@@ -6,10 +6,11 @@ import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from lingraph.core.sizes import is_fixed
 from lingraph.core.structure import Blank, Scan, View, While, bodies_of, view
 from lingraph.core.values import Function, Step, Value, apply, close_over
 from lingraph.library_nodes.base import Composite
-from lingraph.library_nodes.elementwise import Elementwise
+from lingraph.library_nodes.elementwise import is_made_up
 
 
 def simplify(function: Function) -> Function:
@@ -50,7 +51,8 @@ def _decomposed(node: Composite, inputs: tuple[Value, ...]) -> Function:
     parameters = tuple(Value(value.type) for value in inputs)
     function = Function(parameters, node.decompose(*parameters))
     for step in function.steps:
-        step.operation.origin = node.describe()
+        step.operation.origin = step.operation.origin or node.describe()
+        step.operation.implementation = node.implementation
     return function
 
 
@@ -61,7 +63,7 @@ def _hoisted(loop: Any) -> tuple[Any, Function | None]:
     bodies = bodies_of(loop)
     changing = loop.carries + loop.sliced if isinstance(loop, Scan) else len(loop.body.results)
     # A loop that may not run at all keeps the steps that could raise.
-    surely_runs = isinstance(loop, Scan) and loop.length > 0
+    surely_runs = isinstance(loop, Scan) and is_fixed(loop.length) and loop.length > 0
     fixed = tuple(Value(value.type) for value in loop.body.parameters[changing:])
     invariant, opened = set(fixed), []
     for body in bodies.values():
@@ -70,8 +72,7 @@ def _hoisted(loop: Any) -> tuple[Any, Function | None]:
         for step in opened[-1].steps:
             if invariant.issuperset(step.inputs) and (surely_runs or not _can_fail(step)):
                 invariant.update(step.outputs)
-    # Constants are cheaper to make again, inside whatever uses them, than to store.
-    closed, captured = close_over(opened, lambda value: value in invariant and not _is_constant(value))
+    closed, captured = close_over(opened, lambda value: value in invariant and not _stays_inside(value))
     first = tuple(Value(value.type) for value in loop.body.parameters[:changing])
     if isinstance(loop, Scan):
         sliced = (Value(dataclasses.replace(v.type, shape=(loop.length, *v.shape))) for v in first[loop.carries :])
@@ -81,5 +82,5 @@ def _hoisted(loop: Any) -> tuple[Any, Function | None]:
     )
 
 
-def _is_constant(value: Value) -> bool:
-    return isinstance(value.operation, Elementwise | Blank) and value.step is not None and not value.step.inputs
+def _stays_inside(value: Value) -> bool:
+    return isinstance(value.operation, Blank) or is_made_up(value)

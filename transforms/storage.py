@@ -10,6 +10,7 @@ import dace
 import numpy as np
 
 from lingraph.core.layout import Layout
+from lingraph.core.sizes import Size, is_fixed
 from lingraph.core.values import ArrayType
 
 LARGEST_ON_STACK = 2048
@@ -20,6 +21,14 @@ class Place(NamedTuple):
 
     array: str
     layout: Layout
+
+
+def fits_on_stack(type_: ArrayType) -> bool:
+    return is_fixed(*type_.shape) and type_.size * type_.dtype.itemsize <= LARGEST_ON_STACK
+
+
+def _is_backwards(stride: Size) -> bool:
+    return bool(stride < 0 if is_fixed(stride) else stride.could_extract_minus_sign())
 
 
 def column_major(shape: tuple[int, ...]) -> Layout:
@@ -42,7 +51,14 @@ class Storage:
         # DaCe's strides are those of C order where they say nothing.
         strides = [s or math.prod(shape[axis + 1 :]) for axis, s in enumerate(layout.strides or (1,))]
         element = dace.dtype_to_typeclass(dtype.type)
-        name, _ = self.sdfg.add_array(name, shape, element, strides=strides, total_size=max(layout.size, 1), **options)
+        name, _ = self.sdfg.add_array(
+            name,
+            shape,
+            element,
+            strides=strides,
+            total_size=max(layout.size, 1) if is_fixed(layout.size) else layout.size,
+            **options,
+        )
         self.whole[name] = layout
         return Place(name, layout)
 
@@ -50,10 +66,15 @@ class Storage:
         layout = layout or Layout.dense(type_.shape)
         if reusable := self.free[type_.dtype, layout]:
             return Place(reusable.pop(), layout)
-        small = type_.size * type_.dtype.itemsize <= LARGEST_ON_STACK
-        storage = dace.StorageType.Register if small else dace.StorageType.CPU_Heap
+        storage = dace.StorageType.Register if fits_on_stack(type_) else dace.StorageType.CPU_Heap
         options = {"transient": True, "storage": storage, "lifetime": dace.AllocationLifetime.SDFG}
+        options["find_new_name"] = True
         return self.declare(f"{hint}_{len(self.whole)}", type_.dtype, layout, **options)
+
+    def adopt(self, name: str, layout: Layout) -> Place:
+        """An array that the SDFG has already, which is never handed out."""
+        self.whole[name] = layout
+        return self.hold(Place(name, layout))
 
     def dtype(self, place: Place) -> np.dtype:
         dtype: np.dtype = self.sdfg.arrays[place.array].dtype.as_numpy_dtype()
@@ -82,16 +103,18 @@ class Storage:
 
         access, layout = state.add_access(place.array), place.layout
         memlet = dace.Memlet.from_array(place.array, self.sdfg.arrays[place.array])
-        if layout != self.whole[place.array]:
+        is_number = self.whole[place.array].shape in ((), (1,)) and layout.shape in ((), (1,))
+        if layout != self.whole[place.array] and not is_number:
             axes = layout.axes or [(1, 0)]
-            low = layout.offset + sum(min(stride, 0) * (extent - 1) for extent, stride in axes)
+            low = layout.offset + sum(stride * (extent - 1) for extent, stride in axes if _is_backwards(stride))
+            forwards = [-stride if _is_backwards(stride) else stride for _, stride in axes]
             if low != 0:
-                reach = sum(abs(stride) * (extent - 1) for extent, stride in axes)
+                reach = sum(stride * (extent - 1) for (extent, _), stride in zip(axes, forwards, strict=True))
                 access = through(access, memlet, (self.whole[place.array].size,), [1])
                 memlet = dace.Memlet(data=access.data, subset=dace.subsets.Range([(low, low + reach, 1)]))
                 memlet.allow_oob = True  # it is in bounds by construction, and needs no check
-            access = through(access, memlet, layout.shape or (1,), [abs(stride) for _, stride in axes])
-            ranges = [(0, extent - 1, 1) if stride >= 0 else (extent - 1, 0, -1) for extent, stride in axes]
+            access = through(access, memlet, layout.shape or (1,), forwards)
+            ranges = [(extent - 1, 0, -1) if _is_backwards(stride) else (0, extent - 1, 1) for extent, stride in axes]
             memlet = dace.Memlet(data=access.data, subset=dace.subsets.Range(ranges))
         link(access, node, memlet, connector)
 

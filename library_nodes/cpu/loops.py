@@ -30,8 +30,8 @@ class Loops:
         self.stretches = slice(cuts[0]), slice(*cuts), slice(cuts[1], None)
 
     def extents(self) -> list[str]:
-        sizes = (math.prod(self.shape[stretch]) for stretch in self.stretches)
-        return [f"lg::Fixed<{size}>{{}}" if is_fixed(size) else cpp.size(size) for size in sizes]
+        parts = (self.shape[stretch] for stretch in self.stretches)
+        return [f"lg::Fixed<{math.prod(p)}>{{}}" if is_fixed(*p) else " * ".join(map(cpp.extent, p)) for p in parts]
 
     def offset(self, strides: Sequence[Size]) -> str:
         terms = []
@@ -58,9 +58,9 @@ def elementwise_call(node: FormulaNode, windows: dict[str, Window]) -> str:
     return cpp.call(kernel, cpp.SITE, *loops.extents(), _cost(node), body)
 
 
-def map_reduce_call(node: MapReduce, windows: dict[str, Window], combiner: str) -> str:
+def map_reduce_call(node: MapReduce, windows: dict[str, Window], combiner: str, if_empty: int) -> str:
     shape = node.domain(*(windows[name].type for name in node.inputs))
-    if 0 in shape:
+    if 0 in windows["_out"].shape:
         return ""
     loops, target = Loops(shape, (node.axes[0], node.axes[-1] + 1)), windows["_out"].strides
     target = target[: node.axes[0]] + (0,) * len(node.axes) + target[node.axes[0] :]
@@ -69,7 +69,16 @@ def map_reduce_call(node: MapReduce, windows: dict[str, Window], combiner: str) 
     result = f"[=](lg::Index _lg_o, lg::Index _lg_j, {element} _lg_total) LG_INLINE_LAMBDA "
     result += f"{{ {cpp.pointer('_out')}[{loops.offset(target)}] = _lg_total; }}"
     term = _body(node, windows, loops, _strides(node, windows, shape), "return")
-    return cpp.call(f"lg::map_reduce<{element}>", cpp.SITE, *loops.extents(), _cost(node), combine, term, result)
+    return cpp.call(
+        f"lg::map_reduce<{element}>",
+        cpp.SITE,
+        *loops.extents(),
+        _cost(node),
+        f"{element}({if_empty})",
+        combine,
+        term,
+        result,
+    )
 
 
 def _strides(node: FormulaNode, windows: Mapping[str, Window], shape: Shape) -> dict[str, Shape]:
@@ -96,10 +105,10 @@ def _body(
         return f"{cpp.pointer(name)}[{loops.offset(strides[name])}]" if name in windows else f"_lg_{name}"
 
     def expression(line: formula.Line) -> str:
-        first = line.arguments[0]
+        first, text = line.arguments[0], ", ".join(line.arguments)
         match line.function:
             case "literal":
-                return f"{_type(line.dtype)}({cpp.parts(complex(first) if line.dtype.kind == 'c' else as_number(first), line.dtype)})"
+                return f"{_type(line.dtype)}({cpp.parts(complex(text) if line.dtype.kind == 'c' else as_number(text), line.dtype)})"
             case "iota":
                 return loops.offset(strides[first])
             case "take":

@@ -32,7 +32,7 @@ template <class T> constexpr bool truth = std::is_same_v<T, bool>;
 #define LG_VECTOR_2_35
 #endif
 
-#define LG_LIBM(name, symbol, vector)                                \
+#define LG_LIBM(name, symbol, vector)                                          \
   double name(double) noexcept __asm__(#symbol) __attribute__((const)) vector; \
   float name(float) noexcept __asm__(#symbol "f") __attribute__((const)) vector;
 #define LG_ANALYTIC(name, symbol, vector) \
@@ -108,7 +108,8 @@ template <class To, class From> LG_INLINE To cast(From x) {
 
 // Without the call that std::complex makes to recover infinities, as in NumPy.
 template <class T> LG_INLINE T multiply(T a, T b) {
-  if constexpr (complex<T>) return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
+  if constexpr (complex<T>)
+    return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
   else return a * b;
 }
 LG_UNARY(square, multiply(x, x))
@@ -144,7 +145,8 @@ template <class A, class B> LG_INLINE bool equal(A a, B b) {
   else return std::cmp_equal(a, b);
 }
 template <class A, class B> LG_INLINE bool less(A a, B b) {
-  if constexpr (complex<A>) return !isnan(a) && !isnan(b) && (a.real() < b.real() || (a.real() == b.real() && a.imag() < b.imag()));
+  if constexpr (complex<A>)
+    return !isnan(a) && !isnan(b) && (a.real() < b.real() || (a.real() == b.real() && a.imag() < b.imag()));
   else if constexpr (std::is_same_v<A, B>) return a < b;
   else return std::cmp_less(a, b);
 }
@@ -195,7 +197,8 @@ template <class T> LG_INLINE T power(T a, T b) {
   if constexpr (whole<T>) {
     return by_squaring(a, b);
   } else if constexpr (complex<T>) {
-    if (b.imag() != 0 || std::abs(b.real()) >= 100 || b.real() != std::rint(b.real())) return a == T{} && b.real() > 0 ? a : std::pow(a, b);
+    if (b.imag() != 0 || std::abs(b.real()) >= 100 || b.real() != std::rint(b.real()))
+      return a == T{} && b.real() > 0 ? a : std::pow(a, b);
     const T result = by_squaring(a, std::abs(b.real()));
     return b.real() < 0 ? T(1) / result : result;
   } else {
@@ -205,7 +208,8 @@ template <class T> LG_INLINE T power(T a, T b) {
 
 // A check that fails gives a harmless value, and the call stops after the loop.
 LG_INLINE Index index(const Site& site, auto position, Index size) {
-  if (std::cmp_less(position, size) && std::cmp_greater_equal(position, -size)) return position < 0 ? position + size : position;
+  if (std::cmp_less(position, size) && std::cmp_greater_equal(position, -size))
+    return position < 0 ? position + size : position;
   site.refuse("an index is out of bounds", Cause::index);
   return 0;
 }

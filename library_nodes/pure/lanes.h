@@ -108,8 +108,8 @@ template <class T, int W> class Group {
       visit(reinterpret_cast<Vector*>(tile.at + k), position<Run, M>(stack, k / M::cols, k % M::cols) * parts<S>);
   }
 
-  __attribute__((noinline, cold)) static void report(Site site, const char* origin, Cause checks, Dims batch, Index first, Index last,
-                                                     Lanes<Real<T>, W> status) {
+  __attribute__((noinline, cold)) static void report(Site site, const char* origin, Cause checks, Dims batch,
+                                                     Index first, Index last, Lanes<Real<T>, W> status) {
     site.origin = origin, site.checks = checks;
     for (int l = 0; l < W && first + l <= last; ++l)
       if (site.fails(lane(status, l))) site.report(lane(status, l), batch, first + l);

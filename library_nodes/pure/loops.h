@@ -28,7 +28,8 @@ template <bool Tiled, bool Vectorise, class O, class R, class C, class F>
 LG_INLINE void each_element(const Site& site, O outer, R rows, C cols, double cost, const F& body) {
   if constexpr (is_brief<O, R, C>) {
     for (Index o = 0; o < outer; ++o)
-      for (Index i = 0; i < rows; ++i) along_row<Vectorise && !is_brief<C, Fixed<256>>>(0, cols, [&](Index j) LG_INLINE_LAMBDA { body(o, i, j); });
+      for (Index i = 0; i < rows; ++i)
+        along_row<Vectorise && !is_brief<C, Fixed<256>>>(0, cols, [&](Index j) LG_INLINE_LAMBDA { body(o, i, j); });
     if (!Vectorise) site.stop_if_failed();
   } else {
     const Index width = Tiled ? 32 : 4096, height = Tiled ? 32 : pieces_of(width, std::max<Index>(cols, 1));
@@ -47,10 +48,14 @@ LG_INLINE void each_element(const Site& site, O outer, R rows, C cols, double co
   }
 }
 
-// Calls store(o, j, total) with the combination of term(o, k, j) over k < count, which is at least 1.
+// Calls store(o, j, total) with the combination of term(o, k, j) over k < count.
 template <class T, class O, class K, class J, class Op, class Term, class Store>
-LG_INLINE void map_reduce(const Site& site, O outer, K count, J inner, double cost, Op op, const Term& term, const Store& store) {
-  if constexpr (is_brief<K, Fixed<128>>) {
+LG_INLINE void map_reduce(const Site& site, O outer, K count, J inner, double cost, T if_empty, Op op, const Term& term,
+                          const Store& store) {
+  if (count == 0) {
+    for (Index o = 0; o < outer; ++o)
+      for (Index j = 0; j < inner; ++j) store(o, j, if_empty);
+  } else if constexpr (is_brief<K, Fixed<128>>) {
     const auto fold = [=](Index o, Index j) LG_INLINE_LAMBDA {
       T total = term(o, 0, j);
 #pragma GCC unroll 16
@@ -59,9 +64,11 @@ LG_INLINE void map_reduce(const Site& site, O outer, K count, J inner, double co
     };
     // Vectors run across the results.
     if constexpr (std::is_same_v<J, Fixed<1>>)
-      each_element<false, true>(site, Fixed<1>{}, Fixed<1>{}, outer, cost * count, [=](Index, Index, Index o) LG_INLINE_LAMBDA { fold(o, 0); });
+      each_element<false, true>(site, Fixed<1>{}, Fixed<1>{}, outer, cost * count,
+                                [=](Index, Index, Index o) LG_INLINE_LAMBDA { fold(o, 0); });
     else
-      each_element<false, true>(site, Fixed<1>{}, outer, inner, cost * count, [=](Index, Index o, Index j) LG_INLINE_LAMBDA { fold(o, j); });
+      each_element<false, true>(site, Fixed<1>{}, outer, inner, cost * count,
+                                [=](Index, Index o, Index j) LG_INLINE_LAMBDA { fold(o, j); });
   } else {
     constexpr Index strip = pairwise::strip<T>;
     const Index strips = pieces_of(inner, strip), tasks = outer * strips;
@@ -82,7 +89,9 @@ LG_INLINE void map_reduce(const Site& site, O outer, K count, J inner, double co
         if constexpr (std::is_same_v<J, Fixed<1>>)
           *sums = pairwise::line<T>(op, [=](Index k) LG_INLINE_LAMBDA { return term(o, k, 0); }, begin, end);
         else
-          pairwise::rows(op, [=](Index k, Index j) LG_INLINE_LAMBDA { return term(o, k, left + j); }, begin, end, std::min<Index>(strip, inner - left), sums);
+          pairwise::rows(
+              op, [=](Index k, Index j) LG_INLINE_LAMBDA { return term(o, k, left + j); }, begin, end,
+              std::min<Index>(strip, inner - left), sums);
         if (splits == 1) finish(task, sums);
       }
     });
@@ -116,12 +125,15 @@ template <class T> void cumsum(const Site& site, const T* in, T* out, Axis outer
   });
 }
 
-template <class T> LG_INLINE Matrix<T> column(T* data, Index length, Index stride) { return {data, length, 1, stride, 0}; }
+template <class T> LG_INLINE Matrix<T> column(T* data, Index length, Index stride) {
+  return {data, length, 1, stride, 0};
+}
 
 LG_INLINE void scatter(const Site& site, auto in, auto indices, auto values, auto out) {
   for (Index i = 0; in.data != out.data && i < in.rows; ++i) out(i, 0) = in(i, 0);
   for (Index i = 0; i < indices.rows; ++i)
-    if (site.require(indices(i, 0) >= 0 && indices(i, 0) < out.rows, "an index is out of bounds")) out(indices(i, 0), 0) = values(i, 0);
+    if (site.require(indices(i, 0) >= 0 && indices(i, 0) < out.rows, "an index is out of bounds"))
+      out(indices(i, 0), 0) = values(i, 0);
 }
 
 }  // namespace lg

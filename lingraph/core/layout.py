@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from lingraph.core.sizes import Shape, Size
+from lingraph.core.sizes import Shape, Size, is_fixed, tidy
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,9 @@ class Layout:
         # One spelling for each view, so that equal views compare equal.
         empty = 0 in self.shape
         strides = (0 if empty or extent == 1 else s for extent, s in zip(self.shape, self.strides, strict=True))
-        object.__setattr__(self, "shape", tuple(self.shape))
-        object.__setattr__(self, "strides", tuple(strides))
-        object.__setattr__(self, "offset", 0 if empty else self.offset)
+        object.__setattr__(self, "shape", tuple(map(tidy, self.shape)))
+        object.__setattr__(self, "strides", tuple(map(tidy, strides)))
+        object.__setattr__(self, "offset", 0 if empty else tidy(self.offset))
 
     @classmethod
     def dense(cls, shape: Sequence[Size], offset: Size = 0) -> Layout:
@@ -83,6 +83,10 @@ class Layout:
         """This view of an array that is itself laid out as `base`, or None if no strides describe that."""
         if base.is_dense or self.size == 0:
             return Layout(self.shape, self.strides, self.offset + base.offset)
+        if self == Layout.dense(base.shape):
+            return base
+        if not is_fixed(self.offset, *self.shape, *self.strides, *base.shape):
+            return self._permuting(base)
         runs = merged(base.axes)
         shape, strides = zip(*runs, strict=True)
         origin = unravel(self.offset, shape)
@@ -96,13 +100,20 @@ class Layout:
             return None
         return Layout(self.shape, tuple(result), base.offset + _dot(origin, strides))
 
+    def _permuting(self, base: Layout) -> Layout | None:
+        """With symbolic sizes, only a reordering of whole axes is recognised."""
+        moved = dict(zip(Layout.dense(base.shape).axes, base.axes, strict=True)) | {(1, 0): (1, 0)}
+        if self.offset != 0 or not moved.keys() >= set(self.axes):
+            return None
+        return Layout.of_axes((moved[axis] for axis in self.axes), base.offset)
+
 
 def merged(axes: Iterable[tuple[Size, Size]]) -> list[tuple[Size, Size]]:
     """The same walk through memory in as few (extent, stride) loops as possible."""
     runs: list[tuple[Size, Size]] = []
     for extent, stride in axes:
         if extent != 1:
-            outer = runs.pop()[0] if runs and runs[-1][1] == extent * stride else 1
+            outer = runs.pop()[0] if runs and runs[-1][1] == tidy(extent * stride) else 1
             runs.append((outer * extent, stride))
     return runs
 

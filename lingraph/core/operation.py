@@ -76,7 +76,7 @@ class Operation(dace.nodes.LibraryNode):
         }
 
     def key(self) -> Hashable:
-        return type(self), repr(self.settings())
+        return type(self), self.implementation, repr(self.settings())
 
     def describe(self) -> str:
         return self.origin or f"{type(self).__name__} {self.name!r}"

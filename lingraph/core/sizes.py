@@ -23,6 +23,10 @@ def as_size(value: Any, constants: Mapping[str, Any] | None = None) -> Size:
     return int(value) if value.is_Integer else value
 
 
+def tidy(size: Size) -> Size:
+    return size if type(size) is int else as_size(sympy.expand(size))
+
+
 def is_fixed(*sizes: Size) -> bool:
     return all(isinstance(size, int) for size in sizes)
 

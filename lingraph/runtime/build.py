@@ -20,7 +20,7 @@ from lingraph.library_nodes.cpu.environments import LingraphKernels
 from lingraph.runtime import cache, libraries
 from lingraph.runtime.entry import entry_source
 from lingraph.runtime.toolchain import toolchain
-from lingraph.transforms.expand import expand, library_nodes
+from lingraph.transforms.expand import library_nodes, lower
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,13 @@ class Built:
     slots: list[str]
 
 
-def build(sdfg: dace.SDFG) -> Built:
+def build(sdfg: dace.SDFG, optimize: bool) -> Built:
     # What other nodes expand into depends on code and settings that the key doesn't cover.
     if not all(isinstance(node, Operation) for node, _ in library_nodes(sdfg)):
-        sdfg = expand(sdfg)
-    key = cache.digest(libraries.native_fingerprint(), libraries.fingerprint(".py", ".in"), dace_seams.content(sdfg))
-    with cache.entry(f"program-{key}", lambda folder: _compile(expand(sdfg), folder)) as folder:
+        sdfg, optimize = lower(sdfg, None, optimize), False
+    sources = libraries.native_fingerprint(), libraries.fingerprint(".py", ".in")
+    key = cache.digest(*sources, str(optimize), dace_seams.content(sdfg))
+    with cache.entry(f"program-{key}", lambda folder: _compile(lower(sdfg, None, optimize), folder)) as folder:
         facts = json.loads((folder / "program.json").read_text())
         libraries.runtime()
         for element_type in facts["kernels"]:

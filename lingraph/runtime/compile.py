@@ -23,13 +23,13 @@ def compile(  # noqa: A001
 
     It takes arrays by name, writes outputs in place, and infers symbols from shapes. A singular or
     indefinite matrix raises a `numpy.linalg.LinAlgError`, or with `on_failure="nan"` gives NaN.
-    No pass rewrites a hand-built graph, so it runs as written whatever `optimize` says.
+    `optimize=False` runs every node as written, with nothing shared or fused.
     """
     check_choice("target", target, TARGETS)
     check_choice("on_failure", on_failure, ("raise", "nan"))
     if isinstance(sdfg, DaceProgram):
-        return PythonProgram(sdfg, on_failure)
-    return Program(as_graph(sdfg), on_failure)
+        return PythonProgram(sdfg, on_failure, optimize)
+    return Program(as_graph(sdfg), on_failure, optimize)
 
 
 class Specialisation(NamedTuple):
@@ -44,8 +44,8 @@ class Specialisation(NamedTuple):
 class PythonProgram:
     """A `@dace.program`, compiled again for each kind of unannotated argument, and when a global that it reads changes."""
 
-    def __init__(self, function: DaceProgram, on_failure: str) -> None:
-        self._function, self._on_failure = function, on_failure
+    def __init__(self, function: DaceProgram, on_failure: str, optimize: bool) -> None:
+        self._function, self._on_failure, self._optimize = function, on_failure, optimize
         parameters = function.signature.parameters
         self._names = [name for name in parameters if name in function.argnames or name in function.constant_args]
         self._constant = set(function.constant_args)
@@ -73,7 +73,9 @@ class PythonProgram:
         closure = {name: value for name, value in function.__sdfg_closure__().items() if name in sdfg.arrays}
         source = function.f if function.methodobj is None else types.MethodType(function.f, function.methodobj)
         ignored = set(self._names) - sdfg.arrays.keys() - sdfg.symbols.keys()
-        return Specialisation(Program(sdfg, self._on_failure), closure, ignored, Surroundings(source, contents=False))
+        return Specialisation(
+            Program(sdfg, self._on_failure, self._optimize), closure, ignored, Surroundings(source, contents=False)
+        )
 
 
 def _kind(value: Any) -> object:

@@ -39,9 +39,9 @@ def _caller() -> SimpleNamespace:
 class Program:
     """Takes arrays by name, writes its outputs in place, and returns the graph's `__return` arrays."""
 
-    def __init__(self, sdfg: dace.SDFG, on_failure: str) -> None:
+    def __init__(self, sdfg: dace.SDFG, on_failure: str, optimize: bool = False) -> None:
         self._signature = Signature(sdfg)
-        built = build(sdfg)
+        built = build(sdfg, optimize)
         self._slots = built.slots
         self._returns_tuple = "__return_0" in self._signature.results
         entry = ctypes.cast(built.library.lingraph_entry, ctypes.c_void_p).value

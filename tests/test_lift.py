@@ -1,0 +1,233 @@
+"""Lifting a graph into the value graph and emitting it again keeps its result."""
+
+import copy
+import random
+
+import dace
+import numpy as np
+import pytest
+from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
+from helpers import assert_close, b, dense, n, new_graph, regular, unary, wire
+
+import lingraph as lg
+from lingraph.library_nodes import Inv, MatMul, Reduce, Slogdet, Solve, Transpose
+from lingraph.transforms.adopt import adopt
+from lingraph.transforms.expand import library_nodes
+from lingraph.transforms.optimize import optimize
+
+la = np.linalg
+MATRICES = "ABCTU"
+
+
+def optimized(sdfg, always=False):
+    sdfg = copy.deepcopy(sdfg)
+    for node, state in library_nodes(sdfg):
+        adopt(node, state)
+    optimize(sdfg, always)
+    sdfg.validate()
+    return sdfg
+
+
+def kinds(sdfg):
+    wanted = dace.nodes.LibraryNode | dace.nodes.Tasklet
+    return sorted(type(node).__name__ for node, _ in sdfg.all_nodes_recursive() if isinstance(node, wanted))
+
+
+def add_map(state, code, target, wcr=None, ranges=None, **sources):
+    reads = {name: dace.Memlet(memlet) for name, memlet in sources.items()}
+    writes = {"out": dace.Memlet(target, wcr=wcr)}
+    state.add_mapped_tasklet(
+        "m", ranges or {"i": "0:n", "j": "0:n"}, reads, f"out = {code}", writes, external_edges=True
+    )
+
+
+def add_step(rng, region, depth):
+    """Appends a random block that keeps every array's values near 1. M is well conditioned, and never written."""
+    x, y, z = rng.sample(MATRICES, 3)
+    choice = rng.randrange(10 if depth > 1 else 13)
+    last = region.sink_nodes()[0]
+    if choice >= 10:
+        name = f"k{region.sdfg.cfg_list.__len__()}_{rng.randrange(10**6)}"
+        if choice == 12:
+            block, body = ConditionalBlock(name), ControlFlowRegion(f"{name}_body")
+            region.add_node(block)
+            block.add_branch(dace.properties.CodeBlock("s[0] > 0.3"), body)
+        else:
+            block = body = LoopRegion(name, f"{name} < n", name, f"{name} = 0", f"{name} = {name} + 1")
+            region.add_node(block)
+        region.add_edge(last, block, dace.InterstateEdge())
+        state = body.add_state(is_start_block=True)
+        if choice == 11:
+            add_map(
+                state,
+                f"tanh(p + {name}) * q",
+                f"{z}[{name}, j]",
+                ranges={"j": "0:n"},
+                p=f"{x}[j, n - 1 - {name}]",
+                q=f"{y}[0 + j, j]",
+            )
+        for _ in range(0 if choice == 11 else 2):
+            add_step(rng, body, depth + 1)
+        return
+    state = region.add_state_after(last)
+    match choice:
+        case 0:
+            add_map(state, "tanh(p * q - 0.1 * i)", f"{z}[i, j]", p=f"{x}[i, j]", q=f"{y}[j, i]")
+        case 1:
+            add_map(state, "p / 2 if p > q else -q / (1 + n)", f"{x}[i, j]", p=f"{x}[i, j]", q="v[j]")
+        case 2:
+            add_map(state, "sin(p) / (n * n)", "v[j]", "lambda a, b: a + b", p=f"{x}[i, j]")
+        case 3:
+            add_map(state, "cos(p)", f"{z}[i, j - 1]", ranges={"i": "0:n:2", "j": "1:n"}, p=f"{x}[n - 1 - i, j]")
+        case 4:
+            wire(state, Solve("solve"), {"_ain": "M", "_bin": x}, {"_bout": rng.choice([x, z])})
+        case 5:
+            wire(
+                state,
+                MatMul("product", alpha=0.01, transA=True),
+                {"_a": f"{x}[0:n, 1:n]", "_b": y},
+                {"_c": f"{rng.choice([y, z])}[0:n - 1, 0:n]"},
+            )
+        case 6:
+            wire(state, Transpose("flip"), {"_inp": x}, {"_out": rng.choice([x, z])})
+        case 7:
+            state.add_nedge(state.add_read(x), state.add_write(z), dace.Memlet(f"{x}[1:n, 0:n] -> [0:n - 1, 0:n]"))
+        case 8:
+            wire(state, Reduce("sum", "lambda a, b: a + b", None, 0), {"_in": "v"}, {"_out": "s"})
+        case 9:
+            inner = new_graph(P=(n, n), Q=(n, n))
+            add_map(inner.add_state(), "p * 0.5 + 0.1", "Q[i, j]", p="P[j, i]")
+            nested = state.add_nested_sdfg(inner, {"P": None}, {"Q": None})
+            state.add_edge(state.add_read(x), None, nested, "P", dace.Memlet(x))
+            state.add_edge(nested, "Q", state.add_write(z), None, dace.Memlet(z))
+
+
+def random_graph(seed):
+    rng = random.Random(seed)
+    sdfg = new_graph("TU", **dict.fromkeys(MATRICES + "M", (n, n)), v=(n,), s=(1,))
+    state = sdfg.add_state()
+    for name in "TU":
+        add_map(state, "p + 1", f"{name}[i, j]", p="M[i, j]")
+    for _ in range(7):
+        add_step(rng, sdfg, 0)
+    if seed % 2:
+        sdfg.specialize({"n": 4})
+    return sdfg
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_random_graph(seed):
+    sdfg = random_graph(seed)
+    rewritten = optimized(sdfg, always=True)
+    assert "Tasklet" not in kinds(rewritten)
+    programs = [lg.compile(graph, optimize=False) for graph in (sdfg, rewritten)]
+    for size in [4] if seed % 2 else [2, 9]:
+        results = []
+        for program in programs:
+            arrays = {name: dense(size, size, seed=ord(name)) for name in "ABC"} | {
+                "v": dense(size),
+                "s": np.full(1, seed / 7),
+            }
+            program(M=regular(size), **arrays)
+            results.append(arrays)
+        for name, expected in results[0].items():
+            np.testing.assert_allclose(results[1][name], expected, atol=1e-10, err_msg=name)
+
+
+def test_a_python_program_is_fused_and_shares_a_factorisation():
+    @dace.program
+    def f(A: dace.float64[n, n], B: dace.float64[n, n], s: dace.float64):
+        X = np.linalg.solve(A, B.T) + s * np.linalg.inv(A)
+        return np.sum(np.exp(X) * X - 1, axis=0)
+
+    assert kinds(optimized(f.to_sdfg())) == ["Getrf", "Getri", "Getrs", "MapReduce"]
+    program = lg.compile(f)
+    for size in (0, 1, 70):
+        a, y = regular(size), dense(size, size)
+        x = la.solve(a, y.T) + 2 * la.inv(a)
+        assert_close(program(a, y, 2.0), (np.exp(x) * x - 1).sum(0))
+    with pytest.raises(lg.SingularMatrixError, match="Solve 'solve'"):
+        program(0 * a, y, 2.0)
+
+
+def test_a_factorisation_leaves_a_loop():
+    @dace.program
+    def f(A: dace.float64[9, 9], Y: dace.float64[20, 9], X: dace.float64[20, 9]):
+        for i in range(20):
+            X[i] = np.linalg.solve(A, Y[i])
+
+    (state,) = (state for node, state in library_nodes(optimized(f.to_sdfg())) if type(node).__name__ == "Getrf")
+    assert not isinstance(state.parent_graph, LoopRegion)
+    x = np.zeros((20, 9))
+    lg.compile(f)(regular(9), dense(20, 9), x)
+    assert_close(x, la.solve(regular(9), dense(20, 9).T).T)
+
+
+def test_a_while_loop_with_a_branch():
+    @dace.program
+    def f(A: dace.float64[n], total: dace.float64[1]):
+        while total[0] > 1:
+            if total[0] > 10:
+                A[:] = A * 0.25 + 0.001
+            else:
+                A[:] = A * 0.5
+            total[0] = np.sum(A * A)
+
+    rewritten = optimized(f.to_sdfg(), always=True)
+    assert "Tasklet" not in kinds(rewritten)
+    results = [(np.arange(9.0), np.full(1, 99.0)) for _ in range(2)]
+    lg.compile(rewritten, optimize=False)(*results[0])
+    f.f(*results[1])
+    assert_close(results[0][0], results[1][0])
+
+
+def test_small_batched_nodes_become_one():
+    sdfg = new_graph(["T"], A=(b, 3, 3), T=(b, 3, 3), X=(b, 3, 3), sign=(b,), value=(b,))
+    first = sdfg.add_state()
+    wire(first, MatMul("square"), {"_a": "A", "_b": "A"}, {"_c": "T"})
+    second = sdfg.add_state_after(first)
+    wire(second, Inv("inv"), {"_ain": "T"}, {"_aout": "X"})
+    wire(second, Slogdet("det"), {"_a": "T"}, {"_sign": "sign", "_logabsdet": "value"})
+    assert kinds(optimized(sdfg)) == ["Fused"]
+    a, x, value = regular(21, 3), np.zeros((21, 3, 3)), np.zeros(21)
+    lg.compile(sdfg)(A=a, X=x, sign=np.zeros(21), value=value)
+    assert_close(x, la.inv(a @ a))
+    assert_close(value, la.slogdet(a @ a)[1])
+
+
+def test_both_sides_of_a_barrier_are_rewritten():
+    sdfg = new_graph("TUV", **dict.fromkeys("ATUVX", (n, n)))
+    state = sdfg.add_state()
+    for code, source, target in [
+        ("p + 1", "A", "T"),
+        ("p * 2", "T", "U"),
+        ("fmod(p, 1.0)", "U", "X"),
+        ("p - 3", "X", "V"),
+        ("p * p", "V", "X"),
+    ]:
+        add_map(state := sdfg.add_state_after(state), code, f"{target}[i, j]", p=f"{source}[i, j]")
+    assert kinds(optimized(sdfg)).count("Tasklet") == 1
+    x = np.zeros((5, 5))
+    lg.compile(sdfg)(A=dense(5, 5), X=x)
+    assert_close(x, (np.fmod(2 * (dense(5, 5) + 1), 1) - 3) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("code", "target", "source"),
+    [
+        ("p + 1", "A[i, j]", "A[j, i]"),
+        ("p", "X[i, 0]", "A[i, j]"),
+        ("p + i / 2", "X[i, j]", "A[i, j]"),
+        ("p", "X[i, j]", "A[i + 1, j]"),
+    ],
+)
+def test_what_might_change_its_meaning_is_left(code, target, source):
+    sdfg = new_graph(A=(n, n), X=(n, n))
+    add_map(sdfg.add_state(), code, target, p=source)
+    before = sdfg.start_state
+    optimize(sdfg, always=True)
+    assert sdfg.start_state is before
+
+
+def test_a_graph_that_would_gain_nothing_is_left():
+    assert kinds(optimized(unary(Inv("inv"), (n, n)))) == ["Inv"]

@@ -1,0 +1,277 @@
+"""Reads sequences of states, loops and branches."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import dace
+import numpy as np
+from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
+from dace.transformation.passes.analysis import loop_analysis
+
+from lingraph.core.layout import Layout
+from lingraph.core.sizes import Size, is_fixed, symbols_in
+from lingraph.core.structure import Cond, Scan, While, broadcast_to
+from lingraph.core.values import BOOL, INDEX, ArrayType, Function, Value, apply
+from lingraph.library_nodes.elementwise import cast, evaluate, iota
+from lingraph.transforms.lift.dataflow import StateReader, symbol_value
+from lingraph.transforms.lift.expressions import translate
+from lingraph.transforms.lift.frame import (
+    Barrier,
+    Counter,
+    Frame,
+    Memory,
+    Slot,
+    Tally,
+    at,
+    dtype_of,
+    require,
+    slope,
+    spread,
+)
+
+#: How many times a loop is taken to run, in weighing its body against the steps around it.
+TRIPS = 10
+
+
+def sequence(region: ControlFlowRegion) -> list[Any]:
+    """The blocks of a region in which each simply follows the last."""
+    blocks = [region.start_block] if region.nodes() else []
+    while blocks and (edges := region.out_edges(blocks[-1])):
+        require(
+            len(edges) == 1 and edges[0].data.is_unconditional() and edges[0].dst not in blocks, "jumps between states"
+        )
+        blocks.append(edges[0].dst)
+    require(len(blocks) == region.number_of_nodes(), "states that are never reached")
+    return blocks
+
+
+def read_blocks(frame: Frame, blocks: Sequence[Any]) -> None:
+    """Reads the blocks, and the assignments on the edges between them."""
+    edges = [edge for block in blocks[1:] for edge in block.parent_graph.in_edges(block)]
+    edges += [
+        edge for block in blocks if not isinstance(block, dace.SDFGState) for edge in block.all_interstate_edges()
+    ]
+    frame = replace(frame, assigned=frame.assigned.union(*(edge.data.assignments for edge in edges)))
+    for position, block in enumerate(blocks):
+        for edge in block.parent_graph.in_edges(block) if position else ():
+            assigned = {name: _expression(frame, code) for name, code in edge.data.assignments.items()}
+            for name, value in assigned.items():
+                require(name not in frame.counters and name not in frame.symbols, "an assignment to a loop's variable")
+                declared = frame.sdfg.symbols.get(name)
+                new, slot = cast(value, dtype_of(declared)) if declared else value, Slot(frame.sdfg, name)
+                require(frame.memory.values.get(slot, new).type == new.type, "a symbol that changes its type")
+                frame.memory.values[slot] = new
+        if isinstance(block, dace.SDFGState):
+            StateReader(frame, block, lambda inner: read_blocks(inner, sequence(inner.sdfg))).read()
+        elif type(block) is LoopRegion:
+            require(not block.inverted, "a loop that tests last")
+            (_counted_loop if block.loop_variable else _while_loop)(frame, block)
+        elif type(block) is ConditionalBlock:
+            _branches(frame, block.branches)
+        elif type(block) is ControlFlowRegion:
+            read_blocks(frame, sequence(block))
+        else:
+            raise Barrier(f"the block {block}")
+
+
+def _expression(frame: Frame, code: str) -> Value:
+    return translate(ast.parse(code, mode="eval").body, lambda name: symbol_value(frame, name))
+
+
+def names_outside(sdfg: dace.SDFG, blocks: Iterable[Any]) -> set[str]:
+    """The arrays and symbols that the rest of the graph mentions."""
+    own = {
+        inner
+        for block in blocks
+        for inner in (block, *(() if isinstance(block, dace.SDFGState) else block.all_control_flow_blocks()))
+    }
+    names: set[str] = set()
+    for block in sdfg.all_control_flow_blocks():
+        if block in own:
+            continue
+        if isinstance(block, dace.SDFGState):
+            names |= {node.data for node in block.data_nodes()} | block.used_symbols(all_symbols=True)
+        elif hasattr(block, "get_meta_codeblocks"):
+            names = names.union(*(code.get_free_symbols() for code in block.get_meta_codeblocks()))
+    edges = (edge for edge in sdfg.all_interstate_edges() if edge.src not in own or edge.dst not in own)
+    return names.union(*(edge.data.read_symbols() for edge in edges))
+
+
+def outliving(frame: Frame, blocks: Sequence[Any]) -> list[Slot]:
+    """The slots that the blocks wrote, and that something else may look at, their own next run included."""
+    outside, memory = names_outside(frame.sdfg, blocks), frame.memory
+
+    def matters(slot: Slot) -> bool:
+        array = slot.sdfg.arrays.get(slot.name)
+        lasts = array is not None and (not array.transient or array.lifetime == dace.AllocationLifetime.Persistent)
+        return lasts or slot.sdfg is not frame.sdfg or slot.name in outside or slot in memory.parameters
+
+    slots = [slot for slot in memory.written if matters(slot)]
+    carried = (slot.name in slot.sdfg.arrays or slot in memory.parameters for slot in slots)
+    require(all(carried), "a symbol that is assigned here and used elsewhere")
+    return slots
+
+
+class Body(Memory):
+    """The memory of a branch or loop. It sees the symbols that were assigned before it."""
+
+    def __init__(self, outer: Memory) -> None:
+        super().__init__()
+        self.outer = outer
+        for slot, value in outer.values.items():
+            if isinstance(slot, Slot) and slot.name not in slot.sdfg.arrays:
+                self.load(slot, value.type)
+
+    def number(self, size: Size, dtype: np.dtype) -> Value:
+        return (
+            self.load(("number", size, dtype), ArrayType((), dtype))
+            if symbols_in(size)
+            else super().number(size, dtype)
+        )
+
+    def argument(self, slot: Any) -> Value:
+        """What a parameter stands for outside."""
+        return self.outer.load(slot, self.values[slot].type) if isinstance(slot, Slot) else self.outer.number(*slot[1:])
+
+    def function(
+        self, parameters: Iterable[Hashable], types: dict[Any, ArrayType], results: Iterable[Value]
+    ) -> Function:
+        results = tuple(results)
+        return Function(tuple(self.parameters.get(slot) or Value(types[slot]) for slot in parameters), results)
+
+
+def _read_body(frame: Frame, memory: Body, region: Any, weight: int = 1) -> list[Slot]:
+    inner = replace(frame, memory=memory, tally=Tally())
+    read_blocks(inner, sequence(region) if region else [])
+    frame.tally.count += weight * inner.tally.count
+    return outliving(inner, sequence(region) if region else [])
+
+
+def _types(*memories: Memory) -> dict[Any, ArrayType]:
+    return {slot: value.type for memory in memories for slot, value in memory.values.items()}
+
+
+def _arguments(slots: Iterable[Any], *bodies: Body) -> list[Value]:
+    return [next(body for body in bodies if slot in body.values).argument(slot) for slot in slots]
+
+
+def _branches(frame: Frame, branches: Sequence[tuple[Any, Any]]) -> None:
+    (condition, region), *rest = branches
+    if condition is None:
+        return read_blocks(frame, sequence(region))
+    choice = cast(_expression(frame, condition.as_string), BOOL)
+    yes, no = Body(frame.memory), Body(frame.memory)
+    written = _read_body(frame, yes, region)
+    if rest:
+        other = replace(frame, memory=no)
+        _branches(other, rest)
+        written += outliving(other, [block for _, branch in rest for block in branch.nodes()])
+    written, types = list(dict.fromkeys(written)), _types(yes, no)
+    results = [[body.load(slot, types[slot]) for slot in written] for body in (yes, no)]
+    used = list({**yes.parameters, **no.parameters})
+    cond = Cond(*(body.function(used, types, values) for body, values in zip((yes, no), results, strict=True)))
+    return frame.memory.values.update(zip(written, apply(cond, choice, *_arguments(used, yes, no)), strict=True))
+
+
+def _while_loop(frame: Frame, loop: LoopRegion) -> None:
+    require(not loop.init_statement and not loop.update_statement, "a loop's statements")
+    test, body = Body(frame.memory), Body(frame.memory)
+    again = cast(_expression(replace(frame, memory=test), loop.loop_condition.as_string), BOOL)
+    carries, types = _read_body(frame, body, loop, TRIPS), _types(test, body)
+    slots = list(dict.fromkeys([*carries, *body.parameters, *test.parameters]))
+    functions = (
+        test.function(slots, types, [again]),
+        body.function(slots, types, (body.values[slot] for slot in carries)),
+    )
+    frame.memory.values.update(zip(carries, apply(While(*functions), *_arguments(slots, test, body)), strict=True))
+
+
+class Trip(Body):
+    """The memory of one trip of a counted loop. What moves with its variable becomes a slice of a stack."""
+
+    def __init__(self, outer: Memory, name: str, counter: Counter) -> None:
+        super().__init__(outer)
+        self.name, self.counter = name, counter
+        self.sliced: dict[tuple[Slot, ArrayType, Layout], Value] = {}
+        self.stacked: dict[Slot, tuple[ArrayType, Layout, Value]] = {}
+
+    def _moves(self, layout: Layout) -> bool:
+        return self.name in symbols_in(layout.offset, *layout.shape, *layout.strides)
+
+    def read(self, slot: Slot, type_: ArrayType, layout: Layout) -> Value:
+        if not self._moves(layout):
+            return super().read(slot, type_, layout)
+        return self.sliced.setdefault((slot, type_, layout), Value(ArrayType(layout.shape, type_.dtype)))
+
+    def write(self, slot: Slot, type_: ArrayType, layout: Layout, value: Value) -> None:
+        if not self._moves(layout):
+            return super().write(slot, type_, layout, value)
+        # Trips must write apart: each its own rows of the array, or its own column.
+        step, reach = slope(layout.offset, self.name) * self.counter.step, Layout.dense(type_.shape).strides
+        require(
+            slot not in self.stacked and step in reach and step not in layout.strides,
+            "trips that may write the same element",
+        )
+        self.stacked[slot] = type_, layout, broadcast_to(cast(value, type_.dtype), layout.shape)
+        return None
+
+    def argument(self, slot: Any) -> Value:
+        if isinstance(slot, Slot) or self.name not in symbols_in(slot[1]):
+            return super().argument(slot)
+        start, step, _ = self.counter
+        rate, first = (
+            self.outer.number(size, INDEX) for size in (slope(slot[1], self.name) * step, at(slot[1], self.name, start))
+        )
+        return cast(evaluate("add", INDEX, evaluate("multiply", INDEX, iota(self.counter.count), rate), first), slot[2])
+
+
+def counter_of(frame: Frame, loop: LoopRegion) -> Counter:
+    bounds = (
+        loop_analysis.get_init_assignment(loop),
+        loop_analysis.get_loop_end(loop),
+        loop_analysis.get_loop_stride(loop),
+    )
+    require(
+        None not in bounds and loop.loop_variable not in frame.symbols and not loop.inverted,
+        "a loop that is not counted",
+    )
+    start, last, step = frame.shape(bounds)
+    assigned = {name for edge in loop.all_interstate_edges() for name in edge.data.assignments}
+    require(is_fixed(step) and step and not assigned & {loop.loop_variable, *symbols_in(start, last)}, "a loop's range")
+    comparison = ast.parse(loop.loop_condition.as_string, mode="eval").body
+    towards = (ast.Lt, ast.LtE) if step > 0 else (ast.Gt, ast.GtE)
+    require(isinstance(comparison, ast.Compare) and isinstance(comparison.ops[0], towards), "a loop's condition")
+    return Counter(start, step, last)
+
+
+def _counted_loop(frame: Frame, loop: LoopRegion) -> None:
+    name, counter = loop.loop_variable, counter_of(frame, loop)
+    require(
+        name not in names_outside(frame.sdfg, [loop]) and not symbols_in(counter.count) & frame.counters.keys(),
+        "a loop's variable",
+    )
+    trip, counters = Trip(frame.memory, name, counter), {name: counter}
+    carries = _read_body(replace(frame, counters={**frame.counters, **counters}), trip, loop, TRIPS)
+    sliced = {slot for slot, _, _ in trip.sliced}
+    require(
+        not trip.stacked.keys() & {*sliced, *trip.values} and not sliced & {*trip.written},
+        "trips that depend on each other",
+    )
+    require(not any(name in symbols_in(*value.shape) for value in trip.values.values()), "an array whose size varies")
+
+    others = [slot for slot in trip.parameters if slot not in carries]
+    moving = [slot for slot in others if not isinstance(slot, Slot) and name in symbols_in(slot[1])]  # type: ignore[index]
+    fixed = [slot for slot in others if slot not in moving]
+    stacks = [frame.memory.read(slot, type_, spread(layout, counters)) for slot, type_, layout in trip.sliced]
+    results = [*(trip.values[slot] for slot in carries), *(value for _, _, value in trip.stacked.values())]
+    first = trip.function([*carries, *moving], _types(trip), []).parameters
+    body = Function((*first, *trip.sliced.values(), *(trip.parameters[slot] for slot in fixed)), tuple(results))
+    scan = Scan(body, counter.count, len(carries), len(moving) + len(stacks))
+    outputs = apply(scan, *_arguments([*carries, *moving], trip), *stacks, *_arguments(fixed, trip))
+    frame.memory.values.update(zip(carries, outputs, strict=False))
+    for (slot, (type_, layout, _)), value in zip(trip.stacked.items(), outputs[len(carries) :], strict=True):
+        frame.memory.write(slot, type_, spread(layout, counters), value)

@@ -1,0 +1,180 @@
+"""What is known while an SDFG is read: the value in each array, and the meaning of each symbol."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import dace
+import numpy as np
+import sympy
+
+from lingraph.core.layout import Layout
+from lingraph.core.sizes import Shape, Size, as_size, difference, is_fixed, range_length, symbols_in, tidy
+from lingraph.core.structure import Update, broadcast_to, view
+from lingraph.core.values import BOOL, NUMBERS, ArrayType, Value, apply
+from lingraph.core.window import Span
+from lingraph.library_nodes.elementwise import cast, full
+
+
+class Barrier(Exception):
+    """Something has no exact counterpart in the value graph, so it stays as it is."""
+
+
+def require(condition: Any, what: str) -> None:
+    if not condition:
+        raise Barrier(what)
+
+
+class Slot(NamedTuple):
+    """An array, or a symbol that is assigned, of one SDFG."""
+
+    sdfg: dace.SDFG
+    name: str
+
+
+class Counter(NamedTuple):
+    """The variable of a map or of a counted loop."""
+
+    start: Size
+    step: Size
+    #: It doesn't go past this, though it may stop short.
+    limit: Size
+
+    @property
+    def count(self) -> Size:  # type: ignore[override]
+        return tidy(range_length(self.start, self.limit, self.step))
+
+
+class Memory:
+    """The value in each slot. One that is read before it is written gets a parameter."""
+
+    def __init__(self) -> None:
+        self.values: dict[Hashable, Value] = {}
+        self.parameters: dict[Hashable, Value] = {}
+
+    def load(self, slot: Hashable, type_: ArrayType) -> Value:
+        if slot not in self.values:
+            self.values[slot] = self.parameters[slot] = Value(type_)
+        return self.values[slot]
+
+    @property
+    def written(self) -> list[Any]:
+        return [slot for slot, value in self.values.items() if value is not self.parameters.get(slot)]
+
+    def number(self, size: Size, dtype: np.dtype) -> Value:
+        return full((), size, dtype)
+
+    def read(self, slot: Slot, type_: ArrayType, layout: Layout) -> Value:
+        return view(self.load(slot, type_), layout)
+
+    def write(self, slot: Slot, type_: ArrayType, layout: Layout, value: Value) -> None:
+        value = cast(value, type_.dtype)
+        if layout.is_dense and layout.offset == 0 and difference(layout.size, type_.size) == 0:
+            self.values[slot] = view(broadcast_to(value, layout.shape), Layout.dense(type_.shape))
+        else:
+            (self.values[slot],) = apply(Update(layout), self.load(slot, type_), value)
+
+
+@dataclass
+class Tally:
+    """How many kernels and loops the graph runs as it is written."""
+
+    count: int = 0
+
+
+@dataclass(frozen=True)
+class Frame:
+    sdfg: dace.SDFG
+    memory: Memory
+    tally: Tally
+    #: The outer slot behind each argument of a nested SDFG.
+    aliases: Mapping[str, Slot] = field(default_factory=dict)
+    #: The symbols of a nested SDFG, in those of the outermost one.
+    symbols: Mapping[str, Size] = field(default_factory=dict)
+    #: The variables of the loops around, by which indices can be shown to be in bounds.
+    counters: Mapping[str, Counter] = field(default_factory=dict)
+    #: The symbols that the blocks being read assign somewhere, which therefore can't be taken for constants.
+    assigned: frozenset[str] = frozenset()
+
+    def slot(self, name: str) -> Slot:
+        return self.aliases.get(name, Slot(self.sdfg, name))
+
+    def size(self, value: Any) -> Size:
+        """With one spelling, so that equal sizes compare equal."""
+        value = as_size(
+            dace.symbolic.pystr_to_symbolic(value) if isinstance(value, str) else value, self.sdfg.constants
+        )
+        if is_fixed(value):
+            return value
+        for name in symbols_in(value):
+            require(
+                name not in self.sdfg.arrays and name not in self.assigned, f"{name}, which is set as the graph runs"
+            )
+        names = {s: self.symbols.get(s.name, dace.symbol(s.name, dace.int64)) for s in value.free_symbols}
+        return as_size(sympy.expand(value.xreplace(names)))
+
+    def shape(self, sizes: Any) -> Shape:
+        return tuple(map(self.size, sizes))
+
+    def type_of(self, name: str) -> ArrayType:
+        array = self.sdfg.arrays[name]
+        require(
+            type(array) in (dace.data.Array, dace.data.Scalar) and name not in self.sdfg.constants, f"the array {name}"
+        )
+        shape = self.shape(array.shape)
+        is_dense = Layout(shape, self.shape(array.strides)) == Layout(shape, self.shape(Layout.dense(shape).strides))
+        require(is_dense and not any(array.offset), f"the layout of {name}")
+        return ArrayType(shape, dtype_of(array.dtype))
+
+    def check_inside(self, span: Span, limit: Size, counters: Mapping[str, Counter]) -> None:
+        """Only what is in bounds for every value of the symbols is lifted, so the result needs no checks."""
+        require(is_fixed(span.step) and not symbols_in(span.extent, span.size) & counters.keys(), "a varying range")
+        low, high = (span.start, span.last if is_fixed(span.extent) else limit)[:: 1 if span.step > 0 else -1]
+        margins = extreme(low, counters, -1), difference(span.size - 1, extreme(high, counters, 1))
+        require(is_fixed(*margins) and min(margins) >= 0, "a range that may leave its array")
+
+
+def slope(size: Size, name: str) -> Size:
+    """How much `size` grows with a symbol, in which it must be linear."""
+    symbol = next((s for s in getattr(size, "free_symbols", ()) if s.name == name), None)
+    if symbol is None:
+        return 0
+    rate = as_size(sympy.expand(size).coeff(symbol, 1))
+    require(name not in symbols_in(rate, as_size(sympy.expand(size - rate * symbol))), "an index that is not linear")
+    return rate
+
+
+def at(size: Size, name: str, value: Size) -> Size:
+    if name not in symbols_in(size):
+        return size
+    return as_size(sympy.expand(size.xreplace({s: value for s in size.free_symbols if s.name == name})))
+
+
+def extreme(size: Size, counters: Mapping[str, Counter], sign: int) -> Size:
+    """The largest or, with a sign of -1, the least value that it takes."""
+    for name, (start, step, limit) in reversed(list(counters.items())):
+        rate = slope(size, name) * step
+        require(is_fixed(rate), "an index with a symbolic factor")
+        size = at(size, name, limit if rate * sign > 0 else start)
+    return size
+
+
+def spread(layout: Layout, counters: Mapping[str, Counter]) -> Layout:
+    """The layout at every value of the counters, with a leading axis for each."""
+    axes, offset = [], layout.offset
+    for name, counter in counters.items():
+        require(name not in symbols_in(*layout.shape, *layout.strides), "a shape that varies")
+        axes.append((counter.count, slope(offset, name) * counter.step))
+        offset = at(offset, name, counter.start)
+    require(not symbols_in(offset, *(size for axis in axes for size in axis)) & counters.keys(), "a range that varies")
+    return Layout.of_axes([*axes, *layout.axes], offset)
+
+
+def dtype_of(typeclass: dace.typeclass) -> np.dtype:
+    require(
+        type(typeclass) is dace.typeclass and typeclass.as_numpy_dtype() in (*NUMBERS, BOOL), f"the type {typeclass}"
+    )
+    dtype: np.dtype = typeclass.as_numpy_dtype()
+    return dtype

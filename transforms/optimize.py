@@ -1,0 +1,150 @@
+"""Gives a hand-built graph the passes that a traced function gets: lift, simplify, fuse, emit."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import dace
+from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
+
+from lingraph.core.layout import Layout
+from lingraph.core.structure import Blank, Cond, View, bodies_of
+from lingraph.core.values import Function, Value, steps_behind
+from lingraph.library_nodes.wiring import is_read
+from lingraph.transforms.emit import Emitter
+from lingraph.transforms.fuse import fuse
+from lingraph.transforms.lift.control_flow import TRIPS, counter_of, outliving, read_blocks, sequence
+from lingraph.transforms.lift.frame import Barrier, Counter, Frame, Memory, Slot, Tally
+from lingraph.transforms.simplify import simplify
+from lingraph.transforms.storage import Place
+
+log = logging.getLogger("lingraph")
+
+
+class Lifted(NamedTuple):
+    #: Takes the arrays that are `updated` and then those only `read`. Gives the `updated` and then the `replaced`.
+    function: Function
+    updated: list[Slot]
+    read: list[Slot]
+    replaced: list[Slot]
+    #: How many kernels and loops the blocks run.
+    tally: int
+
+
+def optimize(sdfg: dace.SDFG, always: bool = False) -> None:
+    """Rewrites each run of blocks that can be lifted, if fewer steps come of it, or `always`.
+
+    A state with anything that can't be lifted stays as it is, and the blocks on either side are rewritten apart.
+    """
+    if not any(isinstance(array, dace.data.Reference) for array in sdfg.arrays.values()):  # which hide who writes what
+        _optimize_region(sdfg, {}, always)
+        sdfg.reset_cfg_list()
+
+
+def lift(blocks: Sequence[Any], counters: Mapping[str, Counter]) -> Lifted:
+    frame = Frame(blocks[0].sdfg, Memory(), Tally(), counters=counters)
+    read_blocks(frame, blocks)
+    memory, kept = frame.memory, outliving(frame, blocks)
+    # A result that nothing reads stays, because whoever built the graph may be waiting for it to raise.
+    kept += [s for s in memory.written if s not in kept and s.name in s.sdfg.arrays and not is_read(s.sdfg, s.name)]
+    results = [memory.values[slot] for slot in kept]
+    used = {value for step in steps_behind(results) for value in step.inputs}.union(results)
+    needed: list[Any] = [slot for slot, value in memory.parameters.items() if value in used]
+    updated, replaced = [slot for slot in kept if slot in needed], [slot for slot in kept if slot not in needed]
+    read = [slot for slot in needed if slot not in kept]
+    function = Function(
+        tuple(memory.parameters[s] for s in updated + read), tuple(memory.values[s] for s in updated + replaced)
+    )
+    return Lifted(function, updated, read, replaced, frame.tally.count)
+
+
+def _try(blocks: Sequence[Any], counters: Mapping[str, Counter]) -> Lifted | None:
+    try:
+        return lift(blocks, counters)
+    except Barrier as barrier:
+        log.debug("%s can't be lifted, because of %s", ", ".join(block.label for block in blocks), barrier)
+        return None
+
+
+def _optimize_region(region: ControlFlowRegion, counters: Mapping[str, Counter], always: bool) -> None:
+    try:
+        runs = [sequence(region)] if region.nodes() else []
+    except Barrier:
+        runs = [[block] for block in region.nodes()]
+    for blocks in runs:
+        if _rewrite(region, blocks, counters, always):
+            continue
+        for liftable, group in itertools.groupby(
+            blocks, lambda block: len(blocks) > 1 and bool(_try([block], counters))
+        ):
+            run = list(group)
+            if not (liftable and _rewrite(region, run, counters, always)):
+                for block in run:
+                    _optimize_inside(block, counters, always)
+
+
+def _optimize_inside(block: Any, counters: Mapping[str, Counter], always: bool) -> None:
+    if isinstance(block, ConditionalBlock):
+        for _, branch in block.branches:
+            _optimize_region(branch, counters, always)
+    elif isinstance(block, ControlFlowRegion):
+        if isinstance(block, LoopRegion) and block.loop_variable:
+            try:
+                counters = {**counters, block.loop_variable: counter_of(Frame(block.sdfg, Memory(), Tally()), block)}
+            except Barrier:
+                return
+        _optimize_region(block, counters, always)
+
+
+def _tally(function: Function) -> int:
+    total = 0
+    for step in function.steps:
+        inner = sum(map(_tally, bodies_of(step.operation).values()))
+        total += (
+            inner * (1 if isinstance(step.operation, Cond) else TRIPS)
+            if inner
+            else not isinstance(step.operation, View | Blank)
+        )
+    return total
+
+
+def _rewrite(region: ControlFlowRegion, blocks: Sequence[Any], counters: Mapping[str, Counter], always: bool) -> bool:
+    """False if the blocks can't be lifted."""
+    lifted = _try(blocks, counters)
+    if lifted is None:
+        return False
+    shared = simplify(lifted.function)
+    function = fuse(shared)
+    copies = sum(value.step is None or isinstance(value.operation, View) for value in function.results)
+    if always or _tally(function) + copies < lifted.tally:
+        _replace(region, blocks, lifted._replace(function=function))
+    return True
+
+
+def _replace(region: ControlFlowRegion, blocks: Sequence[Any], lifted: Lifted) -> None:
+    sdfg, function = blocks[0].sdfg, lifted.function
+    new = ControlFlowRegion(f"{blocks[0].label}_optimized", sdfg)
+    region.add_node(new, is_start_block=blocks[0] is region.start_block)
+    for edge in region.in_edges(blocks[0]):
+        region.add_edge(new if edge.src is blocks[-1] else edge.src, new, edge.data)
+    for edge in region.out_edges(blocks[-1]):
+        if edge.dst is not blocks[0]:
+            region.add_edge(new, edge.dst, edge.data)
+    start = region.start_block
+    region.remove_nodes_from(blocks)
+    region.start_block = region.node_id(start)
+
+    emitter = Emitter(sdfg, new)
+
+    def places(slots: Sequence[Slot], values: Sequence[Value]) -> list[Place]:
+        return [emitter.storage.adopt(slot.name, Layout.dense(v.shape)) for slot, v in zip(slots, values, strict=True)]
+
+    count = len(lifted.updated)
+    carries, others = (
+        places(lifted.updated, function.parameters[:count]),
+        places(lifted.read, function.parameters[count:]),
+    )
+    emitter.iterate(function, carries, others, places(lifted.replaced, function.results[count:]))
