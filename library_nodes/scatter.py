@@ -28,6 +28,7 @@ class Scatter(Operation):
 
     def cpu_call(self, windows: dict[str, Window]) -> str:
         def vector(name: str) -> str:
-            return f"lg::column({cpp.pointer(name)}, {cpp.size(windows[name].shape[0])}, {cpp.size(windows[name].strides[0])})"
+            (length,), (stride,) = windows[name].shape, windows[name].strides
+            return f"lg::column({cpp.pointer(name)}, {cpp.extent(length)}, {cpp.size(stride)})"
 
         return cpp.call("lg::scatter", cpp.SITE, *map(vector, self.inputs + self.outputs))

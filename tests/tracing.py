@@ -26,7 +26,7 @@ def check_each(functions, *args, **options):
         assert_same(
             result,
             expected,
-            f"function {number} ({getattr(f, '__name__', '')}), line {getattr(getattr(f, '__code__', 0), 'co_firstlineno', 0)}",
+            f"function {number} ({f.__name__}), line {f.__code__.co_firstlineno}",
         )
 
 

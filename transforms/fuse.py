@@ -98,7 +98,7 @@ def _domain(loop: Step) -> tuple[int, ...]:
 def _is_worth_writing_out(reduction: Step, host: dict[Step, Step]) -> bool:
     (source,) = reduction.inputs
     is_brief = is_fixed(*source.shape) and source.type.size <= BRIEF_REDUCTION
-    return is_brief or (source.step in host and host[source.step] is reduction)  # type: ignore[index]
+    return is_brief or (source.step in host and host[source.step] is reduction)
 
 
 def _merged(loop: Step, host: dict[Step, Step]) -> tuple[Elementwise | MapReduce, list[Value]]:

@@ -77,9 +77,8 @@ def _optimize_region(region: ControlFlowRegion, counters: Mapping[str, Counter],
     for blocks in runs:
         if _rewrite(region, blocks, counters, always):
             continue
-        for liftable, group in itertools.groupby(
-            blocks, lambda block: len(blocks) > 1 and bool(_try([block], counters))
-        ):
+        alone = {block: len(blocks) > 1 and bool(_try([block], counters)) for block in blocks}
+        for liftable, group in itertools.groupby(blocks, alone.get):
             run = list(group)
             if not (liftable and _rewrite(region, run, counters, always)):
                 for block in run:

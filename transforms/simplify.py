@@ -77,9 +77,8 @@ def _hoisted(loop: Any) -> tuple[Any, Function | None]:
     if isinstance(loop, Scan):
         sliced = (Value(dataclasses.replace(v.type, shape=(loop.length, *v.shape))) for v in first[loop.carries :])
         first = (*first[: loop.carries], *sliced)
-    return dataclasses.replace(loop, **dict(zip(bodies, closed, strict=True))), Function(
-        first + fixed, (*first, *captured)
-    )
+    changes: dict[str, Any] = dict(zip(bodies, closed, strict=True))
+    return dataclasses.replace(loop, **changes), Function(first + fixed, (*first, *captured))
 
 
 def _stays_inside(value: Value) -> bool:

@@ -108,7 +108,8 @@ def _body(
         first, text = line.arguments[0], ", ".join(line.arguments)
         match line.function:
             case "literal":
-                return f"{_type(line.dtype)}({cpp.parts(complex(text) if line.dtype.kind == 'c' else as_number(text), line.dtype)})"
+                number = complex(text) if line.dtype.kind == "c" else as_number(text)
+                return f"{_type(line.dtype)}({cpp.parts(number, line.dtype)})"
             case "iota":
                 return loops.offset(strides[first])
             case "take":

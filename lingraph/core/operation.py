@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import dace
@@ -75,7 +75,7 @@ class Operation(dace.nodes.LibraryNode):
             if p.attr_name not in Operation.__properties__
         }
 
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Any, ...]:
         return type(self), self.implementation, repr(self.settings())
 
     def describe(self) -> str:

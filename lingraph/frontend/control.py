@@ -76,7 +76,10 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
-    """Runs `carry, y = f(carry, x)` for each `x` along the first axis of `xs`. Gives the last carry and the stacked `y`."""
+    """Runs `carry, y = f(carry, x)` for each `x` along the first axis of `xs`.
+
+    Gives the last carry and the stacked `y`.
+    """
     arrays, x_tree = flatten(xs)
     lengths = {len(a) for a in arrays} | ({length} - {None})
     if len(lengths) != 1 or (count := lengths.pop()) is None or count < 0:

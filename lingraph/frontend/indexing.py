@@ -21,7 +21,7 @@ from lingraph.library_nodes.elementwise import evaluate, full
 def _entries(key: Any, shape: tuple[int, ...]) -> list[Any]:
     """One entry for each axis, among any None and at most one Ellipsis, which here stands for no axes."""
     entries: list[Any] = []
-    masks = {}
+    masks: dict[int, int] = {}
     for entry in key if isinstance(key, tuple) else (key,):
         if isinstance(entry, list | tuple) and any(isinstance(part, Tracer) for part in entry):
             entries.append(as_tracer(entry))

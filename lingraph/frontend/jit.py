@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 import types
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import dace
@@ -53,7 +53,7 @@ class Leaf(NamedTuple):
 
 
 class Call(NamedTuple):
-    key: Hashable
+    key: tuple[Any, ...]
     leaves: list[Any]
     kinds: tuple[Leaf, ...]
     #: Gives the function's arguments, from stand-ins for the leaves.
@@ -80,7 +80,7 @@ class Jitted:
             raise TypeError(f"jit takes a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._function, self._optimize, self._on_failure, self._static = function, optimize, on_failure, static
-        self._compiled: dict[Hashable, Compiled] = {}
+        self._compiled: dict[tuple[Any, ...], Compiled] = {}
         #: The last one that was called with nothing but arrays and numbers, by position.
         self._last: Compiled | None = None
 

@@ -102,7 +102,7 @@ def install() -> None:
         "conjugate": _conjugate,
     }
     members |= {
-        "flatten": lambda self, order="C": self.ravel(order).copy(),
+        "flatten": lambda self, *order: self.ravel(*order).copy(),
         "fill": lambda self, x: self.__setitem__(..., x),
     }
     members |= {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import string
 from collections.abc import Sequence
@@ -66,7 +67,7 @@ def _contract(a: Tracer, left: str, b: Tracer, right: str, result: str) -> Any:
     lead = [batch] * bool(batch)
     x, y = _arranged(a, left, *lead, rows, summed), _arranged(b, right, *lead, summed, cols)
     letters = [*batch, *rows, *cols]
-    product = shapes.reshape(matmul(x, y) if summed else np.multiply(x, y), [sizes[x] for x in letters])  # type: ignore[call-overload]
+    product = shapes.reshape(matmul(x, y) if summed else np.multiply(x, y), [sizes[x] for x in letters])
     return shapes.transpose(product, [letters.index(x) for x in result])
 
 
@@ -112,7 +113,7 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Any:
 
 @traces(np.outer, np.linalg.outer)
 def outer(a: Any, b: Any) -> Any:
-    return np.multiply(shapes.reshape(a, (-1, 1)), shapes.ravel(a=b))  # type: ignore[call-overload]
+    return np.multiply(shapes.reshape(a, (-1, 1)), shapes.ravel(a=b))
 
 
 @traces(np.kron)
@@ -120,7 +121,7 @@ def kron(a: Any, b: Any) -> Any:
     rank = max(np.ndim(a), np.ndim(b))
     left, right = ((1,) * (rank - np.ndim(x)) + np.shape(x) for x in (a, b))
     x, y = shapes.reshape(a, [n for m in left for n in (m, 1)]), shapes.reshape(b, [n for m in right for n in (1, m)])
-    return shapes.reshape(np.multiply(x, y), [m * n for m, n in zip(left, right, strict=True)])  # type: ignore[call-overload]
+    return shapes.reshape(np.multiply(x, y), [m * n for m, n in zip(left, right, strict=True)])
 
 
 HANDLERS[np.inner] = lambda a, b: tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else dot(a, b)
@@ -138,7 +139,7 @@ def multi_dot(arrays: Sequence[Any]) -> Any:
         return dot(*arrays)
     if len(ranks) < 2 or set(ranks[1:-1]) != {2} or not {ranks[0], ranks[-1]} <= {1, 2}:
         raise np.linalg.LinAlgError("multi_dot takes two or more matrices, of which the first and last may be vectors")
-    if any(np.shape(a)[-1] != np.shape(b)[0] for a, b in zip(arrays, arrays[1:], strict=False)):
+    if any(np.shape(a)[-1] != np.shape(b)[0] for a, b in itertools.pairwise(arrays)):
         raise ValueError(f"shapes {', '.join(str(np.shape(a)) for a in arrays)} are not aligned")
     letters = string.ascii_letters[: len(ranks) + 1]
     terms = [letters[i : i + 2] for i in range(len(ranks))]

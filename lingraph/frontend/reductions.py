@@ -84,7 +84,7 @@ def _position(extreme: Any, a: Any, axis: int | None = None, *, keepdims: bool =
     along = normalize_axis_index(axis or 0, line.ndim)
     hits = (line == extreme(line, along, keepdims=True)) | (line != line)
     index = Tracer.of(iota(line.shape[along], line.ndim - 1 - along))
-    first = np.min(np.where(hits, index, line.shape[along]), along)  # type: ignore[call-overload]
+    first = np.min(np.where(hits, index, line.shape[along]), along)
     return shapes.expand_dims(first, axes_of(a, axis)) if keepdims else first
 
 

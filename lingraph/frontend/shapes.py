@@ -46,11 +46,11 @@ def ravel(a: Any, order: str = "C") -> Tracer:
 
 @traces(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Tracer:
-    a = as_tracer(a)
-    order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
-    if len(order) != a.ndim:
+    array = as_tracer(a)
+    order = range(array.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, array.ndim)
+    if len(order) != array.ndim:
         raise ValueError("axes don't match array")
-    return a.viewed(a.layout.permuted(order))
+    return array.viewed(array.layout.permuted(order))
 
 
 @traces(np.swapaxes)
@@ -119,11 +119,12 @@ def flip(m: Tracer, axis: Any = None) -> Tracer:
 
 @traces(np.diagonal)
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
-    a = moveaxis(a, (axis1, axis2), (-2, -1))
-    *rest, (rows, down), (cols, across) = a.layout.axes
+    moved = moveaxis(a, (axis1, axis2), (-2, -1))
+    *rest, (rows, down), (cols, across) = moved.layout.axes
     top, left = max(-offset, 0), max(offset, 0)
     length = max(min(rows - top, cols - left), 0)
-    return a.viewed(Layout.of_axes([*rest, (length, down + across)], a.layout.offset + top * down + left * across))
+    start = moved.layout.offset + top * down + left * across
+    return moved.viewed(Layout.of_axes([*rest, (length, down + across)], start))
 
 
 HANDLERS[np.linalg.diagonal] = lambda x, offset=0: diagonal(x, offset, -2, -1)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 class Tree(NamedTuple):
     """The containers without their leaves. A leaf has no `kind`."""
 
-    kind: type | None
+    kind: Any
     keys: tuple[Hashable, ...] = ()
     children: tuple[Tree, ...] = ()
 

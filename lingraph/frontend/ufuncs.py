@@ -92,10 +92,10 @@ def copy(a: Any) -> Tracer:
     return Tracer.of(value_of(a))
 
 
-def _part(name: str, a: Any) -> Tracer:
+def _part(name: str, a: Any) -> Any:
     a = as_tracer(a)
     if a.dtype.kind != "c":
-        return a if name == "real" else np.zeros_like(a)  # type: ignore[return-value]
+        return a if name == "real" else np.zeros_like(a)
     return Tracer.of(evaluate(name, np.finfo(a.dtype).dtype, a.value), f"the {name} part of an array")
 
 

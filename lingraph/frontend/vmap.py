@@ -15,7 +15,7 @@ from lingraph.transforms.batching import batched
 
 
 def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
-    """`fun` applied to each entry along an axis of its arguments, as in JAX. An axis of None passes the whole argument."""
+    """`fun` applied to each entry along an axis of its arguments, as in JAX. None passes one whole."""
 
     @functools.wraps(fun)
     def mapped(*args: Any, **kwargs: Any) -> Any:

@@ -42,7 +42,7 @@ class Specialisation(NamedTuple):
 
 
 class PythonProgram:
-    """A `@dace.program`, compiled again for each kind of unannotated argument, and when a global that it reads changes."""
+    """A `@dace.program`, compiled for each kind of unannotated argument, and again when a global changes."""
 
     def __init__(self, function: DaceProgram, on_failure: str, optimize: bool) -> None:
         self._function, self._on_failure, self._optimize = function, on_failure, optimize

@@ -56,7 +56,7 @@ class Program:
         return results if self._returns_tuple else results[0] if results else None
 
     def replay(self, args: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
-        """The results, if a call with positional arguments like these has passed the checks. Else None, having run nothing."""
+        """Runs only if a call with positional arguments like these has passed the checks. Else gives None."""
         return self._replay(self._handle, args, _NO_NAMES)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:

@@ -17,7 +17,7 @@ from lingraph.core.sizes import Size, is_fixed, symbols_in
 from lingraph.core.structure import Cond, Scan, While, broadcast_to
 from lingraph.core.values import BOOL, INDEX, ArrayType, Function, Value, apply
 from lingraph.library_nodes.elementwise import cast, evaluate, iota
-from lingraph.transforms.lift.dataflow import StateReader, symbol_value
+from lingraph.transforms.lift.dataflow import StateReader
 from lingraph.transforms.lift.expressions import translate
 from lingraph.transforms.lift.frame import (
     Barrier,
@@ -32,6 +32,7 @@ from lingraph.transforms.lift.frame import (
     slope,
     spread,
 )
+from lingraph.transforms.lift.tasklets import symbol_value
 
 #: How many times a loop is taken to run, in weighing its body against the steps around it.
 TRIPS = 10

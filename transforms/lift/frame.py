@@ -43,7 +43,7 @@ class Counter(NamedTuple):
     limit: Size
 
     @property
-    def count(self) -> Size:  # type: ignore[override]
+    def count(self) -> Size:
         return tidy(range_length(self.start, self.limit, self.step))
 
 

@@ -1,0 +1,88 @@
+"""The elements that the memlets of one state reach, through any views."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import dace
+from dace.sdfg.utils import get_view_edge
+
+from lingraph.core.layout import Layout
+from lingraph.core.sizes import Size, same_shape
+from lingraph.core.values import ArrayType, Value
+from lingraph.core.window import Span, spans_of
+from lingraph.library_nodes.elementwise import cast, evaluate
+from lingraph.library_nodes.reduce import kind_of
+from lingraph.transforms.lift.frame import Counter, Frame, Slot, dtype_of, require
+
+
+class Access(NamedTuple):
+    slot: Slot
+    type: ArrayType
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Memlets:
+    frame: Frame
+    state: dace.SDFGState
+
+    def access(self, node: Any, subset: Any, counters: Mapping[str, Counter] | None = None) -> Access:
+        """The elements that a subset of an access node's array, or of its view, selects."""
+        frame = self.frame
+        require(isinstance(node, dace.nodes.AccessNode) and type(subset) is dace.subsets.Range, "a memlet")
+        require(all(tile == 1 for tile in subset.tile_sizes), "a tiled memlet")
+        array = node.desc(frame.sdfg)
+        spans = [Span(*frame.shape(span)) for span in spans_of(frame.sdfg, node.data, subset)]
+        for span, (_, limit, _) in zip(spans, subset.ndrange(), strict=True):
+            frame.check_inside(span, frame.size(limit), {**frame.counters, **(counters or {})})
+        if isinstance(array, dace.data.ArrayView):
+            edge = get_view_edge(self.state, node)
+            require(edge is not None and edge.data.wcr is None, "a view")
+            base, subset = end_of_copy(edge, self.state, edge.dst is node)
+            slot, type_, whole = self.access(base, subset)
+            fits = same_shape((whole.size,), (Layout.dense(frame.shape(array.shape)).size,))
+            require(fits and dtype_of(array.dtype) == type_.dtype, "a view that reinterprets")
+            offset = whole.offset
+        else:
+            slot, type_, offset = frame.slot(node.data), frame.type_of(node.data), 0
+        pairs = list(zip(spans, frame.shape(array.strides), strict=True))
+        offset += sum(span.start * stride for span, stride in pairs)
+        return Access(
+            slot, type_, Layout.of_axes(((span.extent, stride * span.step) for span, stride in pairs), offset)
+        )
+
+    def at_edge(self, edge: Any, reads: bool, counters: Mapping[str, Counter] | None = None) -> Access:
+        require(not edge.data.dynamic or reads, "a write that may not happen")
+        path = self.state.memlet_path(edge)
+        node = path[0].src if reads else path[-1].dst
+        require(getattr(node, "data", None) == edge.data.data, "a memlet of another array")
+        return self.access(node, edge.data.subset, counters)
+
+    def write(self, access: Access, value: Value, wcr: str | None) -> None:
+        if wcr:
+            require(kind_of(wcr) == "sum" and access.type.dtype.kind != "b", "a write conflict that is no sum")
+            value = evaluate("add", access.type.dtype, self.frame.memory.read(*access), cast(value, access.type.dtype))
+        self.frame.memory.write(*access, value)
+
+
+def end_of_copy(edge: Any, state: dace.SDFGState, source: bool) -> tuple[Any, Any]:
+    """One end of a copy, and its subset. One that the memlet leaves out is the whole array."""
+    node = edge.src if source else edge.dst
+    require(isinstance(node, dace.nodes.AccessNode), "a view through a map")
+    subset = edge.data.get_src_subset(edge, state) if source else edge.data.get_dst_subset(edge, state)
+    return node, subset or dace.subsets.Range.from_array(node.desc(state.sdfg))
+
+
+def reshaped(access: Access, shape: tuple[Size, ...]) -> Access:
+    """With axes of extent 1 added or dropped."""
+    long = [axis for axis in access.layout.axes if axis[0] != 1]
+    require(
+        same_shape(tuple(extent for extent, _ in long), tuple(extent for extent in shape if extent != 1)), "a reshaping"
+    )
+    strides = (stride for _, stride in long)
+    return access._replace(
+        layout=Layout(shape, tuple(0 if extent == 1 else next(strides) for extent in shape), access.layout.offset)
+    )
