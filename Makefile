@@ -21,6 +21,7 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/core.py
+	$(BIN)/python benchmarks/traced.py
 
 # One stamp for each set of extras in pyproject.toml.
 $(VENV)/.%: pyproject.toml

@@ -147,6 +147,10 @@ def memory(options: argparse.Namespace) -> Iterator[Row]:
 PARTS = {part.__name__: part for part in (speed, alternation, compilation, memory)}
 
 
+def rounded(value: float) -> str:
+    return f"{float(f'{value:.2g}'):g}"
+
+
 def rows(name: str, options: argparse.Namespace) -> list[Row]:
     return list(PARTS[name](options))
 
@@ -157,14 +161,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--implementation", choices=["pure", "OpenBLAS"], help="for the speed and memory parts")
     options = parser.parse_args()
-    print(f"{machine()}\n\n| Case | lingraph | Peer | Peer's figure | Peer over lingraph |\n|---|---|---|---|---|")
+    print(f"{machine()}\n\n| Case | lingraph | Peer | Peer's figure | Ratio |\n|---|---|---|---|---|")
     for name in options.only:
         # A process each, so that one part's threads and workspace don't serve the next.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             for case, ours, theirs, peer, unit in pool.submit(rows, name, options).result():
-                print(
-                    f"| {case} | {ours:.4g} {unit} | {peer} | {theirs:.4g} {unit} | {theirs / ours:.2f} |", flush=True
-                )
+                is_cost = name in ("alternation", "memory")
+                ratio = f"{ours / theirs:.2f}× as much" if is_cost else f"{rounded(theirs / ours)}× as fast"
+                print(f"| {case} | {rounded(ours)} {unit} | {peer} | {rounded(theirs)} {unit} | {ratio} |", flush=True)
 
 
 if __name__ == "__main__":

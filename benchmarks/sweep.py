@@ -52,6 +52,10 @@ def row(name: str, shape: tuple[int, ...], options: argparse.Namespace) -> str:
     expected = reference(*arrays)
     runs = []
     for implementation in options.implementations:
+        if implementation == "jit":
+            runs.append(partial(lg.jit(reference), *arrays))
+            check(runs[-1](), expected)
+            continue
         node, result = make_node(name), np.empty(expected.shape, expected.dtype)
         node.implementation = implementation
         inputs, outputs = dict(zip(node.inputs, arrays, strict=True)), {node.outputs[0]: result}
@@ -70,7 +74,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, help="how many matrices; by default there is no batch dimension")
     parser.add_argument("--symbolic", action="store_true", help="leave the sizes open at compile time")
     parser.add_argument("--dtype", default="float64")
-    parser.add_argument("--implementations", nargs="+", default=["auto", "pure", "OpenBLAS"])
+    parser.add_argument("--implementations", nargs="+", default=["auto", "pure", "OpenBLAS"], help="or jit")
     parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
     print(machine())

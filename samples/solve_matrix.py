@@ -53,7 +53,7 @@ def digits() -> tuple[np.ndarray, np.ndarray]:
 def from_file(path: str) -> tuple[np.ndarray, np.ndarray]:
     rows, cols = scipy.io.mminfo(path)[:2]
     if not 0 < rows == cols <= LARGEST:
-        raise ValueError(f"it is {rows} × {cols}, but must be square, with 1 to {LARGEST} rows")
+        raise ValueError(f"it is {rows} x {cols}, but must be square, with 1 to {LARGEST} rows")
     matrix = scipy.io.mmread(path)
     a = matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
     a = np.ascontiguousarray(a, np.result_type(a, float))
@@ -87,7 +87,7 @@ def main() -> None:
         """In units of the rounding error; LAPACK's tests accept up to 30."""
         return (abs(b - a @ x).sum(0) / (np.linalg.norm(a, 1) * abs(x).sum(0) * np.finfo(float).eps)).max()
 
-    print(f"{path or 'digits'}: {len(a)} × {len(a)} {a.dtype}, 1-norm {np.linalg.norm(a, 1):.6g}")
+    print(f"{path or 'digits'}: {len(a)} x {len(a)} {a.dtype}, 1-norm {np.linalg.norm(a, 1):.6g}")
     print(f"lingraph {ours:9.3f} ms, scaled residual {residual(x):.2g}")
     print(f"NumPy    {theirs:9.3f} ms, scaled residual {residual(np.linalg.solve(a, b)):.2g}")
     if not residual(x) < 30:

@@ -33,6 +33,20 @@ def test_nested_keyword_and_static_arguments():
     assert traces == ["one", "two"]
 
 
+def test_each_signature_is_traced_once():
+    traces = 0
+
+    @lg.jit
+    def f(a):
+        nonlocal traces
+        traces += 1
+        return a + 1
+
+    for size in (2, 3, 2, 3):
+        f(dense(size))
+    assert traces == 2
+
+
 def test_signatures_do_not_mix():
     f = lg.jit(lambda a, s: a.T * s)
     a = dense(3, 3)

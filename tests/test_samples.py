@@ -28,8 +28,8 @@ def test_a_sample_passes_its_own_check(name):
 @pytest.mark.parametrize(
     ("matrix", "message"),
     [
-        (scipy.sparse.coo_array(regular(5, dtype="complex128")), "5 × 5 complex128"),
-        (np.array([[2, 1], [1, 3]]), "2 × 2 float64"),
+        (scipy.sparse.coo_array(regular(5, dtype="complex128")), "5 x 5 complex128"),
+        (np.array([[2, 1], [1, 3]]), "2 x 2 float64"),
         (np.ones((2, 3)), "must be square"),
         (np.ones((2, 2)), "it is singular"),
     ],

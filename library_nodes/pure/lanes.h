@@ -39,7 +39,9 @@ template <class T, int W> class Group {
   template <Index Run, class M, class S> LG_INLINE void load(M& tile, const Stack<const S>& from) const {
     const Real<S>* entries[W];
     locate(from, entries);
-    if constexpr (W > 1 && holds_exactly<M, S>) {
+    if constexpr (W == 1 && holds_exactly<M, S> && Run == M::rows * M::cols) {
+      std::memcpy(tile.at, entries[0], sizeof tile.at);
+    } else if constexpr (W > 1 && holds_exactly<M, S>) {
       runs<Run>(tile, from,
                 [&](auto* vectors, Index at) LG_INLINE_LAMBDA { to_lanes<W, Run * parts<S>>(entries, at, vectors); });
     } else {
@@ -54,7 +56,9 @@ template <class T, int W> class Group {
   template <Index Run, class M, class S> LG_INLINE void store(M& tile, const Stack<S>& to) const {
     Real<S>* entries[W];
     locate(to, entries);
-    if constexpr (W > 1 && holds_exactly<M, S>) {
+    if constexpr (W == 1 && holds_exactly<M, S> && Run == M::rows * M::cols) {
+      std::memcpy(entries[0], tile.at, sizeof tile.at);
+    } else if constexpr (W > 1 && holds_exactly<M, S>) {
       runs<Run>(tile, to,
                 [&](auto* vectors, Index at) LG_INLINE_LAMBDA { from_lanes<W, Run * parts<S>>(vectors, entries, at); });
     } else {

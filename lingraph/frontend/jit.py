@@ -97,11 +97,9 @@ class Jitted:
         call = self._describe(args, kwargs)
         compiled = self._compiled.get(call.key)
         if compiled is None or (compiled.surroundings and compiled.surroundings.changed()):
-            sdfg, constants, finish = self._trace(call)
             surroundings = Surroundings(self._function)
-            compiled = Compiled(
-                Program(sdfg, self._on_failure), constants, finish, surroundings if surroundings.watched else None
-            )
+            sdfg, constants, finish = self._trace(call)
+            compiled = Compiled(Program(sdfg, self._on_failure), constants, finish, surroundings.without_side_effects())
             self._compiled[call.key] = compiled
         if (
             not kwargs

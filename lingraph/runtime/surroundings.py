@@ -21,9 +21,17 @@ class Surroundings:
         self._snapshot = functools.partial(_snapshot, contents=contents)
         self.watched = [(read, self._snapshot(read())) for read in _within(lambda: function, set(), set(), 0)]
 
+    def without_side_effects(self) -> Surroundings | None:
+        """Stops watching what tracing itself has changed, such as a counter. None if nothing is left."""
+        self.watched = [(read, seen) for read, seen in self.watched if not self._differs(read, seen)]
+        return self if self.watched else None
+
     def changed(self) -> bool:
+        return any(self._differs(read, seen) for read, seen in self.watched)
+
+    def _differs(self, read: Callable[[], Any], seen: Any) -> bool:
         try:
-            return any(self._snapshot(read()) != seen for read, seen in self.watched)
+            return bool(self._snapshot(read()) != seen)
         except (LookupError, AttributeError, ValueError):
             return True
 
