@@ -10,6 +10,7 @@ it computes in, or one of these:
     take(_x0, i)     element i of a whole input, which is a vector
     index(i, n)      i as an index into n elements, counted from the end if negative; else IndexError
     exponent(i)      i, or ValueError if it is negative
+    exact(a, b)      the integer a, or ValueError if it differs from b
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ import numpy as np
 from lingraph.core.errors import GraphError
 from lingraph.core.values import BOOL, NUMBERS
 
-CHECKS = {"index", "exponent"}
+CHECKS = {"index", "exponent", "exact"}
 COSTLY = {
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "power", "cbrt", "hypot"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "tanh"),

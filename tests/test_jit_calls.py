@@ -1,6 +1,9 @@
 """Calling a traced function: arguments, reuse, errors, and the graphs that come out."""
 
 import collections
+import dataclasses
+import functools
+from typing import ClassVar
 
 import dace
 import numpy as np
@@ -88,6 +91,39 @@ def test_what_a_function_takes_from_outside_stays_current(monkeypatch):
     for change in changes:
         change()
         assert_same(f(dense(3)), plain(dense(3)))
+
+
+def test_attributes_stay_current_too():
+    @dataclasses.dataclass(slots=True, eq=False)
+    class Model:
+        weights: np.ndarray
+        shift: ClassVar = 1.0
+
+        def __call__(self, a):
+            return self.forward(a) + Model.shift
+
+        def forward(self, a):
+            return a * self.weights
+
+    model = Model(dense(3))
+    for f in (lg.jit(model), functools.partial(lg.jit(lambda m, a: m(a), static_argnums=0), model)):
+        for _ in range(2):
+            assert_same(f(dense(3)), model(dense(3)))
+            model.weights *= 2
+            assert_same(f(dense(3)), model(dense(3)))
+            Model.shift += 1
+
+
+def test_python_numbers_behave_as_in_python():
+    def f(a, i, s, k, flag):
+        return a * ((s > 0) + (s > 1)), a * (1.0 * (s > 0)), i + k, a * (flag + flag), (a > 0) & flag
+
+    args = dense(3, dtype="float32"), dense(3, dtype="int8"), 2.0
+    assert_same(lg.jit(f)(*args, 5, True), f(*args, 5, True))
+    with pytest.raises(ValueError, match="out of bounds"):
+        lg.jit(f)(*args, 300, True)
+    scaled = lg.jit(lambda a, factors: a * factors[0], static_argnums=1)
+    assert [scaled(np.arange(2), factors).dtype for factors in [(1,), (1.0,)]] == [int, float]
 
 
 def test_a_later_compilation_generates_no_code(monkeypatch):

@@ -248,6 +248,8 @@ def test_writes_reach_every_view():
         y.T.ravel()[0] = 99  # a copy
         np.fill_diagonal(y[1:], 4)
         np.multiply(row, row, out=y[3])
+        element = y[2, 2, ...]
+        element += 5
         total = y.sum()
         alias = total
         total += 1

@@ -231,3 +231,69 @@ def test_what_might_change_its_meaning_is_left(code, target, source):
 
 def test_a_graph_that_would_gain_nothing_is_left():
     assert kinds(optimized(unary(Inv("inv"), (n, n)))) == ["Inv"]
+
+
+@dace.program
+def trips_overlap(A: dace.float64[64, 64], x: dace.float64[192]):
+    for i in range(64):
+        x[i : i + 128 : 2] = A[:, i] * 2 + 1
+
+
+@dace.program
+def loops_nest(A: dace.float64[64, 64], x: dace.float64[192]):
+    for i in range(64):
+        for j in range(64):
+            x[i] += A[i, j] * A[j, i]
+    x[:] = x * 2 + 1
+
+
+@dace.program
+def branch_uses_the_variable(A: dace.float64[64, 64], x: dace.float64[192]):
+    for i in range(64):
+        if x[0] > 0:
+            A[i] = A[i] * 2 + 1
+
+
+@dace.program
+def leaves_early(A: dace.float64[64, 64], x: dace.float64[192]):
+    for _ in range(5):
+        if x[0] > 3:
+            break
+        x[:] = x * 2 + 1
+
+
+@pytest.mark.parametrize("f", [trips_overlap, loops_nest, branch_uses_the_variable, leaves_early], ids=lambda f: f.name)
+def test_loops_that_are_lifted_only_in_part(f):
+    got, expected = ((dense(64, 64), np.ones(192)) for _ in range(2))
+    lg.compile(optimized(f.to_sdfg(), always=True), optimize=False)(*got)
+    f.f(*expected)
+    for pair in zip(got, expected, strict=True):
+        assert_close(*pair)
+
+
+def test_an_inner_variable_does_not_capture_an_outer_one():
+    def looped(sdfg, trips):
+        loop = LoopRegion("loop", f"i < {trips}", "i", "i = 0", "i = i + 1")
+        sdfg.add_node(loop, is_start_block=True)
+        return loop.add_state()
+
+    inner, outer = new_graph(X=(3, 2)), new_graph(X=(3, 2))
+    inner.add_symbol("k", dace.int64)
+    add_map(looped(inner, 3), "100 * k + j", "X[i, j]", ranges={"j": "0:2"})
+    state, x = looped(outer, 2), np.zeros((3, 2))
+    state.add_edge(
+        state.add_nested_sdfg(inner, {}, {"X": None}, {"k": "i"}), "X", state.add_write("X"), None, dace.Memlet("X")
+    )
+    lg.compile(optimized(outer, always=True), optimize=False)(X=x)
+    assert x.tolist() == [[100, 101]] * 3
+
+
+def test_a_size_that_is_set_as_the_graph_runs():
+    sdfg = new_graph("T", k=((1,), "int64"), T=(n,), total=(1,))
+    first = sdfg.add_state()
+    second = sdfg.add_state_after(first, assignments={"n": "k[0]"})
+    add_map(second, "i * 0.5", "T[i]", ranges={"i": "0:n"})
+    add_map(sdfg.add_state_after(second), "p", "total[0]", "lambda a, b: a + b", {"i": "0:n"}, p="T[i]")
+    total = np.zeros(1)
+    lg.compile(optimized(sdfg, always=True), optimize=False)(k=np.array([5]), total=total)
+    assert total[0] == 5

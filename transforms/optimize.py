@@ -11,13 +11,14 @@ import dace
 from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
 
 from lingraph.core.layout import Layout
+from lingraph.core.sizes import symbols_in
 from lingraph.core.structure import Blank, Cond, View, bodies_of
 from lingraph.core.values import Function, Value, steps_behind
 from lingraph.library_nodes.wiring import is_read
 from lingraph.transforms.emit import Emitter
 from lingraph.transforms.fuse import fuse
-from lingraph.transforms.lift.control_flow import TRIPS, counter_of, outliving, read_blocks, sequence
-from lingraph.transforms.lift.frame import Barrier, Counter, Frame, Memory, Slot, Tally
+from lingraph.transforms.lift.control_flow import TRIPS, counter_of, every_step, outliving, read_blocks, sequence
+from lingraph.transforms.lift.frame import Barrier, Counter, Frame, Memory, Slot, Tally, require
 from lingraph.transforms.simplify import simplify
 from lingraph.transforms.storage import Place
 
@@ -58,6 +59,9 @@ def lift(blocks: Sequence[Any], counters: Mapping[str, Counter]) -> Lifted:
     function = Function(
         tuple(memory.parameters[s] for s in updated + read), tuple(memory.values[s] for s in updated + replaced)
     )
+    # Temporaries are allocated as the call starts.
+    sizes = symbols_in(*(size for step in every_step(function) for value in step.outputs for size in value.shape))
+    require(sizes <= frame.sdfg.free_symbols, "a size that is set as the graph runs")
     return Lifted(function, updated, read, replaced, frame.tally.count)
 
 
@@ -115,8 +119,7 @@ def _rewrite(region: ControlFlowRegion, blocks: Sequence[Any], counters: Mapping
     lifted = _try(blocks, counters)
     if lifted is None:
         return False
-    shared = simplify(lifted.function)
-    function = fuse(shared)
+    function = fuse(simplify(lifted.function))
     copies = sum(value.step is None or isinstance(value.operation, View) for value in function.results)
     if always or _tally(function) + copies < lifted.tally:
         _replace(region, blocks, lifted._replace(function=function))

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import dace
 import numpy as np
 
-from lingraph.core.layout import Layout
-from lingraph.core.sizes import Size, is_fixed
+from lingraph.core.layout import Layout, is_backwards
+from lingraph.core.sizes import is_fixed
 from lingraph.core.values import ArrayType
 
 LARGEST_ON_STACK = 2048
@@ -25,10 +25,6 @@ class Place(NamedTuple):
 
 def fits_on_stack(type_: ArrayType) -> bool:
     return is_fixed(*type_.shape) and type_.size * type_.dtype.itemsize <= LARGEST_ON_STACK
-
-
-def _is_backwards(stride: Size) -> bool:
-    return bool(stride < 0 if is_fixed(stride) else stride.could_extract_minus_sign())
 
 
 def column_major(shape: tuple[int, ...]) -> Layout:
@@ -106,15 +102,15 @@ class Storage:
         is_number = self.whole[place.array].shape in ((), (1,)) and layout.shape in ((), (1,))
         if layout != self.whole[place.array] and not is_number:
             axes = layout.axes or [(1, 0)]
-            low = layout.offset + sum(stride * (extent - 1) for extent, stride in axes if _is_backwards(stride))
-            forwards = [-stride if _is_backwards(stride) else stride for _, stride in axes]
+            low = layout.offset + sum(stride * (extent - 1) for extent, stride in axes if is_backwards(stride))
+            forwards = [-stride if is_backwards(stride) else stride for _, stride in axes]
             if low != 0:
                 reach = sum(stride * (extent - 1) for (extent, _), stride in zip(axes, forwards, strict=True))
                 access = through(access, memlet, (self.whole[place.array].size,), [1])
                 memlet = dace.Memlet(data=access.data, subset=dace.subsets.Range([(low, low + reach, 1)]))
                 memlet.allow_oob = True  # it is in bounds by construction, and needs no check
             access = through(access, memlet, layout.shape or (1,), forwards)
-            ranges = [(extent - 1, 0, -1) if _is_backwards(stride) else (0, extent - 1, 1) for extent, stride in axes]
+            ranges = [(extent - 1, 0, -1) if is_backwards(stride) else (0, extent - 1, 1) for extent, stride in axes]
             memlet = dace.Memlet(data=access.data, subset=dace.subsets.Range(ranges))
         link(access, node, memlet, connector)
 

@@ -219,6 +219,11 @@ template <class T> LG_INLINE T exponent(const Site& site, T x) {
   return x;
 }
 
+template <class T> LG_INLINE T exact(const Site& site, T narrowed, Index original) {
+  if (!std::cmp_equal(narrowed, original)) site.refuse("a Python integer is out of bounds for the array's dtype");
+  return narrowed;
+}
+
 #undef LG_ANALYTIC
 #undef LG_BINARY
 #undef LG_FUNCTION

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from lingraph.core.sizes import Shape, Size, is_fixed, tidy
+from lingraph.core.sizes import Shape, Size, difference, is_fixed, tidy
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,19 @@ class Layout:
     @property
     def repeats(self) -> bool:
         return self.size != 0 and any(extent != 1 and stride == 0 for extent, stride in self.axes)
+
+    @property
+    def is_apart(self) -> bool:
+        """Whether it is certain that no two elements are the same: each axis steps over all those inside it."""
+        pending = [(extent, -stride if is_backwards(stride) else stride) for extent, stride in self.axes if extent != 1]
+        reach: Size = 0
+        while pending:
+            gaps = {axis: gap for axis in pending if is_fixed(gap := difference(axis[1], reach)) and gap > 0}
+            if not gaps:
+                return False
+            pending.remove(axis := min(gaps, key=gaps.__getitem__))
+            reach += (axis[0] - 1) * axis[1]
+        return True
 
     def permuted(self, order: Iterable[int]) -> Layout:
         return Layout.of_axes((self.axes[axis] for axis in order), self.offset)
@@ -106,6 +119,10 @@ class Layout:
         if self.offset != 0 or not moved.keys() >= set(self.axes):
             return None
         return Layout.of_axes((moved[axis] for axis in self.axes), base.offset)
+
+
+def is_backwards(stride: Size) -> bool:
+    return bool(stride < 0 if is_fixed(stride) else stride.could_extract_minus_sign())
 
 
 def merged(axes: Iterable[tuple[Size, Size]]) -> list[tuple[Size, Size]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -24,8 +25,10 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
     if min(shape, default=0) < 0:
         raise ValueError("negative dimensions are not allowed")
     if np.isscalar(fill_value):
-        return Tracer.of(full(shape, fill_value, dtype))
-    return Tracer.of(shapes.broadcast_to(Tracer.of(value_of(fill_value, dtype)), shape).value)
+        value = full(shape, fill_value, dtype)
+    else:
+        value = shapes.broadcast_to(Tracer.of(value_of(fill_value, dtype)), shape).value
+    return dataclasses.replace(Tracer.of(value), boxed=True)
 
 
 def _filled_like(number: int, a: Any, dtype: Any = None, *, shape: Any = None) -> Tracer:

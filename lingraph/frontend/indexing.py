@@ -104,6 +104,7 @@ def getitem(a: Any, key: Any) -> Tracer:
     if positions:
         return Tracer.of(window.gather(positions))
     has_dots = any(entry is Ellipsis for entry in (key if isinstance(key, tuple) else (key,)))
+    window.boxed = has_dots
     return window if window.shape or has_dots else Tracer.of(window.value)  # a single element is a copy
 
 

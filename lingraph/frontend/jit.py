@@ -56,6 +56,7 @@ class Call(NamedTuple):
     key: tuple[Any, ...]
     leaves: list[Any]
     kinds: tuple[Leaf, ...]
+    static: tuple[Any, ...]
     #: Gives the function's arguments, from stand-ins for the leaves.
     arguments: Callable[[Sequence[Any]], tuple[list[Any], dict[str, Any]]]
 
@@ -97,7 +98,7 @@ class Jitted:
         call = self._describe(args, kwargs)
         compiled = self._compiled.get(call.key)
         if compiled is None or (compiled.surroundings and compiled.surroundings.changed()):
-            surroundings = Surroundings(self._function)
+            surroundings = Surroundings(self._function, *call.static)
             sdfg, constants, finish = self._trace(call)
             compiled = Compiled(Program(sdfg, self._on_failure), constants, finish, surroundings.without_side_effects())
             self._compiled[call.key] = compiled
@@ -125,7 +126,7 @@ class Jitted:
         leaves, tree = flatten({key: a for key, a in (*enumerate(args), *kwargs.items()) if key not in fixed})
         leaves = [_as_leaf(leaf) for leaf in leaves]
         kinds = tuple(map(_kind, leaves))
-        key = tree, kinds, tuple((name, type(value), value) for name, value in fixed.items())
+        key = tree, kinds, tuple((name, value, *map(type, flatten(value)[0])) for name, value in fixed.items())
         try:
             hash(key)
         except TypeError as error:
@@ -135,7 +136,7 @@ class Jitted:
             given = tree.build(stand_ins) | fixed
             return [given[i] for i in range(len(args))], {name: given[name] for name in kwargs}
 
-        return Call(key, leaves, kinds, arguments)
+        return Call(key, leaves, kinds, tuple(fixed.values()), arguments)
 
     def _parameter_names(self) -> list[str]:
         try:
@@ -183,7 +184,7 @@ def _kind(leaf: Any) -> Leaf:
     if isinstance(leaf, np.ndarray):
         form = "F" if leaf.flags.f_contiguous and not leaf.flags.c_contiguous else "C"
         return Leaf(ArrayType(leaf.shape, leaf.dtype.newbyteorder("=")), form)
-    return Leaf(ArrayType((), np.dtype(type(leaf))), "number" if isinstance(leaf, np.generic | bool) else "weak")
+    return Leaf(ArrayType((), np.dtype(type(leaf))), "number" if isinstance(leaf, np.generic) else "weak")
 
 
 def _layout(kind: Leaf) -> Layout | None:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from lingraph.core.values import BOOL, INDEX
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import Tracer, dispatch
+from lingraph.frontend.tracer import Tracer, as_tracer, dispatch, value_of
 
 ARITHMETIC = {
     "add": np.add,
@@ -47,17 +48,20 @@ ATTRIBUTES = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "im
 
 def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
     """Operators on Python numbers give a Python number, unlike NumPy's functions."""
+    weak = all(type(x) in (bool, int, float, complex) or getattr(x, "weak", False) for x in operands)
+    if weak and ufunc not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor):  # Python counts with its truths
+        operands = tuple(
+            Tracer.of(value_of(x, INDEX), weak=True) if as_tracer(x).dtype == BOOL else x for x in operands
+        )
     result = dispatch(ufunc, *operands)
-    result.weak = result.dtype.kind != "b" and all(
-        type(x) in (int, float, complex) or getattr(x, "weak", False) for x in operands
-    )
+    result.weak = weak
     return result
 
 
 def _arithmetic(name: str, ufunc: np.ufunc) -> dict[str, Callable[..., Any]]:
     def in_place(self: Tracer, other: Any) -> Any:
-        # One with no dimensions is a number, which is replaced and not changed.
-        return ufunc(self, other, out=self) if self.ndim else _operate(ufunc, self, other)
+        # A number is replaced, and not changed.
+        return ufunc(self, other, out=self) if self.ndim or self.boxed else _operate(ufunc, self, other)
 
     return {
         f"__{name}__": _operator(ufunc),

@@ -69,6 +69,8 @@ class Tracer:
     shift: Value | None = None
     #: Stands for a Python number, which takes on the precision of the arrays that it meets.
     weak: bool = False
+    #: With no dimensions, it is still an array that can be changed, and not a number.
+    boxed: bool = False
 
     @classmethod
     def of(cls, value: Value, frozen: str = "", weak: bool = False) -> Tracer:
@@ -98,7 +100,7 @@ class Tracer:
         return self.gather(self.positions()) if self.shift else view(self.cell.value, self.layout)
 
     def viewed(self, layout: Layout) -> Tracer:
-        return replace(self, layout=layout, weak=False)
+        return replace(self, layout=layout, weak=False, boxed=False)
 
     def positions(self, extra: Value | None = None) -> Value:
         """Where each element is in the cell."""
@@ -216,7 +218,7 @@ def as_tracer(item: Any) -> Tracer:
         return as_tracer(dispatch(np.stack, item))
     if isinstance(item, np.ma.MaskedArray) or (array := np.asarray(item)).dtype.kind not in "biufc":
         raise refusal(f"a {type(item).__name__} is not a dense array of numbers")
-    return Tracer.of(_constant(array), "an array from outside the function", type(item) in (int, float, complex))
+    return Tracer.of(_constant(array), "an array from outside the function", type(item) in (bool, int, float, complex))
 
 
 def _holds_a_tracer(item: Any) -> bool:

@@ -25,17 +25,25 @@ def promotes_as(item: Any) -> Any:
     if type(item) in PYTHON_TYPES.values():
         return type(item)
     array = as_tracer(item)
-    return PYTHON_TYPES[array.dtype.kind] if array.weak else array.dtype
+    return PYTHON_TYPES.get(array.dtype.kind, BOOL) if array.weak else array.dtype
 
 
 def result_type(*items: Any) -> np.dtype:
-    kinds = map(promotes_as, items)
+    kinds = (promotes_as(item) for item in items)
     return np.result_type(*(kind if isinstance(kind, np.dtype) else kind() for kind in kinds))
 
 
 def elementwise(function: str, dtype: np.dtype, *operands: Value) -> Tracer:
     np.broadcast_shapes(*(operand.shape for operand in operands))
     return Tracer.of(evaluate(function, supported(dtype), *operands))
+
+
+def _operand(item: Any, dtype: np.dtype) -> Value:
+    """As in NumPy, a Python integer must fit the dtype of the array beside it."""
+    value = value_of(item, dtype)
+    if isinstance(item, Tracer) and item.weak and item.dtype == INDEX != dtype and dtype.kind in "iu":
+        return evaluate("exact", dtype, value, item.value, origin=f"arithmetic at {user_line()}")
+    return value
 
 
 def _ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Tracer:
@@ -46,7 +54,7 @@ def _ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Tracer:
         kinds = [np.dtype(kind) for kind in kinds]
     signature = (*[None] * ufunc.nin, None if dtype is None else np.dtype(dtype))
     *computed, result = ufunc.resolve_dtypes((*kinds, None), signature=signature)
-    operands = [value_of(item, kind) for item, kind in zip(inputs, computed, strict=True)]
+    operands = [_operand(item, kind) for item, kind in zip(inputs, computed, strict=True)]
     if ufunc is np.power:
         exponent = inputs[1]
         if type(exponent) in (int, float) and exponent in SIMPLE_POWERS and (result.kind in "fc" or exponent > 0):
@@ -103,5 +111,8 @@ HANDLERS.update({np.real: functools.partial(_part, "real"), np.imag: functools.p
 HANDLERS[np.iscomplexobj] = lambda x: x.dtype.kind == "c"
 HANDLERS[np.isrealobj] = lambda x: x.dtype.kind != "c"
 HANDLERS[np.result_type] = lambda *items: np.result_type(
-    *(item if not isinstance(item, Tracer) else promotes_as(item)() if item.weak else item.dtype for item in items)
+    *(
+        item if not isinstance(item, Tracer) else item.dtype.type(0).item() if item.weak else item.dtype
+        for item in items
+    )
 )

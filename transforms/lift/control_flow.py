@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import dace
 import numpy as np
-from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
+from dace.sdfg.state import AbstractControlFlowRegion, ConditionalBlock, ControlFlowRegion, LoopRegion
 from dace.transformation.passes.analysis import loop_analysis
 
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import Size, is_fixed, symbols_in
-from lingraph.core.structure import Cond, Scan, While, broadcast_to
-from lingraph.core.values import BOOL, INDEX, ArrayType, Function, Value, apply
+from lingraph.core.structure import Cond, Scan, Update, View, While, bodies_of, broadcast_to
+from lingraph.core.values import BOOL, INDEX, ArrayType, Function, Step, Value, apply
 from lingraph.library_nodes.elementwise import cast, evaluate, iota
 from lingraph.transforms.lift.dataflow import StateReader
 from lingraph.transforms.lift.expressions import translate
@@ -54,7 +54,10 @@ def read_blocks(frame: Frame, blocks: Sequence[Any]) -> None:
     """Reads the blocks, and the assignments on the edges between them."""
     edges = [edge for block in blocks[1:] for edge in block.parent_graph.in_edges(block)]
     edges += [
-        edge for block in blocks if not isinstance(block, dace.SDFGState) for edge in block.all_interstate_edges()
+        edge
+        for block in blocks
+        if isinstance(block, AbstractControlFlowRegion)
+        for edge in block.all_interstate_edges()
     ]
     frame = replace(frame, assigned=frame.assigned.union(*(edge.data.assignments for edge in edges)))
     for position, block in enumerate(blocks):
@@ -88,7 +91,7 @@ def names_outside(sdfg: dace.SDFG, blocks: Iterable[Any]) -> set[str]:
     own = {
         inner
         for block in blocks
-        for inner in (block, *(() if isinstance(block, dace.SDFGState) else block.all_control_flow_blocks()))
+        for inner in (block, *(block.all_control_flow_blocks() if isinstance(block, AbstractControlFlowRegion) else ()))
     }
     names: set[str] = set()
     for block in sdfg.all_control_flow_blocks():
@@ -211,12 +214,8 @@ class Trip(Body):
     def write(self, slot: Slot, type_: ArrayType, layout: Layout, value: Value) -> None:
         if not self._moves(layout):
             return super().write(slot, type_, layout, value)
-        # Trips must write apart: each its own rows of the array, or its own column.
-        step, reach = slope(layout.offset, self.name) * self.counter.step, Layout.dense(type_.shape).strides
-        require(
-            slot not in self.stacked and step in reach and step not in layout.strides,
-            "trips that may write the same element",
-        )
+        every_trip = spread(layout, {self.name: self.counter})
+        require(slot not in self.stacked and every_trip.is_apart, "trips that may write the same element")
         self.stacked[slot] = type_, layout, broadcast_to(cast(value, type_.dtype), layout.shape)
         return None
 
@@ -230,6 +229,23 @@ class Trip(Body):
         return cast(evaluate("add", INDEX, evaluate("multiply", INDEX, iota(self.counter.count), rate), first), slot[2])
 
 
+def every_step(function: Function) -> Iterator[Step]:
+    for step in function.steps:
+        yield step
+        for body in bodies_of(step.operation).values():
+            yield from every_step(body)
+
+
+def symbols_of(function: Function) -> set[str]:
+    names = symbols_in(*(size for value in function.parameters for size in value.shape))
+    for step in every_step(function):
+        operation, sizes = step.operation, [size for value in step.outputs for size in value.shape]
+        if isinstance(operation, View | Update):
+            sizes += [operation.layout.offset, *operation.layout.shape, *operation.layout.strides]
+        names |= symbols_in(*sizes, getattr(operation, "length", 0)).union(getattr(operation, "free_symbols", ()))
+    return names
+
+
 def counter_of(frame: Frame, loop: LoopRegion) -> Counter:
     bounds = (
         loop_analysis.get_init_assignment(loop),
@@ -237,9 +253,10 @@ def counter_of(frame: Frame, loop: LoopRegion) -> Counter:
         loop_analysis.get_loop_stride(loop),
     )
     require(
-        None not in bounds and loop.loop_variable not in frame.symbols and not loop.inverted,
+        None not in bounds and not loop.inverted,
         "a loop that is not counted",
     )
+    frame.check_unused(loop.loop_variable)
     start, last, step = frame.shape(bounds)
     assigned = {name for edge in loop.all_interstate_edges() for name in edge.data.assignments}
     require(is_fixed(step) and step and not assigned & {loop.loop_variable, *symbols_in(start, last)}, "a loop's range")
@@ -262,7 +279,6 @@ def _counted_loop(frame: Frame, loop: LoopRegion) -> None:
         not trip.stacked.keys() & {*sliced, *trip.values} and not sliced & {*trip.written},
         "trips that depend on each other",
     )
-    require(not any(name in symbols_in(*value.shape) for value in trip.values.values()), "an array whose size varies")
 
     others = [slot for slot in trip.parameters if slot not in carries]
     moving = [slot for slot in others if not isinstance(slot, Slot) and name in symbols_in(slot[1])]  # type: ignore[index]
@@ -271,6 +287,7 @@ def _counted_loop(frame: Frame, loop: LoopRegion) -> None:
     results = [*(trip.values[slot] for slot in carries), *(value for _, _, value in trip.stacked.values())]
     first = trip.function([*carries, *moving], _types(trip), []).parameters
     body = Function((*first, *trip.sliced.values(), *(trip.parameters[slot] for slot in fixed)), tuple(results))
+    require(name not in symbols_of(body), "an inner loop or branch that uses the outer variable")
     scan = Scan(body, counter.count, len(carries), len(moving) + len(stacks))
     outputs = apply(scan, *_arguments([*carries, *moving], trip), *stacks, *_arguments(fixed, trip))
     frame.memory.values.update(zip(carries, outputs, strict=False))

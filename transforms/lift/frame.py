@@ -115,6 +115,11 @@ class Frame:
         names = {s: self.symbols.get(s.name, dace.symbol(s.name, dace.int64)) for s in value.free_symbols}
         return as_size(sympy.expand(value.xreplace(names)))
 
+    def check_unused(self, variable: str) -> None:
+        """A map or loop must not hide a symbol of the graphs around it."""
+        taken = symbols_in(*self.symbols.values()).union(self.symbols, self.counters)
+        require(variable not in taken, f"two variables called {variable}")
+
     def shape(self, sizes: Any) -> Shape:
         return tuple(map(self.size, sizes))
 

@@ -44,9 +44,8 @@ class TaskletReader:
         counters = {}
         for name, bounds in zip(entry.map.params, entry.map.range.ndrange(), strict=True):
             start, last, step = self.frame.shape(bounds)
-            require(
-                is_fixed(step) and name not in self.frame.symbols and name not in self.frame.counters, "a map's range"
-            )
+            require(is_fixed(step), "a map with a symbolic step")
+            self.frame.check_unused(name)
             counters[name] = Counter(start, step, last)
         require(
             not symbols_in(*(c.count for c in counters.values())) & {*counters, *self.frame.counters},
