@@ -18,7 +18,7 @@ from lingraph.library_nodes.cpu.operands import Stack, matrix_part, stacks
 # Past these sides the blocked kernels are faster. In a batch, a tile of 32×32 reals takes 64 KB of stack.
 LARGEST_SIDE_ALONE = 8
 LARGEST_SIDE_IN_BATCH = 32
-LARGEST_PRODUCT_IN_BATCH = 12
+LARGEST_PRODUCT_IN_BATCH = 23, 15  # for elements of up to four bytes, and for wider ones
 
 GROUP = "_lg_group"
 
@@ -40,11 +40,9 @@ def is_small(chain: list[Link]) -> bool:
     batched = is_batched(chain)
     for link in chain:
         sides = [side for shape in _tile_shapes(link).values() for side in shape]
-        limit = (
-            LARGEST_SIDE_IN_BATCH
-            if isinstance(link.primitive, Fallible) or len(chain) > 1
-            else LARGEST_PRODUCT_IN_BATCH
-        )
+        limit = LARGEST_SIDE_IN_BATCH
+        if len(chain) == 1 and not isinstance(link.primitive, Fallible):
+            limit = LARGEST_PRODUCT_IN_BATCH[next(iter(link.types.values())).dtype.itemsize > 4]
         if not is_fixed(*sides) or not 0 < min(sides) <= max(sides) <= (limit if batched else LARGEST_SIDE_ALONE):
             return False
     return True

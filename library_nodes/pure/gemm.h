@@ -124,7 +124,10 @@ template <class T> class Product {
     if (part_ == Part::upper) bottom = std::min(bottom, right);
     if (top >= bottom || left >= right) return;
     const Index step = pieces_of(a_.cols, pieces_of(a_.cols, depth));
-    const Workspace<Vector> panel(pieces_of(right - left, tile_cols) * tile_vectors * step);
+    const Index vectors = pieces_of(right - left, tile_cols) * tile_vectors * step;
+    Vector few[256];
+    const Workspace<Vector> many(vectors > 256 ? vectors : 0);
+    Vector* const panel = many.data() ? many.data() : few;
     for (Index k = 0; k < a_.cols; k += step) {
       const Index length = std::min(step, a_.cols - k);
       for (Index j = left; j < right; j += tile_cols)
@@ -148,10 +151,13 @@ template <class T> class Product {
   // Lays the rows of b out as vectors, one after another, padded with zeros.
   static void pack(Matrix<const T> b, Vector* to) {
     auto* reals = reinterpret_cast<Real<T>*>(to);
-    if (b.cols < tile_cols) std::memset(reals, 0, b.rows * tile_cols * sizeof(T));
-    if (b.across == 1 && b.cols == tile_cols) {
-      for (Index k = 0; k < b.rows; ++k)
-        for (Index v = 0; v < tile_vectors; ++v) *to++ = conj_if(b.conjugated, read_lanes<W>(&b(k, v * W)));
+    const bool whole_vectors = b.across == 1 && b.cols % W == 0;
+    if (!whole_vectors && b.cols < tile_cols) std::memset(reals, 0, b.rows * tile_cols * sizeof(T));
+    if (whole_vectors) {
+      for (Index k = 0; k < b.rows; ++k, to += tile_vectors) {
+        to[0] = conj_if(b.conjugated, read_lanes<W>(&b(k, 0)));
+        if (b.cols > W) to[tile_vectors - 1] = conj_if(b.conjugated, read_lanes<W>(&b(k, W)));
+      }
     } else if constexpr (is_complex<T>) {
       for (Index k = 0; k < b.rows; ++k)
         for (Index j = 0; j < b.cols; ++j) {
@@ -168,6 +174,12 @@ template <class T> class Product {
   LG_INLINE static Matrix<const T> whole_tile(Matrix<const T> a, T* space) {
     if (a.rows == tile_rows && a.across == 1 && !a.conjugated) return a;
     const Matrix<T> packed{space, tile_rows, a.cols, 1, tile_rows};
+    if (a.across == 1 && !a.conjugated) {
+      const Matrix<T> by_rows{space, tile_rows, a.cols, a.cols, 1};
+      for (Index i = 0; i < a.rows; ++i) std::memcpy(&by_rows(i, 0), &a(i, 0), a.cols * sizeof(T));
+      std::memset(&by_rows(a.rows, 0), 0, (tile_rows - a.rows) * a.cols * sizeof(T));
+      return by_rows;
+    }
     if (a.rows == tile_rows && a.down == 1 && !a.conjugated) {
       for (Index k = 0; k < a.cols; ++k) std::memcpy(&packed(0, k), &a(0, k), tile_rows * sizeof(T));
     } else {
@@ -212,11 +224,18 @@ template <class T> class Product {
     Vector spilled[tile_rows][Vectors];
     each_vector<Vectors>([&](Index i, Index v) LG_INLINE_LAMBDA { spilled[i][v] = sums[i][v]; });
     for (Index i = 0; i < c.rows; ++i) {
-      Index j = part == Part::upper ? std::max<Index>(0, i + offset) : 0;
+      const Index begin = part == Part::upper ? std::max<Index>(0, i + offset) : 0;
       const Index end = part == Part::lower ? std::min(c.cols, i + offset + 1) : c.cols;
-      while (j < end) {
-        if (j % W == 0 && j + W <= end && c.across == 1) add_to(&c(i, j), spilled[i][j / W]), j += W;
-        else update(c(i, j), alpha, T(lane(spilled[i][j / W], j % W)), beta), ++j;
+      T row[Vectors * W];
+      for (Index v = 0; v < Vectors; ++v) write_lanes<W>(spilled[i][v], row + v * W);
+      T* const out = &c(i, 0);
+      if (c.across != 1) {
+        for (Index j = begin; j < end; ++j) update(c(i, j), alpha, row[j], beta);
+      } else if (beta == T{} && alpha == splat<T>(1)) {
+        if (begin < end) std::memcpy(out + begin, row + begin, (end - begin) * sizeof(T));
+      } else {
+#pragma omp simd
+        for (Index j = begin; j < end; ++j) update(out[j], alpha, row[j], beta);
       }
     }
   }

@@ -23,6 +23,12 @@ FLAGS = (
     *("-std=c++20", "-O3", "-march=native", "-fopenmp", "-fPIC", "-pipe", "-w"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fwrapv", "-fno-semantic-interposition"),
 )
+CLANG_FLAGS = ("-Xclang", "-fno-pch-timestamp")
+GCC_FLAGS = (
+    "-fno-gnu-unique",  # two programs may have functions of one name, whose static variables must stay apart
+    # Unrolled kernels are long runs of loads and stores, which these searches take most of the time on.
+    *("--param=sccvn-max-alias-queries-per-access=100", "--param=dse-max-alias-queries-per-store=32"),
+)
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,7 @@ class Toolchain:
 
     @property
     def flags(self) -> tuple[str, ...]:
-        # Two programs may have functions of one name, whose static variables must stay apart.
-        own = ("-Xclang", "-fno-pch-timestamp") if self.is_clang else ("-fno-gnu-unique",)
+        own = CLANG_FLAGS if self.is_clang else GCC_FLAGS
         wide = ("-mprefer-vector-width=512",) if "__AVX512F__" in self.macros else ()
         return (*FLAGS, *own, *wide)
 
