@@ -5,15 +5,16 @@ import sys
 from pathlib import Path
 
 import dace
+import numpy as np
 import pytest
 from cases import Case, Suite, everything
-from helpers import dense, n, unary
+from helpers import assert_close, dense, n, regular, unary
 
 import lingraph as lg
 from lingraph import library_nodes
 from lingraph.library_nodes import Inv, Reduce, Transpose
 
-SAVED = Path(__file__).parent / "data" / "every_node.sdfgz"
+SAVED = Path(__file__).parent / "data"
 
 
 def saved_cases():
@@ -29,10 +30,21 @@ def saved_cases():
     ]
 
 
-def test_a_graph_saved_by_version_0_1_with_every_node():
-    sdfg = lg.load(SAVED)
+def test_a_saved_graph_with_every_public_node():
+    sdfg = lg.load(SAVED / "every_node_format1.sdfgz")
     assert {type(node).__name__ for node in sdfg.start_state.nodes()} >= set(library_nodes.__all__)
     Suite([]).check(saved_cases(), lg.compile(sdfg))
+
+
+def traced(a, i):
+    y = np.linalg.solve(a @ a, a).cumsum(0)
+    y[i] = np.sum(a * 2, 0) + np.linalg.slogdet(a[0])[1]
+    return lg.scan(lambda c, x: (c + x, None), a[0], y)[0]
+
+
+def test_a_saved_graph_with_every_emitted_node():
+    a, i = regular(20, 2), np.array([3])
+    assert_close(lg.compile(lg.load(SAVED / "traced_format1.sdfgz"))(a, i)[0], traced(a, i))
 
 
 @pytest.mark.parametrize("identity", [None, 0, -1.5, float("-inf"), 2 + 1j, 2**63, n])
@@ -59,6 +71,7 @@ DAMAGE = {
     "Could not find class": lambda text: text.replace(CLASS, "lingraph.library_nodes.future.Node").encode(),
     "Unused properties": lambda text: text.replace('"name":"inv"', '"name":"inv","future":1').encode(),
     "DaCe 1.0 saved it": lambda text: json.dumps(json.loads(text) | {"dace_version": "1.0"}).encode(),
+    "a node has format 99": lambda text: text.replace('"version":1', '"version":99').encode(),
     "which version": lambda text: json.dumps(json.loads(text) | {"dace_version": None}).encode(),
     "can't be read": lambda text: text.replace('"edges"', '"sides"').encode(),
 }

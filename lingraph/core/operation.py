@@ -15,6 +15,9 @@ from lingraph.core.sizes import Shape, same_shape, show
 from lingraph.core.values import INEXACT, ArrayType, Step, Value
 from lingraph.core.window import Window
 
+#: The version of the nodes' saved properties. Raise it when one changes its meaning, and migrate the older ones.
+FORMAT = 1
+
 
 @make_properties
 class Operation(dace.nodes.LibraryNode):
@@ -30,6 +33,7 @@ class Operation(dace.nodes.LibraryNode):
     #: Whether an input's dimensions of extent 1 may be dropped to make it fit.
     drops_unit_dimensions: ClassVar[bool] = True
 
+    version = Property(dtype=int, default=0, desc="The format that the node was made in")
     origin = Property(dtype=str, default="", desc="What errors call this node, if not its class and name")
     squeeze = Property(
         dtype=bool, default=False, desc="Drop as many dimensions of extent 1 as possible, as DaCe's nodes do"
@@ -37,6 +41,7 @@ class Operation(dace.nodes.LibraryNode):
 
     def __init__(self, name: str, *args: Any, **kwargs: Any) -> None:
         super().__init__(name, *args, inputs=dict.fromkeys(self.inputs), outputs=dict.fromkeys(self.outputs), **kwargs)
+        self.version = FORMAT
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         """The type of each output. Raises ShapeError or GraphError for inputs that don't fit."""

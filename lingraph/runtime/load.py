@@ -15,6 +15,7 @@ import dace
 from packaging.version import InvalidVersion, Version
 
 from lingraph.core.errors import LoadError
+from lingraph.core.operation import FORMAT
 
 LARGEST_FILE = 256 * 2**20
 DEEPEST_NESTING = 200
@@ -35,6 +36,7 @@ def load(path: str | os.PathLike[str], trusted_modules: Iterable[str] = ()) -> d
         for item in _objects(document):
             _check_version(item, required=item is document)
             _check_class(item, packages)
+            _check_format(item)
         return _deserialise(document)
     except LoadError as error:
         raise LoadError(f"can't load {path}: {error}") from error.__cause__
@@ -98,6 +100,14 @@ def _check_class(item: dict[str, Any], packages: tuple[str, ...]) -> None:
         or not name.startswith(tuple(f"{package}." for package in packages))
     ):
         raise LoadError(f"it would import {name!r}; if you trust that module, name it in trusted_modules")
+
+
+def _check_format(item: dict[str, Any]) -> None:
+    attributes = item.get("attributes")
+    if str(item.get("classpath")).startswith("lingraph.") and isinstance(attributes, dict):
+        version = attributes.get("version")
+        if not isinstance(version, int) or version > FORMAT:
+            raise LoadError(f"a node has format {version}, and this lingraph reads up to {FORMAT}; upgrade it")
 
 
 def _deserialise(document: dict[str, Any]) -> dace.SDFG:
