@@ -16,7 +16,7 @@ from lingraph.library_nodes.cpu import cpp
 from lingraph.library_nodes.cpu.operands import Stack, matrix_part, stacks
 
 # Past these sides the blocked kernels are faster. In a batch, a tile of 32×32 reals takes 64 KB of stack.
-LARGEST_SIDE_ALONE = 8
+LARGEST_SIDE_ALONE = 16
 LARGEST_SIDE_IN_BATCH = 32
 LARGEST_PRODUCT_IN_BATCH = 23, 15  # for elements of up to four bytes, and for wider ones
 
