@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from dace.properties import Property, make_properties
 
 from lingraph.core.matrix_operation import MatrixOperation
-from lingraph.core.values import Value
+from lingraph.core.values import Value, steps_behind
 
 
 def flag(description: str, default: bool = False) -> Any:
@@ -45,3 +45,10 @@ class Composite(MatrixOperation):
     def decompose(self, *inputs: Value) -> tuple[Value, ...]:
         """The outputs, made by applying primitives to the inputs."""
         raise TypeError(f"{type(self).__name__} has no decomposition")
+
+    def unfolded(self, *inputs: Value) -> tuple[Value, ...] | None:
+        outputs = self.decompose(*inputs)
+        for step in steps_behind(outputs, inputs.__contains__):
+            step.operation.origin = step.operation.origin or self.describe()
+            step.operation.implementation = self.implementation
+        return outputs

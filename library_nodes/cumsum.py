@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from lingraph.core.errors import ShapeError
+from lingraph.core.layout import Layout
 from lingraph.core.operation import Operation
 from lingraph.core.values import NUMBERS, ArrayType
 from lingraph.core.window import Window
 from lingraph.library_nodes.cpu import cpp
 from lingraph.library_nodes.expansion import library_node
+from lingraph.library_nodes.term import Gradients, Term, run
 
 
 @library_node
@@ -23,6 +27,10 @@ class Cumsum(Operation):
         if inputs[0].ndim != 3:
             raise ShapeError("_in must have three dimensions")
         return inputs
+
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+        backwards = Layout.dense(g.shape).sliced(1, g.shape[1] - 1, g.shape[1], -1)
+        yield inputs[0], run(self, g.view(backwards)).view(backwards)
 
     def cpu_call(self, windows: dict[str, Window]) -> str:
         source, target = windows["_in"], windows["_out"]

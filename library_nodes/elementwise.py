@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from dace.properties import ListProperty, Property, ShapeProperty, make_properties
@@ -11,14 +11,19 @@ from dace.properties import ListProperty, Property, ShapeProperty, make_properti
 from lingraph.core.errors import GraphError, ShapeError
 from lingraph.core.operation import Operation
 from lingraph.core.properties import as_number
-from lingraph.core.sizes import Shape, as_size, broadcast, is_fixed, show, symbols_in
-from lingraph.core.values import INDEX, ArrayType, Value
+from lingraph.core.sizes import Shape, Size, as_size, broadcast, is_fixed, same_shape, show, symbols_in
+from lingraph.core.structure import broadcast_to
+from lingraph.core.values import BOOL, INDEX, ArrayType, Value
 from lingraph.core.window import Window
 from lingraph.library_nodes import formula
 from lingraph.library_nodes.cpu.loops import elementwise_call, map_reduce_call
 from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.formula import Line
-from lingraph.library_nodes.reduce import NEUTRAL
+from lingraph.library_nodes.reduce import BODIES, NEUTRAL, Reduce
+from lingraph.library_nodes.slopes import FLAT, slopes
+
+if TYPE_CHECKING:
+    from lingraph.library_nodes.term import Gradients, Term
 
 #: The function that combines two terms in each kind of reduction.
 COMBINERS = {"sum": "add", "product": "multiply", "max": "maximum", "min": "minimum"} | {
@@ -69,6 +74,19 @@ class FormulaNode(Operation):
     def can_fail(self) -> bool:
         return any(line.function in formula.CHECKS for line in self.lines)
 
+    def line_by_line(self, *inputs: Value) -> Value:
+        """The formula's values, with a step for each line."""
+        domain, known = self.domain(*(value.type for value in inputs)), dict(zip(self.inputs, inputs, strict=True))
+        for number, line in enumerate(self.lines):
+            if line.function == "literal":
+                (value,) = Elementwise("full", formula.write([line]))()
+            elif line.function == "iota":
+                value = iota(domain[axis := int(line.arguments[0])], -1 - axis)
+            else:
+                value = evaluate(line.function, line.dtype, *(known[x] for x in line.operands), origin=self.origin)
+            known[f"t{number}"] = value
+        return value if same_shape(value.shape, domain) else broadcast_to(value, domain)
+
 
 @library_node
 class Elementwise(FormulaNode):
@@ -77,6 +95,19 @@ class Elementwise(FormulaNode):
 
     def may_overwrite(self, output: str, source: str) -> bool:
         return source not in self.tables
+
+    def unfolded(self, *inputs: Value) -> tuple[Value, ...] | None:
+        is_simple = len(self.lines) == 1 and self.lines[0].operands == self.inputs
+        return None if is_simple else (self.line_by_line(*inputs),)
+
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+        function, (y,) = self.lines[0].function, outputs
+        if function == "take":
+            yield inputs[0].taken_back(inputs[1], g)
+        elif function not in FLAT:
+            for x, slope in zip(inputs, slopes(function, g, y, inputs), strict=True):
+                if slope:
+                    yield x, slope.broadcast_to(y.shape)
 
     def cpu_call(self, windows: dict[str, Window]) -> str:
         return elementwise_call(self, windows)
@@ -101,6 +132,9 @@ class MapReduce(FormulaNode):
             raise GraphError(f"can't take the {self.kind} of shape {show(shape)} along axes {self.axes}")
         return (ArrayType(shape[:first] + shape[last:], self.lines[-1].dtype),)
 
+    def unfolded(self, *inputs: Value) -> tuple[Value, ...] | None:
+        return Reduce(self.name, f"lambda a, b: {BODIES[self.kind]}", self.axes)(self.line_by_line(*inputs))
+
     def cpu_call(self, windows: dict[str, Window]) -> str:
         return map_reduce_call(self, windows, COMBINERS[self.kind], NEUTRAL.get(self.kind, 0))
 
@@ -111,6 +145,22 @@ def is_made_up(value: Value, depth: int = 3) -> bool:
     if not value.step or not isinstance(node, Elementwise) or node.tables or node.can_fail():
         return False
     return formula.cost(node.lines) < 2 and all(depth and is_made_up(x, depth - 1) for x in value.step.inputs)
+
+
+def operands_of(value: Value, *functions: str) -> tuple[Value, ...]:
+    """The operands, if the value is just one of these functions of them."""
+    node = value.operation
+    matches = isinstance(node, Elementwise) and len(node.lines) == 1 and node.lines[0].function in functions
+    return value.step.inputs if value.step and matches and not node.shape else ()
+
+
+def literal_of(value: Value) -> Any:
+    """The number in every element, if it is known, and else None."""
+    node = value.operation
+    if not isinstance(node, Elementwise) or len(node.lines) > 1 or node.lines[0].function != "literal":
+        return None
+    number = as_number(", ".join(node.lines[0].arguments))
+    return None if symbols_in(number) else number
 
 
 def evaluate(function: str, dtype: np.dtype, *operands: Value, origin: str = "", shape: Shape = ()) -> Value:
@@ -132,8 +182,13 @@ def full(shape: Shape, number: Any, dtype: np.dtype) -> Value:
     return Elementwise("full", formula.write([Line("literal", dtype, (text,))]), shape)()[0]
 
 
-def iota(extent: int, trailing: int = 0) -> Value:
+def iota(extent: Size, trailing: int = 0) -> Value:
     """0, 1, 2, ... along an axis that has `trailing` axes of extent 1 after it."""
     return Elementwise(
         "iota", formula.write([Line("iota", INDEX, (str(-1 - trailing),))]), (extent, *[1] * trailing)
     )()[0]
+
+
+def band(comparison: str, rows: Size, cols: Size, k: int = 0) -> Value:
+    """Compares each element's diagonal, counted upwards from the main one, with k."""
+    return evaluate(comparison, BOOL, evaluate("subtract", INDEX, iota(cols), iota(rows, 1)), full((), k, INDEX))

@@ -6,6 +6,8 @@ it computes in, or one of these:
 
     literal(1.5)     a number
     cast(x)          x in the line's dtype
+    length(x)        sqrt(x), with the gradient 0 at 0
+    stop_gradient(x) x, with no gradient
     iota(-1)         the element's index along an axis, counted from the last
     take(_x0, i)     element i of a whole input, which is a vector
     index(i, n)      i as an index into n elements, counted from the end if negative; else IndexError
@@ -39,7 +41,7 @@ UFUNCS = COSTLY | {
     *("logical_and", "logical_or", "logical_xor", "logical_not"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
 }
-FUNCTIONS = UFUNCS | CHECKS | {"literal", "cast", "iota", "take", "where", "real", "imag"}
+FUNCTIONS = UFUNCS | CHECKS | {"literal", "cast", "iota", "take", "where", "real", "imag", "length", "stop_gradient"}
 
 _LINE = re.compile(r"t(\d+): (\w+) = (\w+)\((.*)\)")
 _OPERAND = re.compile(r"_x\d+|t\d+")

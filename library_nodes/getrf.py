@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import sympy
 
+from lingraph.core.layout import Layout
 from lingraph.core.sizes import Size, as_size, same_size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible
+from lingraph.library_nodes.elementwise import iota
 from lingraph.library_nodes.expansion import library_node
+from lingraph.library_nodes.getrs import unpivoted
+from lingraph.library_nodes.term import Gradients, Term, run
+from lingraph.library_nodes.trsm import Trsm
 
 
 @library_node
@@ -33,3 +39,26 @@ class Getrf(Fallible):
     def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
         m, n = sizes["m"], sizes["n"]
         return {"p": m if same_size(m, n) else as_size(sympy.Min(m, n))}
+
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, *_: None) -> Gradients:
+        """For a square matrix, Pᵀ L⁻ᴴ (the strict lower triangle of Lᴴ G + the upper one of G Uᴴ) U⁻ᴴ."""
+        lu, pivots, _status = outputs
+        (m, n), p, whole = lu.shape[-2:], pivots.shape[-1], Layout.dense(lu.shape)
+        corner, below, beside = (
+            whole.sliced(-2, *rows).sliced(-1, *cols)
+            for rows, cols in (((0, p), (0, p)), ((p, m - p), (0, p)), ((0, p), (p, n - p)))
+        )
+        square, adjoint = lu.view(corner), {"trans": True, "conjugate": True}
+        by_lower, by_upper = Trsm("trsm", unit_diagonal=True, **adjoint), Trsm("trsm", False, right=True, **adjoint)
+        result, g_lower, g_upper = g, g.view(corner), g.view(corner)
+        if not same_size(m, p):
+            result = result.updated(below, part := run(by_upper, square, g.view(below)))
+            g_upper -= lu.view(below).H @ part
+            unmoved = (Term(iota(m)) + 1).astype(pivots.dtype).broadcast_to(lu.shape[:-1])
+            pivots = unmoved.updated(Layout.dense(unmoved.shape).sliced(-1, 0, p), pivots)
+        if not same_size(n, p):
+            result = result.updated(beside, part := run(by_lower, square, g.view(beside)))
+            g_lower -= part @ lu.view(beside).H
+        lower, upper = square.band("less").where(square, square.band("equal")), square.triangle(False)
+        middle = square.band("less").where(lower.H @ g_lower.triangle(True, True), g_upper.triangle(False) @ upper.H)
+        yield inputs[0], unpivoted(result.updated(corner, run(by_upper, square, run(by_lower, square, middle))), pivots)

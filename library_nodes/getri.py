@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible
 from lingraph.library_nodes.expansion import library_node
+from lingraph.library_nodes.getrs import factorised
+from lingraph.library_nodes.term import Gradients, Term
 
 
 @library_node
@@ -22,3 +25,6 @@ class Getri(Fallible):
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "n1", "nn", "11"
+
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
+        yield factorised(*inputs), -(outputs[0].H @ g @ outputs[0].H)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from lingraph.core.matrix_operation import right_hand_side
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
 from lingraph.library_nodes.expansion import library_node
+from lingraph.library_nodes.term import Gradients, Term, run
 
 
 @library_node
@@ -43,3 +45,25 @@ class Getrs(Fallible):
 
     def options(self) -> tuple[Any, ...]:
         return self.trans, self.conjugate, self.check
+
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
+        lu, b, pivots = inputs
+        gb = run(self.but(trans=not self.trans, conjugate=not self.conjugate), lu, g, pivots)
+        yield b, gb
+        a = factorised(lu, pivots)
+        yield a.flipped(self.trans, self.conjugate), (-gb).times(outputs[0].H, a.shape[:-2])
+
+
+def unpivoted(rows: Term, pivots: Term) -> Term:
+    """Undoes Getrf's row swaps, by solving with factors that are the identity."""
+    identity = rows.like(0, rows.shape[-2:-1] * 2).band("equal").astype(rows.dtype)
+    return run(Getrs("unpivot", trans=True), identity, rows, pivots)
+
+
+def factorised(lu: Term, pivots: Term) -> Term:
+    """The matrix that these are the factors of. A gradient that goes straight there skips the factorisation."""
+    step = lu.value.step
+    if step and getattr(step.operation, "kernel", "") == "getrf" and pivots.value is step.outputs[1]:
+        return Term(step.inputs[0])
+    lower, upper = lu.band("less").where(lu, lu.band("equal")), lu.triangle(False)
+    return unpivoted(lower @ upper, pivots)

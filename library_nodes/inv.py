@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from lingraph.core.values import ArrayType, Value
@@ -10,6 +11,7 @@ from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.getrf import Getrf
 from lingraph.library_nodes.getri import Getri
 from lingraph.library_nodes.getrs import Getrs
+from lingraph.library_nodes.term import Gradients, Term
 
 
 @library_node
@@ -46,3 +48,6 @@ class EyeLike(Primitive):
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "nn"
+
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+        yield from ()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from lingraph.core.properties import NumberProperty, check_fits
 from lingraph.core.sizes import symbols_in
@@ -11,6 +11,9 @@ from lingraph.core.values import NUMBERS, ArrayType
 from lingraph.core.window import Window
 from lingraph.library_nodes.base import Primitive, flag
 from lingraph.library_nodes.expansion import library_node
+
+if TYPE_CHECKING:
+    from lingraph.library_nodes.term import Gradients, Term
 
 
 @library_node
@@ -70,3 +73,15 @@ class MatMul(Primitive):
 
     def options(self) -> tuple[Any, ...]:
         return self.transA, self.transB, self.conjA, self.conjB, self.alpha, self.beta
+
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+        a, b = inputs[0].flipped(self.transA, self.conjA), inputs[1].flipped(self.transB, self.conjB)
+
+        def scaled(term: Term, factor: Any) -> Term:
+            return term if factor == 1 else term * term.like(factor).conj()
+
+        # Each is computed the way round that its operand is stored.
+        left = b.conj().times(g.T, a.shape[:-2]).T if self.transA else g.times(b.H, a.shape[:-2])
+        right = g.T.times(a.conj(), b.shape[:-2]).T if self.transB else a.H.times(g, b.shape[:-2])
+        yield from ((a, scaled(left, self.alpha)), (b, scaled(right, self.alpha)))
+        yield from ((addend, scaled(g, self.beta)) for addend in inputs[2:])

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
 from lingraph.library_nodes.expansion import library_node
+from lingraph.library_nodes.term import Gradients, Term, run
+from lingraph.library_nodes.trsm import Trsm
 
 
 @library_node
@@ -38,3 +41,22 @@ class Potrf(Fallible):
 
     def options(self) -> tuple[Any, ...]:
         return not self.lower, self.clean
+
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
+        """½ L⁻ᴴ S L⁻¹, where S is Hermitian and has the lower triangle of Lᴴ G."""
+        if not self.clean:
+            yield inputs[0], g.triangle(not self.lower, strict=True)
+        factor, g = (x if self.lower else x.H for x in (outputs[0], g))
+        product = (factor if self.clean else factor.triangle(True)).H @ g.triangle(True)
+        middle = product.band("less_equal").where(product, product.H)
+        half = run(Trsm("trsm", trans=True, conjugate=True, check=False), factor, middle)
+        yield inputs[0], run(Trsm("trsm", right=True, check=False), factor, half).hermitian_part() * 0.5
+
+
+def factorised(factor: Term, lower: bool) -> Term:
+    """The matrix that this is the Cholesky factor of. A gradient that goes straight there skips the factorisation."""
+    step = factor.value.step
+    if step and isinstance(step.operation, Potrf) and step.operation.lower == lower:
+        return Term(step.inputs[0])
+    triangle = factor.triangle(lower)
+    return triangle @ triangle.H if lower else triangle.H @ triangle

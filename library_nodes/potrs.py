@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from lingraph.core.matrix_operation import right_hand_side
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
 from lingraph.library_nodes.expansion import library_node
+from lingraph.library_nodes.potrf import factorised
+from lingraph.library_nodes.term import Gradients, Term, run
 
 
 @library_node
@@ -30,3 +33,8 @@ class Potrs(Fallible):
 
     def options(self) -> tuple[Any, ...]:
         return not self.lower, self.check
+
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
+        (factor, b), gb = inputs, run(self, inputs[0], g)
+        yield b, gb
+        yield factorised(factor, self.lower), -gb.times(outputs[0].H, factor.shape[:-2]).hermitian_part()

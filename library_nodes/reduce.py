@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dace
 import numpy as np
 from dace.properties import LambdaProperty, ListProperty
 
-from lingraph.core.errors import GraphError, ShapeError
+from lingraph.core.errors import GradientError, GraphError, ShapeError
 from lingraph.core.operation import Operation
 from lingraph.core.properties import NumberProperty, check_fits
 from lingraph.core.sizes import show, symbols_in
-from lingraph.core.values import BOOL, NUMBERS, ArrayType
+from lingraph.core.structure import Scan
+from lingraph.core.values import BOOL, NUMBERS, ArrayType, Function, Value, apply
 from lingraph.core.window import Window
 from lingraph.library_nodes.base import flag
 from lingraph.library_nodes.cpu.reduce import reduction_call
 from lingraph.library_nodes.expansion import library_node
+
+if TYPE_CHECKING:
+    from lingraph.library_nodes.term import Gradients, Term
 
 # The bodies of the lambdas that may be combined in any order.
 KINDS = {
@@ -34,6 +39,7 @@ KINDS = {
     "{} | {}": "bitwise_or",
     "{} ^ {}": "bitwise_xor",
 }
+BODIES = {kind: form.format("a", "b") for form, kind in KINDS.items()}
 NEUTRAL = {"sum": 0, "product": 1, "logical_and": 1, "bitwise_and": -1} | dict.fromkeys(
     ("logical_or", "logical_xor", "bitwise_or", "bitwise_xor"), 0
 )
@@ -136,5 +142,35 @@ class Reduce(Operation):
     def check_operands(self, windows: dict[str, Window]) -> None:
         check_fits("the identity", self.identity, np.result_type(windows["_in"].dtype, windows["_out"].dtype))
 
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+        (x,), axes = inputs, self.folded_axes(inputs[0].value.type)
+        kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
+        g, y = g.reshape(kept), outputs[0].reshape(kept)
+        if self.kind == "product":
+            g = g * _products_of_the_others(x, axes, 1 if self.identity is None else self.identity).conj()
+        elif self.kind in ("max", "min"):
+            hits = x.equals(y)
+            ties = hits.astype(g.dtype).sum(axes)
+            ties = ties if self.identity is None else ties + y.equals(y.like(self.identity))
+            # Nothing ties with NaN, and 0 / 0 spreads it.
+            g = (hits | y.map("isnan")).where(g * ties.map("minimum", 1) / ties)
+        elif self.kind != "sum":
+            raise GradientError(f"{self.describe()} has no derivative, because {self.function!r} has no rule")
+        yield x, g.broadcast_to(x.shape)
+
     def cpu_call(self, windows: dict[str, Window]) -> str:
         return reduction_call(self, windows["_in"], windows["_out"], NEUTRAL.get(self.kind))
+
+
+def _products_of_the_others(x: Term, axes: list[int], start: Any) -> Term:
+    """Those before each element times those after it. With no division, zeros are exact in every derivative."""
+    order = axes + [axis for axis in range(len(x.shape)) if axis not in axes]
+    moved = x.permuted(order)
+    count, rest = math.prod(moved.shape[: len(axes)]), moved.shape[len(axes) :]
+    so_far, factor = (type(x)(Value(ArrayType(rest, x.dtype))) for _ in range(2))
+    body = Function((so_far.value, factor.value), ((so_far * factor).value, so_far.value))
+    before, after = (
+        type(x)(apply(Scan(body, count, 1, 1, back), x.like(first, rest).value, moved.reshape((count, *rest)).value)[1])
+        for back, first in ((False, start), (True, 1))
+    )
+    return (before * after).reshape(moved.shape).permuted([order.index(axis) for axis in range(len(order))])

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from lingraph.core.values import ArrayType, Value
 from lingraph.library_nodes.base import Composite, Primitive
 from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.getrf import Getrf
+from lingraph.library_nodes.getri import Getri
+from lingraph.library_nodes.getrs import factorised
+from lingraph.library_nodes.term import Gradients, Term, run
 
 
 @library_node
@@ -31,3 +36,14 @@ class LuSlogdet(Primitive):
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "n1", "11", "11"
+
+    def backward(
+        self, inputs: Sequence[Term], outputs: Sequence[Term], g_sign: Term | None, g: Term | None
+    ) -> Gradients:
+        sign = outputs[0]
+        if g_sign and sign.is_complex:
+            turning = (sign.conj() * g_sign).map("imag") * 1j
+            g = turning + g if g else turning
+        if g:
+            scale = g.reshape((*sign.shape, 1, 1))
+            yield factorised(*inputs), scale * run(Getri("inverse"), *inputs).H

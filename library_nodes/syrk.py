@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Primitive, flag
 from lingraph.library_nodes.expansion import library_node
+from lingraph.library_nodes.term import Gradients, Term
 
 
 @library_node
@@ -28,3 +30,8 @@ class Syrk(Primitive):
 
     def options(self) -> tuple[Any, ...]:
         return self.trans, self.conjugate
+
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+        (a,), both = inputs, g + g.flipped(True, self.conjugate)
+        other = a if self.conjugate else a.conj()
+        yield a, other @ both if self.trans else both @ other

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from lingraph.core.matrix_operation import right_hand_side
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
 from lingraph.library_nodes.expansion import library_node
+from lingraph.library_nodes.term import Gradients, Term, run
 
 
 @library_node
@@ -46,3 +48,11 @@ class Trsm(Fallible):
 
     def options(self) -> tuple[Any, ...]:
         return self.lower, self.unit_diagonal, self.trans, self.conjugate, self.right
+
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
+        (a, b), x = inputs, outputs[0]
+        gb = run(self.but(trans=not self.trans, conjugate=not self.conjugate), a, g)
+        yield b, gb
+        left, right = (x.H, -gb) if self.right else (-gb, x.H)
+        triangle = a.triangle(self.lower, self.unit_diagonal)
+        yield triangle.flipped(self.trans, self.conjugate), left.times(right, a.shape[:-2])

@@ -3,6 +3,7 @@
 from lingraph import library_nodes
 from lingraph.core.errors import (
     BuildError,
+    GradientError,
     GraphError,
     LoadError,
     NotPositiveDefiniteError,
@@ -11,18 +12,23 @@ from lingraph.core.errors import (
     TracingError,
 )
 from lingraph.frontend import linalg
+from lingraph.frontend.check_grad import check_grad
 from lingraph.frontend.control import assume, cond, scan, while_loop
+from lingraph.frontend.gradients import grad, value_and_grad, vjp
 from lingraph.frontend.jit import jit
 from lingraph.frontend.reductions import logsumexp
+from lingraph.frontend.ufuncs import stop_gradient
 from lingraph.frontend.vmap import vmap
 from lingraph.runtime.compile import compile  # noqa: A004
 from lingraph.runtime.load import load
+from lingraph.transforms.backward import backward
 from lingraph.transforms.expand import expand
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BuildError",
+    "GradientError",
     "GraphError",
     "LoadError",
     "NotPositiveDefiniteError",
@@ -30,15 +36,21 @@ __all__ = [
     "SingularMatrixError",
     "TracingError",
     "assume",
+    "backward",
+    "check_grad",
     "compile",
     "cond",
     "expand",
+    "grad",
     "jit",
     "library_nodes",
     "linalg",
     "load",
     "logsumexp",
     "scan",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
     "vmap",
     "while_loop",
 ]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lingraph.core.layout import Layout
 from lingraph.core.matrix_operation import MatrixOperation, batch_of
-from lingraph.core.structure import Blank, Cond, Scan, Update, View, While, broadcast_to, move_axis, reshape, view
+from lingraph.core.structure import Blank, Cond, Let, Scan, Update, View, While, broadcast_to, move_axis, reshape, view
 from lingraph.core.values import INDEX, ArrayType, Function, Step, Value, apply
 from lingraph.library_nodes.cumsum import Cumsum
 from lingraph.library_nodes.elementwise import Elementwise, evaluate, full, iota
@@ -18,17 +17,24 @@ from lingraph.library_nodes.scatter import Scatter
 from lingraph.transforms.simplify import can_fail
 
 
-def batched(function: Function, arguments: Sequence[Value], size: int) -> list[Value]:
-    """The results, each with a leading axis of `size`. An argument has that axis if its rank is one higher."""
+class Batch(NamedTuple):
+    size: int
+    #: Whether a gradient will be taken, which the NaN of a branch that an entry doesn't take would spoil.
+    differentiated: bool
+
+
+def batched(function: Function, arguments: Sequence[Value], batch: Batch) -> list[Value]:
+    """The results, each with a leading batch axis. An argument has that axis if its rank is one higher."""
 
     def rule(step: Step, inputs: tuple[Value, ...]) -> Sequence[Value]:
         if not any(map(_is_batched, inputs, step.inputs)):
             return apply(step.operation, *inputs)
         kind = next(kind for kind in RULES if isinstance(step.operation, kind))
-        return RULES[kind](step, inputs, size)
+        return RULES[kind](step, inputs, batch)
 
     return [
-        _with_axis(new, old, size) for new, old in zip(function(*arguments, rule=rule), function.results, strict=True)
+        _with_axis(new, old, batch.size)
+        for new, old in zip(function(*arguments, rule=rule), function.results, strict=True)
     ]
 
 
@@ -55,15 +61,15 @@ def _entry_offsets(positions: Value, old: Value, size: int, stride: int) -> Valu
     return evaluate("add", INDEX, positions, starts)
 
 
-def _elementwise(step: Step, inputs: tuple[Value, ...], size: int) -> Sequence[Value]:
+def _elementwise(step: Step, inputs: tuple[Value, ...], batch: Batch) -> Sequence[Value]:
     if step.operation.tables and _is_batched(inputs[0], step.inputs[0]):
-        positions = _entry_offsets(inputs[1], step.inputs[1], size, step.inputs[0].type.size)
+        positions = _entry_offsets(inputs[1], step.inputs[1], batch.size, step.inputs[0].type.size)
         return apply(step.operation, reshape(inputs[0], (inputs[0].type.size,)), positions)
     rank = step.outputs[0].type.ndim
     return apply(step.operation, *(_padded(n, o, rank - o.type.ndim) for n, o in zip(inputs, step.inputs, strict=True)))
 
 
-def _matrices(step: Step, inputs: tuple[Value, ...], size: int) -> Sequence[Value]:
+def _matrices(step: Step, inputs: tuple[Value, ...], batch: Batch) -> Sequence[Value]:
     """Tracing turns vectors into matrices, so a further axis can't change how an operand is read."""
     cores = step.operation.cores(*(value.type for value in step.inputs))
     ranks = [len(batch_of(value.shape, core)) for value, core in zip(step.inputs, cores, strict=False)]
@@ -72,74 +78,78 @@ def _matrices(step: Step, inputs: tuple[Value, ...], size: int) -> Sequence[Valu
     )
 
 
-def _reduce(step: Step, inputs: tuple[Value, ...], size: int) -> Sequence[Value]:
-    node = copy.deepcopy(step.operation)
-    node.axes = [axis + 1 for axis in node.folded_axes(step.inputs[0].type)]
-    return apply(node, *inputs)
+def _reduce(step: Step, inputs: tuple[Value, ...], batch: Batch) -> Sequence[Value]:
+    return step.operation.but(axes=[axis + 1 for axis in step.operation.folded_axes(step.inputs[0].type)])(*inputs)
 
 
-def _cumsum(step: Step, inputs: tuple[Value, ...], size: int) -> Sequence[Value]:
+def _cumsum(step: Step, inputs: tuple[Value, ...], batch: Batch) -> Sequence[Value]:
     outer, *rest = step.inputs[0].shape
-    return [reshape(apply(step.operation, reshape(inputs[0], (size * outer, *rest)))[0], inputs[0].shape)]
+    return [reshape(apply(step.operation, reshape(inputs[0], (batch.size * outer, *rest)))[0], inputs[0].shape)]
 
 
-def _scatter(step: Step, inputs: tuple[Value, ...], size: int) -> Sequence[Value]:
-    base, positions, values = (_with_axis(new, old, size) for new, old in zip(inputs, step.inputs, strict=True))
-    positions = _entry_offsets(positions, step.inputs[1], size, base.shape[1])
+def _scatter(step: Step, inputs: tuple[Value, ...], batch: Batch) -> Sequence[Value]:
+    base, positions, values = (_with_axis(new, old, batch.size) for new, old in zip(inputs, step.inputs, strict=True))
+    positions = _entry_offsets(positions, step.inputs[1], batch.size, base.shape[1])
     return [
         reshape(apply(step.operation, *(reshape(v, (v.type.size,)) for v in (base, positions, values)))[0], base.shape)
     ]
 
 
-def _view(step: Step, inputs: tuple[Value, ...], size: int) -> Sequence[Value]:
-    return [view(inputs[0], _stacked(step.operation.layout, step.inputs[0], size))]
+def _view(step: Step, inputs: tuple[Value, ...], batch: Batch) -> Sequence[Value]:
+    return [view(inputs[0], _stacked(step.operation.layout, step.inputs[0], batch.size))]
 
 
-def _update(step: Step, inputs: tuple[Value, ...], size: int) -> Sequence[Value]:
+def _update(step: Step, inputs: tuple[Value, ...], batch: Batch) -> Sequence[Value]:
     layout, (base, value) = step.operation.layout, step.inputs
     blank = isinstance(inputs[0].operation, Blank)
-    target = apply(Blank(ArrayType((size, *base.shape), base.dtype)))[0] if blank else _with_axis(inputs[0], base, size)
+    target = (
+        apply(Blank(ArrayType((batch.size, *base.shape), base.dtype)))[0]
+        if blank
+        else _with_axis(inputs[0], base, batch.size)
+    )
     return apply(
-        Update(_stacked(layout, base, size)), target, _padded(inputs[1], value, len(layout.shape) - value.type.ndim)
+        Update(_stacked(layout, base, batch.size)),
+        target,
+        _padded(inputs[1], value, len(layout.shape) - value.type.ndim),
     )
 
 
-def _body(function: Function, like: Sequence[ArrayType], size: int) -> Function:
+def _body(function: Function, like: Sequence[ArrayType], batch: Batch) -> Function:
     parameters = tuple(map(Value, like))
-    return Function(parameters, tuple(batched(function, parameters, size)))
+    return Function(parameters, tuple(batched(function, parameters, batch)))
 
 
-def _scan(step: Step, inputs: tuple[Value, ...], size: int) -> Sequence[Value]:
+def _scan(step: Step, inputs: tuple[Value, ...], batch: Batch) -> Sequence[Value]:
     scan = step.operation
     a, b = scan.carries, scan.carries + scan.sliced
-    carries = [_with_axis(new, old, size) for new, old in zip(inputs[:a], step.inputs[:a], strict=True)]
+    carries = [_with_axis(new, old, batch.size) for new, old in zip(inputs[:a], step.inputs[:a], strict=True)]
     xs = [move_axis(n, 0, 1) if _is_batched(n, o) else n for n, o in zip(inputs[a:b], step.inputs[a:b], strict=True)]
     types = [*(v.type for v in carries), *(ArrayType(x.shape[1:], x.dtype) for x in xs), *(v.type for v in inputs[b:])]
-    outputs = apply(dataclasses.replace(scan, body=_body(scan.body, types, size)), *carries, *xs, *inputs[b:])
+    outputs = apply(dataclasses.replace(scan, body=_body(scan.body, types, batch)), *carries, *xs, *inputs[b:])
     return [*outputs[:a], *(move_axis(y, 1, 0) for y in outputs[a:])]
 
 
-def _cond(step: Step, inputs: tuple[Value, ...], size: int) -> Sequence[Value]:
+def _cond(step: Step, inputs: tuple[Value, ...], batch: Batch) -> Sequence[Value]:
     branches, (choice, *operands) = (step.operation.if_true, step.operation.if_false), inputs
     if not choice.shape:
-        return apply(Cond(*(_body(branch, [v.type for v in operands], size) for branch in branches)), *inputs)
-    if any(map(can_fail, branches)):
-        return _one_by_one(step, inputs, size)
+        return apply(Cond(*(_body(branch, [v.type for v in operands], batch) for branch in branches)), *inputs)
+    if batch.differentiated or any(map(can_fail, branches)):
+        return _one_by_one(step, inputs, batch)
     return [
         evaluate("where", yes.dtype, _padded(choice, step.inputs[0], yes.type.ndim - 1), yes, no)
-        for yes, no in zip(*(batched(branch, operands, size) for branch in branches), strict=True)
+        for yes, no in zip(*(batched(branch, operands, batch) for branch in branches), strict=True)
     ]
 
 
-def _one_by_one(step: Step, inputs: tuple[Value, ...], size: int) -> Sequence[Value]:
+def _one_by_one(step: Step, inputs: tuple[Value, ...], batch: Batch) -> Sequence[Value]:
     """Where entries take different paths, and one must not run what only another should."""
     order = sorted(range(len(inputs)), key=lambda i: not _is_batched(inputs[i], step.inputs[i]))
     parameters = [Value(value.type) for value in step.inputs]
     body = Function(tuple(parameters[i] for i in order), apply(step.operation, *parameters))
-    return apply(Scan(body, size, 0, sum(map(_is_batched, inputs, step.inputs))), *(inputs[i] for i in order))
+    return apply(Scan(body, batch.size, 0, sum(map(_is_batched, inputs, step.inputs))), *(inputs[i] for i in order))
 
 
-RULES: dict[Any, Callable[[Step, tuple[Value, ...], int], Sequence[Value]]] = {
+RULES: dict[Any, Callable[[Step, tuple[Value, ...], Batch], Sequence[Value]]] = {
     Elementwise: _elementwise,
     MatrixOperation: _matrices,
     Reduce: _reduce,
@@ -150,4 +160,5 @@ RULES: dict[Any, Callable[[Step, tuple[Value, ...], int], Sequence[Value]]] = {
     Scan: _scan,
     Cond: _cond,
     While: _one_by_one,
+    Let: _one_by_one,
 }

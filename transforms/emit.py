@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import dace
@@ -14,7 +14,20 @@ from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
 
 from lingraph.core.layout import Layout
 from lingraph.core.operation import Operation
-from lingraph.core.structure import Blank, Cond, Scan, Update, View, While
+from lingraph.core.sizes import nominal, symbols_in
+from lingraph.core.structure import (
+    Blank,
+    Cond,
+    Let,
+    Opaque,
+    Scan,
+    Update,
+    View,
+    While,
+    bodies_of,
+    every_step,
+    own_inputs,
+)
 from lingraph.core.values import ArrayType, Function, Step, Value
 from lingraph.library_nodes import formula
 from lingraph.library_nodes.cpu.cpp import identifier
@@ -37,8 +50,7 @@ def emit(function: Function, name: str, arguments: Sequence[Argument]) -> dace.S
     for (label, layout), value in zip(arguments, function.parameters, strict=True):
         if layout is None:
             sdfg.add_scalar(label, dace.dtype_to_typeclass(value.dtype.type))
-            storage.whole[label] = Layout.dense(())
-            places.append(storage.hold(emitter.copied(Place(label, Layout.dense(())))))  # a scalar has no views
+            places.append(emitter.scalar(label, ()))
         else:
             places.append(storage.declare(label, value.dtype, layout))
     targets = [storage.declare(f"__return_{i}", v.dtype, Layout.dense(v.shape)) for i, v in enumerate(function.results)]
@@ -49,8 +61,8 @@ def emit(function: Function, name: str, arguments: Sequence[Argument]) -> dace.S
 class Emitter:
     """Appends states and control flow to an SDFG."""
 
-    def __init__(self, sdfg: dace.SDFG, region: ControlFlowRegion | None = None) -> None:
-        self.sdfg, self.storage = sdfg, Storage(sdfg)
+    def __init__(self, sdfg: dace.SDFG, region: ControlFlowRegion | None = None, checked: bool = False) -> None:
+        self.sdfg, self.storage = sdfg, Storage(sdfg, checked)
         self.blocks = sum(1 for _ in sdfg.all_control_flow_blocks()) + len(sdfg.symbols)  # keeps labels new
         self.region: Any = sdfg if region is None else region
         self.last: Any = self.region.add_state(self.label("start"), is_start_block=True)
@@ -59,9 +71,9 @@ class Emitter:
         self.blocks += 1
         return f"{identifier(name)}_{self.blocks}"
 
-    def append(self, block: Any) -> Any:
+    def append(self, block: Any, assignments: Mapping[str, str] | None = None) -> Any:
         self.region.add_node(block)
-        self.region.add_edge(self.last, block, dace.InterstateEdge())
+        self.region.add_edge(self.last, block, dace.InterstateEdge(assignments=dict(assignments or {})))
         self.last = block
         return block
 
@@ -94,6 +106,40 @@ class Emitter:
         self.copy(source, target)
         return target
 
+    def scalar(self, name: str, shape: tuple[int, ...]) -> Place:
+        """A copy of an argument that is passed by value, which has no views."""
+        return self.storage.hold(self.copied(self.storage.adopt(name, Layout.dense(shape))))
+
+    def nest(self, inner: dace.SDFG, read: Mapping[str, str], written: Mapping[str, str], symbols: Any = ()) -> None:
+        """Runs an SDFG on whole arrays, given by the names that it has for them."""
+        state, mapping = self.append(dace.SDFGState(self.label("nested"), self.sdfg)), dict(symbols)
+        for name in sorted(inner.free_symbols):
+            inner.symbols.setdefault(name, self.sdfg.symbols.get(name, dace.int64))
+            mapping.setdefault(name, name)
+        node = state.add_nested_sdfg(inner, dict.fromkeys(read), dict.fromkeys(written), mapping)
+        for name, array in read.items():
+            state.add_edge(state.add_read(array), None, node, name, self.sdfg.make_array_memlet(array))
+        for name, array in written.items():
+            state.add_edge(node, name, state.add_write(array), None, self.sdfg.make_array_memlet(array))
+
+    @contextmanager
+    def apart(self, read: Sequence[Place], written: Sequence[Place]) -> Iterator[Emitter]:
+        """A nested SDFG, whose temporaries are allocated as it starts, when the symbols that size them are set."""
+        inner = Emitter(dace.SDFG(self.label("sized")), checked=self.storage.checked)
+        inner.sdfg.symbols.update(self.sdfg.symbols)
+        for name in dict.fromkeys(place.array for place in (*read, *written)):
+            array = copy.deepcopy(self.sdfg.arrays[name])
+            array.transient, array.lifetime = False, dace.AllocationLifetime.Scope
+            inner.sdfg.add_datadesc(name, array)
+            inner.storage.adopt(name, self.storage.whole[name])
+        yield inner
+        used = inner.sdfg.used_symbols(all_symbols=False) | symbols_in(
+            *(s for a in inner.sdfg.arrays.values() for s in a.shape)
+        )
+        for name in self.sdfg.symbols.keys() - used:
+            del inner.sdfg.symbols[name]
+        self.nest(inner.sdfg, *({place.array: place.array for place in places} for places in (read, written)))
+
     def call(
         self, function: Function, arguments: Sequence[Place], targets: Sequence[Place | None], owned: int = 0
     ) -> list[Place]:
@@ -116,23 +162,41 @@ class Emitter:
         for place in (*results, *safe):
             self.storage.release(place)
 
+    def overwrite(self, function: Function, arguments: Sequence[Place], targets: Sequence[Place]) -> None:
+        """Emits a function whose results may go where its arguments are."""
+        used = {value for step in function.steps for value in step.inputs}.union(function.results)
+        sources = [(p, value) for p, value in zip(arguments, function.parameters, strict=True) if value in used]
+        results = dict(zip(targets, function.results, strict=True))
+        sources.sort(key=lambda source: source[0] not in results)
+        both = [place for place, _ in sources if place in results]
+        rest = [place for place in results if place not in both]
+        body = Function(tuple(value for _, value in sources), tuple(results[place] for place in both + rest))
+        self.iterate(body, both, [place for place, _ in sources[len(both) :]], rest)
+
     def scan(self, scan: Scan, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
         if scan.length == 0:
             return
-        counter = self.sdfg.find_new_symbol("step")
-        loop = LoopRegion(
-            self.label("scan"), f"{counter} < {scan.length}", counter, f"{counter} = 0", f"{counter} = {counter} + 1"
+        counter, first, last = (
+            scan.counter or self.sdfg.find_new_symbol("step"),
+            scan.first,
+            scan.first + scan.length - 1,
         )
-        self.sdfg.add_symbol(counter, dace.int64)
-        position = dace.symbol(counter, dace.int64)
-        position = scan.length - 1 - position if scan.reverse else position
+        test, start, sign = (f">= {first}", last, "-") if scan.reverse else (f"< {last + 1}", first, "+")
+        loop = LoopRegion(
+            self.label("scan"), f"{counter} {test}", counter, f"{counter} = {start}", f"{counter} = {counter} {sign} 1"
+        )
+        self.sdfg.symbols[counter] = dace.int64
+        position = dace.symbol(counter, dace.int64) - first
 
         def slices(places: Sequence[Place]) -> list[Place]:
             return [Place(array, layout.indexed(0, position)) for array, layout in places]
 
         a, b = scan.carries, scan.carries + scan.sliced
+        others = [*slices(inputs[a:b]), *inputs[b:]]
+        varies = counter in symbols_in(*(s for step in every_step(scan.body) for v in step.outputs for s in v.shape))
         with self.inside(self.append(loop)):
-            self.iterate(scan.body, outputs[:a], [*slices(inputs[a:b]), *inputs[b:]], slices(outputs[a:]))
+            with self.apart([*outputs[:a], *others], outputs) if varies else nullcontext(self) as emitter:
+                emitter.iterate(scan.body, outputs[:a], others, slices(outputs[a:]))
 
     def while_loop(self, loop: While, inputs: Sequence[Place], carries: Sequence[Place]) -> None:
         fixed = inputs[len(carries) :]
@@ -144,14 +208,60 @@ class Emitter:
         self.storage.release(again)
 
     def cond(self, cond: Cond, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
+        operands = _operands(cond, inputs, outputs)[1:]
         choice = self.storage.hold(self.copied(inputs[0]))
         block = self.append(ConditionalBlock(self.label("cond")))
         for condition, function in ((CodeBlock(f"{choice.array}[0]"), cond.if_true), (None, cond.if_false)):
             region = ControlFlowRegion(self.label("branch"), self.sdfg)
             block.add_branch(condition, region)
             with self.inside(region):
-                self.call(function, inputs[1:], outputs)
+                self.overwrite(function, operands, outputs)
         self.storage.release(choice)
+
+    def let(self, let: Let, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
+        for name, place in zip(let.symbols, inputs, strict=False):
+            self.sdfg.symbols[name], size = dace.int64, self.storage.hold(self.copied(place))
+            self.append(dace.SDFGState(self.label("size"), self.sdfg), {name: f"{size.array}[0]"})
+            self.storage.release(size)
+        with self.apart(operands := _operands(let, inputs, outputs)[len(let.symbols) :], outputs) as inner:
+            inner.overwrite(let.body, operands, outputs)
+
+    def opaque(self, opaque: Opaque, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
+        """It works on copies, which are whole arrays of the shapes that it knows."""
+        copies, inner = [self.storage.hold(self.copied(place)) for place in inputs], copy.deepcopy(opaque.sdfg)
+        arrays = [(name, place.array) for name, place in zip(opaque.arrays, copies, strict=True)]
+        for name, array in arrays:
+            inner.arrays[name].storage = self.sdfg.arrays[array].storage
+        self.nest(inner, dict(arrays), dict(arrays[: opaque.written]), opaque.symbol_mapping)
+        for source, target in zip(copies, outputs, strict=False):
+            self.copy(source, target)
+        for place in copies:
+            self.storage.release(place)
+
+
+def _operands(operation: Cond | Let, inputs: Sequence[Place], outputs: Sequence[Place]) -> list[Place]:
+    moved = {source: outputs[i] for i, source in _carried(operation).items()}
+    return [moved.get(i, place) for i, place in enumerate(inputs)]
+
+
+def _carried(operation: Any) -> dict[int, int]:
+    """The outputs of control flow that start out as an input and are changed in place, and that input."""
+    if isinstance(operation, Scan | While):
+        return {i: i for i in range(operation.carries if isinstance(operation, Scan) else len(operation.body.results))}
+    carried: dict[int, int] = {}
+    for branch in bodies_of(operation).values():
+        for i, value in enumerate(branch.results):
+            origin = value
+            while origin.step and (
+                sources := {0: 0} if isinstance(origin.operation, Update) else _carried(origin.operation)
+            ):
+                if origin.index not in sources:
+                    break
+                origin = origin.step.inputs[sources[origin.index]]
+            if not origin.step and not fits_on_stack(value.type):
+                if (source := branch.parameters.index(origin) + own_inputs(operation)) not in carried.values():
+                    carried.setdefault(i, source)
+    return carried
 
 
 class _Body:
@@ -220,10 +330,23 @@ class _Body:
     def _successor(self, old: Value, new: Value) -> Place:
         """A place for `new` that starts out holding `old`."""
         place = self.places[old]
+        if place.array in self.own and self.uses[old] == 1 and not fits_on_stack(old.type):
+            self._evacuate(old)
         if place != self.wanted.get(new) and (new in self.wanted or not self._is_spent(old)):
             place = self._fresh(new)
             self.emitter.copy(self.places[old], place)
         return place
+
+    def _evacuate(self, whole: Value) -> None:
+        """Copies out the small views that are still needed, so that the array itself need not be copied."""
+        array = self.places[whole].array
+        views = [value for value, place in self.places.items() if place.array == array and value is not whole]
+        if 2 * sum(nominal(value.type.size) for value in views) <= nominal(whole.type.size):
+            for value in views:
+                old = self.places[value]
+                self._settle(value, self.emitter.copied(old))
+                self.residents[array] -= 1
+                self.storage.release(old)
 
     def _step(self, step: Step) -> Sequence[Place | None]:
         operation, emitter = step.operation, self.emitter
@@ -236,26 +359,27 @@ class _Body:
                 return [self._fresh(step.outputs[0])]
             case Update(layout):
                 base = self._successor(step.inputs[0], step.outputs[0])
-                emitter.copy(inputs[1], Place(base.array, _within(layout, base)))
+                emitter.copy(self.places[step.inputs[1]], Place(base.array, _within(layout, base)))
                 return [base]
-            case Scan() | While() | Cond():
-                return self._control_flow(step, inputs)
+            case Scan() | While() | Cond() | Let() | Opaque():
+                return self._control_flow(step)
         outputs = [self._output(step, value) for value in step.outputs]
         if any(place and place.layout.size for place in outputs) or operation.can_fail():
             emitter.run(operation, inputs, outputs)
         return outputs
 
-    def _control_flow(self, step: Step, inputs: list[Place]) -> list[Place]:
-        operation, emitter = step.operation, self.emitter
-        carries = {Scan: getattr(operation, "carries", 0), While: len(step.outputs), Cond: 0}[type(operation)]
+    def _control_flow(self, step: Step) -> list[Place]:
+        operation, emitter, carried = step.operation, self.emitter, _carried(step.operation)
         # A carry has an array of its own, because it is read, written and moved as a whole.
-        for value in step.outputs[:carries]:
-            self.wanted.pop(value, None)
+        for i in carried:
+            self.wanted.pop(step.outputs[i], None)
         outputs = [
-            self.storage.hold(self._successor(step.inputs[i], value) if i < carries else self._fresh(value))
+            self.storage.hold(self._successor(step.inputs[carried[i]], value) if i in carried else self._fresh(value))
             for i, value in enumerate(step.outputs)
         ]
-        {Scan: emitter.scan, While: emitter.while_loop, Cond: emitter.cond}[type(operation)](operation, inputs, outputs)  # type: ignore[operator]
+        writers: dict[type, Any] = {Scan: emitter.scan, While: emitter.while_loop, Cond: emitter.cond}
+        writers |= {Let: emitter.let, Opaque: emitter.opaque}
+        writers[type(operation)](operation, [self.places[value] for value in step.inputs], outputs)
         self.storage.holders.subtract(place.array for place in outputs)
         return outputs
 

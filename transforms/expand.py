@@ -31,14 +31,20 @@ def expand(sdfg: dace.SDFG | DaceProgram, target: str = "cpu", implementation: s
     return lower(as_graph(sdfg), implementation, optimized=False)
 
 
-def lower(sdfg: dace.SDFG, implementation: str | None, optimized: bool) -> dace.SDFG:
+def adopted(sdfg: dace.SDFG) -> dace.SDFG:
+    """A validated copy, with lingraph's nodes in the place of DaCe's."""
     result = copy.deepcopy(sdfg)
     with editing(result):
         result.fill_scope_connectors()
         for node, state in library_nodes(result):
-            if isinstance(adopted := adopt(node, state), Operation):
-                adopted.validate(state.sdfg, state)
+            if isinstance(twin := adopt(node, state), Operation):
+                twin.validate(state.sdfg, state)
         result.validate()
+    return result
+
+
+def lower(sdfg: dace.SDFG, implementation: str | None, optimized: bool) -> dace.SDFG:
+    with editing(result := adopted(sdfg)):
         if optimized:
             optimize(result)
         guard_bounds(result)

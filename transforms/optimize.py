@@ -12,14 +12,13 @@ from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
 
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import symbols_in
-from lingraph.core.structure import Blank, Cond, View, bodies_of
+from lingraph.core.structure import Blank, Cond, View, bodies_of, every_step
 from lingraph.core.values import Function, Value, steps_behind
 from lingraph.library_nodes.wiring import is_read
 from lingraph.transforms.emit import Emitter
-from lingraph.transforms.fuse import fuse
-from lingraph.transforms.lift.control_flow import TRIPS, counter_of, every_step, outliving, read_blocks, sequence
+from lingraph.transforms.improve import improve
+from lingraph.transforms.lift.control_flow import TRIPS, counter_of, names_outside, outliving, read_blocks, sequence
 from lingraph.transforms.lift.frame import Barrier, Counter, Frame, Memory, Slot, Tally, require
-from lingraph.transforms.simplify import simplify
 from lingraph.transforms.storage import Place
 
 log = logging.getLogger("lingraph")
@@ -48,7 +47,7 @@ def optimize(sdfg: dace.SDFG, always: bool = False) -> None:
 def lift(blocks: Sequence[Any], counters: Mapping[str, Counter]) -> Lifted:
     frame = Frame(blocks[0].sdfg, Memory(), Tally(), counters=counters)
     read_blocks(frame, blocks)
-    memory, kept = frame.memory, outliving(frame, blocks)
+    memory, kept = frame.memory, outliving(frame, names_outside(frame.sdfg, blocks))
     # A result that nothing reads stays, because whoever built the graph may be waiting for it to raise.
     kept += [s for s in memory.written if s not in kept and s.name in s.sdfg.arrays and not is_read(s.sdfg, s.name)]
     results = [memory.values[slot] for slot in kept]
@@ -119,7 +118,7 @@ def _rewrite(region: ControlFlowRegion, blocks: Sequence[Any], counters: Mapping
     lifted = _try(blocks, counters)
     if lifted is None:
         return False
-    function = fuse(simplify(lifted.function))
+    function = improve(lifted.function)
     copies = sum(value.step is None or isinstance(value.operation, View) for value in function.results)
     if always or _tally(function) + copies < lifted.tally:
         _replace(region, blocks, lifted._replace(function=function))

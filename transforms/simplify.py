@@ -6,31 +6,49 @@ import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from lingraph.core.operation import Operation
 from lingraph.core.sizes import is_fixed
-from lingraph.core.structure import Blank, Scan, View, While, bodies_of, view
+from lingraph.core.structure import Blank, Scan, Update, View, While, bodies_of, broadcast_to, free_symbols, view
 from lingraph.core.values import Function, Step, Value, apply, close_over
-from lingraph.library_nodes.base import Composite
 from lingraph.library_nodes.elementwise import is_made_up
 
 
-def simplify(function: Function) -> Function:
+def share(function: Function) -> Function:
     """Solves and determinants of one matrix come to share its factorisation, as a common step."""
+    return _shared(function, hoisting=False)
+
+
+def hoist(function: Function) -> Function:
+    """Also shares what leaves a loop with what was outside it."""
+    return _shared(function, hoisting=True)
+
+
+def _shared(function: Function, hoisting: bool) -> Function:
     seen: dict[Hashable, Sequence[Value]] = {}
 
+    def made(operation: Any, inputs: tuple[Value, ...]) -> Sequence[Value]:
+        if isinstance(operation, View):
+            base = inputs[0]
+            if base.step and base.operation == Update(operation.layout):  # it reads what was just written
+                return (broadcast_to(base.step.inputs[1], operation.layout.shape),)
+            joined = view(base, operation.layout)
+            is_view = joined.step and isinstance(joined.operation, View)
+            return seen.setdefault((joined.operation.key(), joined.step.inputs), (joined,)) if is_view else (joined,)  # type: ignore[union-attr]
+        if isinstance(operation, Operation):
+            parameters = tuple(Value(value.type) for value in inputs)
+            if parts := operation.unfolded(*parameters):
+                return Function(parameters, parts)(*inputs, rule=rule)
+        elif bodies := bodies_of(operation):
+            operation = dataclasses.replace(operation, **{name: _shared(f, hoisting) for name, f in bodies.items()})
+            if hoisting and isinstance(operation, Scan | While):
+                operation, invariants = _hoisted(operation)
+                inputs = invariants(*inputs, rule=rule)
+        return apply(operation, *inputs)
+
     def rule(step: Step, inputs: tuple[Value, ...]) -> Sequence[Value]:
-        operation = step.operation
-        key = operation.key(), inputs
+        key = step.operation.key(), inputs
         if key not in seen:
-            if isinstance(operation, Composite):
-                seen[key] = _decomposed(operation, inputs)(*inputs, rule=rule)
-            elif isinstance(operation, View):
-                seen[key] = (view(inputs[0], operation.layout),)
-            elif bodies := bodies_of(operation):
-                inner = dataclasses.replace(operation, **{name: simplify(body) for name, body in bodies.items()})
-                inner, invariants = _hoisted(inner)
-                seen[key] = apply(inner, *invariants(*inputs, rule=rule)) if invariants else apply(inner, *inputs)
-            else:
-                seen[key] = apply(operation, *inputs)
+            seen[key] = made(step.operation, inputs)
         return seen[key]
 
     return function.rewritten(rule)
@@ -47,19 +65,8 @@ def _can_fail(step: Step) -> bool:
     return operation.can_fail() if hasattr(operation, "can_fail") else any(map(can_fail, bodies_of(operation).values()))
 
 
-def _decomposed(node: Composite, inputs: tuple[Value, ...]) -> Function:
-    parameters = tuple(Value(value.type) for value in inputs)
-    function = Function(parameters, node.decompose(*parameters))
-    for step in function.steps:
-        step.operation.origin = step.operation.origin or node.describe()
-        step.operation.implementation = node.implementation
-    return function
-
-
-def _hoisted(loop: Any) -> tuple[Any, Function | None]:
+def _hoisted(loop: Scan | While) -> tuple[Any, Function]:
     """A loop without its invariant steps, and the function from its old inputs to its new ones."""
-    if not isinstance(loop, Scan | While):
-        return loop, None
     bodies = bodies_of(loop)
     changing = loop.carries + loop.sliced if isinstance(loop, Scan) else len(loop.body.results)
     # A loop that may not run at all keeps the steps that could raise.
@@ -70,7 +77,8 @@ def _hoisted(loop: Any) -> tuple[Any, Function | None]:
         own = body.parameters[:changing]
         opened.append(Function(own, body(*own, *fixed)))
         for step in opened[-1].steps:
-            if invariant.issuperset(step.inputs) and (surely_runs or not _can_fail(step)):
+            moves = isinstance(loop, Scan) and loop.counter and loop.counter in free_symbols(step)
+            if invariant.issuperset(step.inputs) and not moves and (surely_runs or not _can_fail(step)):
                 invariant.update(step.outputs)
     closed, captured = close_over(opened, lambda value: value in invariant and not _stays_inside(value))
     first = tuple(Value(value.type) for value in loop.body.parameters[:changing])

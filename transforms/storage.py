@@ -36,8 +36,9 @@ def column_major(shape: tuple[int, ...]) -> Layout:
 class Storage:
     """Hands out temporaries, and the same one again once nothing holds it."""
 
-    def __init__(self, sdfg: dace.SDFG) -> None:
-        self.sdfg = sdfg
+    def __init__(self, sdfg: dace.SDFG, checked: bool = False) -> None:
+        """Views are in bounds by construction, unless they are to be `checked` as the graph runs."""
+        self.sdfg, self.checked = sdfg, checked
         self.whole: dict[str, Layout] = {}
         self.holders: Counter[str] = Counter()
         self.free: dict[tuple[np.dtype, Layout], list[str]] = defaultdict(list)
@@ -104,11 +105,11 @@ class Storage:
             axes = layout.axes or [(1, 0)]
             low = layout.offset + sum(stride * (extent - 1) for extent, stride in axes if is_backwards(stride))
             forwards = [-stride if is_backwards(stride) else stride for _, stride in axes]
-            if low != 0:
+            if low != 0 or self.checked:
                 reach = sum(stride * (extent - 1) for (extent, _), stride in zip(axes, forwards, strict=True))
                 access = through(access, memlet, (self.whole[place.array].size,), [1])
                 memlet = dace.Memlet(data=access.data, subset=dace.subsets.Range([(low, low + reach, 1)]))
-                memlet.allow_oob = True  # it is in bounds by construction, and needs no check
+                memlet.allow_oob = not self.checked
             access = through(access, memlet, layout.shape or (1,), forwards)
             ranges = [(extent - 1, 0, -1) if is_backwards(stride) else (0, extent - 1, 1) for extent, stride in axes]
             memlet = dace.Memlet(data=access.data, subset=dace.subsets.Range(ranges))

@@ -31,6 +31,10 @@ template <class T> class Primitives {
     requires Inexact<T>;
   void lu_slogdet(In lu, Pivots pivots, Out sign, const Stack<Real<T>>& logarithm) const
     requires Inexact<T>;
+  void lu_det(In lu, Pivots pivots, Out det) const
+    requires Inexact<T>;
+  void lu_adjugate(In lu, Pivots pivots, Out x) const
+    requires Inexact<T>;
   void eye_like(In like, Out x) const;
   void matmul(In a, In b, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha, T beta) const;
   void matmul(In a, In b, In addend, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha,

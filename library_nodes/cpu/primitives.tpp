@@ -26,6 +26,28 @@ template <class T> void set_identity(Matrix<T> a) {
   for (Index k = 0; k < a.rows; ++k) a(k, k) = splat<T>(1);
 }
 
+template <class T> auto determinant(Matrix<const T> lu, Matrix<const int> pivots) {
+  unblocked::Determinant<T> result;
+  for (Index k = 0; k < lu.rows; ++k) result.multiply(lu(k, k), pivots(k, 0) != k + 1);
+  return result;
+}
+
+// Solves x U = I for the upper triangle of u. A band of rows of the inverse is zero left of the diagonal.
+template <class T> void invert_upper(const Engine<T>& engine, Matrix<const T> u, Matrix<T> x) {
+  const Index n = u.rows, band = std::max<Index>(64, n / 128 * 16);
+  set_identity(x);
+  for (Index top = 0; top < n; top += band)
+    engine.trsm(u.block(top, top, n - top, n - top).t(), true, false,
+                x.block(top, top, std::min(band, n - top), n - top).t());
+}
+
+// Solves x U = I and then x L = x, all in level-3 calls, which LAPACK's getri is not.
+template <class T> void invert(const Engine<T>& engine, Matrix<const T> lu, Matrix<const int> pivots, Matrix<T> x) {
+  invert_upper(engine, lu, x);
+  engine.trsm(lu.t(), false, true, x.t());
+  blocked::permute_rows(x.t(), pivots, 0, x.rows, true);
+}
+
 }  // namespace shared
 
 // The largest sides for which one matrix per vector lane beats one at a time.
@@ -111,7 +133,6 @@ void Primitives<T>::getrs(In lu, In b, Pivots pivots, Out x, Ints status, bool t
   });
 }
 
-// Solves x U = I and then x L = x, all in level-3 calls, which LAPACK's getri is not.
 template <class T>
 void Primitives<T>::getri(In lu, Pivots pivots, Out x, Ints status) const
   requires Inexact<T>
@@ -126,16 +147,8 @@ void Primitives<T>::getri(In lu, Pivots pivots, Out x, Ints status) const
     return;
   each_entry(x, status, 2.0 * n * n * n / 3, [&](const Engine<T>& engine, auto at) -> Index {
     if (!shared::valid(at(pivots))) return bad_pivots;
-    const Matrix<const T> factors = at(lu);
-    const Matrix<T> out = at(x);
-    shared::set_identity(out);
-    // A band of rows of the inverse of U is zero left of the diagonal.
-    for (Index top = 0, band = std::max<Index>(64, n / 128 * 16); top < n; top += band)
-      engine.trsm(factors.block(top, top, n - top, n - top).t(), true, false,
-                  out.block(top, top, std::min(band, n - top), n - top).t());
-    engine.trsm(factors.t(), false, true, out.t());
-    blocked::permute_rows(out.t(), at(pivots), 0, n, true);
-    return shared::first_zero(factors);
+    shared::invert(engine, at(lu), at(pivots), at(x));
+    return shared::first_zero(at(lu));
   });
 }
 
@@ -206,12 +219,34 @@ void Primitives<T>::lu_slogdet(In lu, Pivots pivots, Out sign, const Stack<Real<
   requires Inexact<T>
 {
   each_entry(sign, {}, 0, [&](const Engine<T>&, auto at) {
-    const Matrix<const T> factors = at(lu);
-    const Matrix<const int> swaps = at(pivots);
-    unblocked::Determinant<T> determinant;
-    for (Index k = 0; k < factors.rows; ++k) determinant.multiply(factors(k, k), swaps(k, 0) != k + 1);
+    const auto determinant = shared::determinant(at(lu), at(pivots));
     *at(sign).data = determinant.sign();
     *at(logarithm).data = determinant.logarithm();
+    return 0;
+  });
+}
+
+template <class T>
+void Primitives<T>::lu_det(In lu, Pivots pivots, Out det) const
+  requires Inexact<T>
+{
+  each_entry(det, {}, 0, [&](const Engine<T>&, auto at) {
+    return *at(det).data = shared::determinant(at(lu), at(pivots)).value(), 0;
+  });
+}
+
+template <class T>
+void Primitives<T>::lu_adjugate(In lu, Pivots pivots, Out x) const
+  requires Inexact<T>
+{
+  const Index n = x.first.rows;
+  each_entry(x, {}, 2.0 * n * n * n / 3, [&](const Engine<T>& engine, auto at) -> Index {
+    if (!shared::valid(at(pivots))) return bad_pivots;
+    const Matrix<T> out = at(x);
+    const T det = shared::determinant(at(lu), at(pivots)).value();
+    if (n <= 16 || !std::isnormal(magnitude(det))) return unblocked::adjugate(at(lu), at(pivots), out), 0;
+    shared::invert(engine, at(lu), at(pivots), out);
+    for_each_element(out, Part::all, [=](Index i, Index j) { out(i, j) = det * out(i, j); });
     return 0;
   });
 }

@@ -129,11 +129,11 @@ template <class T> LG_INLINE Matrix<T> column(T* data, Index length, Index strid
   return {data, length, 1, stride, 0};
 }
 
-LG_INLINE void scatter(const Site& site, auto in, auto indices, auto values, auto out) {
+LG_INLINE void scatter(const Site& site, auto in, auto indices, auto values, auto out, bool add) {
   for (Index i = 0; in.data != out.data && i < in.rows; ++i) out(i, 0) = in(i, 0);
   for (Index i = 0; i < indices.rows; ++i)
     if (site.require(indices(i, 0) >= 0 && indices(i, 0) < out.rows, "an index is out of bounds"))
-      out(indices(i, 0), 0) = values(i, 0);
+      out(indices(i, 0), 0) = add ? out(indices(i, 0), 0) + values(i, 0) : values(i, 0);
 }
 
 }  // namespace lg

@@ -77,12 +77,28 @@ LG_INLINE void trsm(auto& a, auto& x, auto& status, bool lower, bool unit, auto 
   unblocked::substitute(transposed_if(flipped, a), lower != flipped, unit, conjugate, transposed_if(right, x));
 }
 
+LG_INLINE auto determinant_in(int l, auto& lu, auto& pivots) {
+  unblocked::Determinant<decltype(lane(lu(0, 0), l))> determinant;
+  for (Index k = 0; k < lu.rows; ++k) determinant.multiply(lane(lu(k, k), l), lane(pivots(k, 0), l) != k + 1);
+  return determinant;
+}
+
+LG_INLINE void lu_det(auto& lu, auto& pivots, auto& det) {
+  det(0, 0) = Element<decltype(det)>{};
+  for (int l = 0; l < lane_count<Element<decltype(pivots)>>; ++l)
+    set_lane(det(0, 0), l, determinant_in(l, lu, pivots).value());
+}
+
+LG_INLINE void lu_adjugate(auto& lu, auto pivots, auto& x) {
+  sanitise(pivots);
+  unblocked::adjugate(lu, pivots, x);
+}
+
 LG_INLINE void lu_slogdet(auto& lu, auto& pivots, auto& sign, auto& logarithm) {
   sign(0, 0) = Element<decltype(sign)>{};
   logarithm(0, 0) = Element<decltype(logarithm)>{};
   for (int l = 0; l < lane_count<Element<decltype(pivots)>>; ++l) {
-    unblocked::Determinant<decltype(lane(lu(0, 0), l))> determinant;
-    for (Index k = 0; k < lu.rows; ++k) determinant.multiply(lane(lu(k, k), l), lane(pivots(k, 0), l) != k + 1);
+    const auto determinant = determinant_in(l, lu, pivots);
     set_lane(sign(0, 0), l, determinant.sign());
     set_lane(logarithm(0, 0), l, determinant.logarithm());
   }

@@ -129,6 +129,26 @@ template <class A, class P, class X> LG_INLINE void getri(A&& lu, P&& pivots, X&
   permute(pivots, true, x.t());
 }
 
+// x = the adjugate of the matrix whose LU factors are given. It never divides, so that matrix may be singular.
+template <class A, class P, class X> LG_INLINE void adjugate(A&& lu, P&& pivots, X&& x) {
+  using E = Element<X>;
+  E before = splat<E>(1);
+  LG_EACH(X, k, 0, x.rows, before = select(pivots(k, 0) == splat<Element<P>>(k + 1), before, E{} - before));
+  // Row i of x U = det I, in which each new pivot multiplies what is known instead of dividing what is next.
+  LG_EACH(X, i, 0, x.rows, {
+    LG_EACH(X, j, 0, i, x(i, j) = E{});
+    x(i, i) = before;
+    LG_EACH(X, j, i + 1, x.rows, {
+      E sum{};
+      LG_EACH(X, k, i, j, sum = minus_product(sum, x(i, k), lu(k, j)), x(i, k) = x(i, k) * lu(j, j));
+      x(i, j) = sum;
+    });
+    before = before * lu(i, i);
+  });
+  substitute(lu.t(), false, true, false, x.t());
+  permute(pivots, true, x.t());
+}
+
 // Sets each element of c to term(i, j).
 template <class C, class F> LG_INLINE void tabulate(C&& c, F term) {
   LG_EACH(C, i, 0, c.rows, LG_EACH(C, j, 0, c.cols, c(i, j) = term(i, j)));
@@ -182,6 +202,10 @@ template <class T> class Determinant {
     else return flip;
   }
   Real<T> logarithm() const { return singular_ ? -HUGE_VAL : logarithm_ + std::log(product_); }
+  T value() const {
+    const double size = singular_ ? 0 : logarithm_ == 0 ? product_ : std::exp(logarithm_ + std::log(product_));
+    return splat<T>(size) * sign();
+  }
 
  private:
   static bool moderate(double x) { return x > 1e-100 && x < 1e100; }

@@ -21,6 +21,10 @@ class TracingError(TypeError):
     """A function does something that can't be traced."""
 
 
+class GradientError(TypeError):
+    """Something can't be differentiated."""
+
+
 class BuildError(RuntimeError):
     """Generated code could not be turned into a library."""
 

@@ -75,6 +75,26 @@ class Layout:
         axes = self.axes
         return Layout.of_axes(axes[:axis] + axes[axis + 1 :], self.offset + position * self.strides[axis])
 
+    def diagonal(self) -> Layout:
+        """Of square matrices."""
+        return Layout.of_axes([*self.axes[:-2], (self.shape[-1], sum(self.strides[-2:]))], self.offset)
+
+    def inverse(self, shape: Shape) -> tuple[Layout, Layout] | None:
+        """If this view has each element of an array of `shape` once, the two views in turn that give that back."""
+        dense, order = Layout.dense(self.shape), []
+        pending, step = [axis for axis, extent in enumerate(self.shape) if extent != 1], 1
+        first: Size = 0
+        while found := [axis for axis in pending if self.strides[axis] in (step, -step)]:
+            pending.remove(axis := found[0])
+            order.insert(0, axis)
+            if self.strides[axis] != step:
+                dense = dense.sliced(axis, self.shape[axis] - 1, self.shape[axis], -1)
+                first += step * (self.shape[axis] - 1)
+            step = tidy(step * self.shape[axis])
+        if pending or step != tidy(math.prod(shape)) or self.offset != tidy(first):
+            return None
+        return dense.permuted(order), Layout.dense(shape)
+
     def broadcast(self, shape: Shape) -> Layout:
         return Layout(shape, (0,) * (len(shape) - len(self.shape)) + self.strides, self.offset)
 

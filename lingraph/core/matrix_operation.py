@@ -7,7 +7,8 @@ import numpy as np
 from lingraph.core.errors import GraphError, ShapeError
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import Shape, Size, broadcast, same_size, show
-from lingraph.core.values import ArrayType
+from lingraph.core.structure import reshape
+from lingraph.core.values import ArrayType, Value
 
 
 def batch_of(shape: Shape, core: str) -> Shape:
@@ -42,6 +43,18 @@ class MatrixOperation(Operation):
         if connector in ("_ipiv", "_res"):
             return np.dtype("int32")
         return np.finfo(data).dtype if connector == "_logabsdet" else data
+
+    def unfolded(self, *inputs: Value) -> tuple[Value, ...] | None:
+        """Vectors become rows or columns."""
+        types = [value.type for value in inputs]
+        matrices = list(inputs)
+        for i, (name, value, core) in enumerate(zip(self.inputs, inputs, self.cores(*types), strict=False)):
+            if "1" in core and name != "_ipiv":
+                sizes = iter(value.shape[len(batch := batch_of(value.shape, core)) :])
+                matrices[i] = reshape(value, (*batch, *(1 if letter == "1" else next(sizes) for letter in core)))
+        if matrices == list(inputs):
+            return None
+        return tuple(reshape(v, type_.shape) for v, type_ in zip(self(*matrices), self.infer(*types), strict=True))
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         data = inputs[0].dtype

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import dace
 import numpy as np
 from dace.properties import Property, make_properties
 
-from lingraph.core.errors import GraphError, ShapeError
+from lingraph.core.errors import GradientError, GraphError, ShapeError
 from lingraph.core.sizes import Shape, same_shape, show
 from lingraph.core.values import INEXACT, ArrayType, Step, Value
 from lingraph.core.window import Window
@@ -63,6 +64,21 @@ class Operation(dace.nodes.LibraryNode):
 
     def __call__(self, *inputs: Value) -> tuple[Value, ...]:
         return Step(self, inputs).outputs
+
+    def but(self, **properties: Any) -> Self:
+        """A copy with other properties."""
+        node = copy.deepcopy(self)
+        for name, value in properties.items():
+            setattr(node, name, value)
+        return node
+
+    def unfolded(self, *inputs: Value) -> tuple[Value, ...] | None:
+        """The outputs by way of simpler steps, if there are such. Derivatives and rewrites see only the simplest."""
+        return None
+
+    def backward(self, inputs: Any, outputs: Any, *gradients: Any) -> Any:
+        """The derivative rule, on Terms. It gets a gradient or None for each output, and yields Gradients."""
+        raise GradientError(f"{self.describe()} has no derivative")
 
     def may_overwrite(self, output: str, source: str) -> bool:
         """Whether an output may be the very same memory as an input."""

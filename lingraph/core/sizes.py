@@ -95,3 +95,8 @@ def broadcast(shapes: Iterable[Shape]) -> Shape | None:
 def show(shape: Iterable[Size]) -> str:
     sizes = [str(size) for size in shape]
     return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
+
+
+def nominal(size: Size) -> float:
+    """A size to compare others with, where each symbol counts as a thousand."""
+    return float(size if is_fixed(size) else canonical(size).subs({s: 1000 for s in canonical(size).free_symbols}))

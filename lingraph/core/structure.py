@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from lingraph.core.layout import Layout
-from lingraph.core.values import ArrayType, Function, Value, apply
+from lingraph.core.sizes import Shape, Size, symbols_in
+from lingraph.core.values import ArrayType, Function, Step, Value, apply
 
 
 class Structure:
     def key(self) -> Hashable:
-        return self
+        return type(self), *(field.key if isinstance(field, Function) else field for field in vars(self).values())
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class Blank(Structure):
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         return (self.type,)
 
+    def key(self) -> Hashable:
+        return self
+
 
 @dataclass(frozen=True)
 class Scan(Structure):
@@ -50,10 +55,15 @@ class Scan(Structure):
     """
 
     body: Function
-    length: int
+    length: Size
     carries: int
     sliced: int
     reverse: bool = False
+    #: A symbol that the body may use. It is `first` plus the position of the slices.
+    counter: str = ""
+    first: Size = 0
+    #: What a gradient stores of each trip, if that is settled: "all" that it needs, or only the "carries".
+    keeps: str = ""
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         stacked = (ArrayType((self.length, *y.shape), y.dtype) for y in self.body.results[self.carries :])
@@ -82,9 +92,68 @@ class Cond(Structure):
         return tuple(value.type for value in self.if_true.results)
 
 
+@dataclass(frozen=True)
+class Let(Structure):
+    """The first inputs give the values of symbols, which size the arrays inside the body. It takes the others."""
+
+    symbols: tuple[str, ...]
+    body: Function
+
+    def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
+        return tuple(value.type for value in self.body.results)
+
+
+@dataclass(frozen=True)
+class Opaque(Structure):
+    """An SDFG that can't be lifted. It takes whole arrays, and gives the new contents of the first few."""
+
+    sdfg: Any
+    arrays: tuple[str, ...]
+    written: int
+    symbol_mapping: tuple[tuple[str, Size], ...]
+    #: What it is, and why it can't be lifted.
+    description: str
+
+    def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
+        return inputs[: self.written]
+
+    def can_fail(self) -> bool:
+        return True
+
+    @property
+    def free_symbols(self) -> set[str]:
+        return symbols_in(*(size for _, size in self.symbol_mapping))
+
+
 def bodies_of(operation: object) -> dict[str, Function]:
     fields = vars(operation) if isinstance(operation, Structure) else {}
     return {name: value for name, value in fields.items() if isinstance(value, Function)}
+
+
+def own_inputs(operation: object) -> int:
+    """How many inputs come before those that its bodies take."""
+    return len(operation.symbols) if isinstance(operation, Let) else int(isinstance(operation, Cond))
+
+
+def every_step(function: Function) -> Iterator[Step]:
+    for step in function.steps:
+        yield step
+        for body in bodies_of(step.operation).values():
+            yield from every_step(body)
+
+
+def free_symbols(*steps: Step) -> set[str]:
+    names: set[str] = set()
+    for step in steps:
+        operation, sizes = step.operation, [size for value in (*step.inputs, *step.outputs) for size in value.shape]
+        if isinstance(operation, View | Update):
+            sizes += [operation.layout.offset, *operation.layout.shape, *operation.layout.strides]
+        elif isinstance(operation, Scan):
+            sizes += [operation.length, operation.first]
+        inside = free_symbols(*(inner for body in bodies_of(operation).values() for inner in body.steps))
+        bound = {operation.counter} if isinstance(operation, Scan) else set(getattr(operation, "symbols", ()))
+        names |= symbols_in(*sizes).union(getattr(operation, "free_symbols", ()), inside - bound)
+    return names
 
 
 def view(value: Value, layout: Layout) -> Value:
@@ -94,11 +163,11 @@ def view(value: Value, layout: Layout) -> Value:
     return value if layout == Layout.dense(value.shape) else apply(View(layout), value)[0]
 
 
-def reshape(value: Value, shape: tuple[int, ...]) -> Value:
+def reshape(value: Value, shape: Shape) -> Value:
     return view(value, Layout.dense(shape))
 
 
-def broadcast_to(value: Value, shape: tuple[int, ...]) -> Value:
+def broadcast_to(value: Value, shape: Shape) -> Value:
     return view(value, Layout.dense(value.shape).broadcast(shape))
 
 
@@ -106,3 +175,13 @@ def move_axis(value: Value, source: int, target: int) -> Value:
     order = [axis for axis in range(value.type.ndim) if axis != source]
     order.insert(target, source)
     return view(value, Layout.dense(value.shape).permuted(order))
+
+
+def transposed(matrices: Value) -> Value:
+    return move_axis(matrices, matrices.type.ndim - 1, matrices.type.ndim - 2)
+
+
+def unview(value: Value, layout: Layout, shape: Shape) -> Value | None:
+    """The array of `shape` of which `value` is this view, if the view holds each of its elements once."""
+    inverse = layout.inverse(shape)
+    return view(view(value, inverse[0]), inverse[1]) if inverse else None

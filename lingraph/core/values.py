@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
@@ -126,6 +126,33 @@ class Function:
 
     def rewritten(self, rule: Rule) -> Function:
         return Function(self.parameters, self(*self.parameters, rule=rule))
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for functions that take the same steps in the same order."""
+        values = (*self.parameters, *(value for step in self.steps for value in step.outputs))
+        number = {value: position for position, value in enumerate(values)}.__getitem__
+        steps = tuple((step.operation.key(), *map(number, step.inputs)) for step in self.steps)
+        return tuple(value.type for value in self.parameters), steps, tuple(map(number, self.results))
+
+
+def substituted(values: Sequence[Value], better: Mapping[Value, Value]) -> tuple[Value, ...]:
+    """The values computed anew, with `better` ones in the place of some behind them, which may be younger."""
+    new: dict[Value, Value] = {}
+    pending = list(reversed(values))
+    while pending:
+        value = pending[-1]
+        sources = (better[value],) if value in better else value.step.inputs if value.step else ()
+        if missing := [source for source in sources if source not in new]:
+            pending += sorted(missing, key=lambda source: -source.step.serial if source.step else 0)
+        elif pending.pop() in new:
+            continue
+        elif value in better or not value.step:
+            new[value] = new[better[value]] if value in better else value
+        else:
+            outputs = apply(value.operation, *(new[source] for source in sources))
+            new |= {old: output for old, output in zip(value.step.outputs, outputs, strict=True) if old not in better}
+    return tuple(new[value] for value in values)
 
 
 def close_over(bodies: Sequence[Function], outside: Callable[[Value], bool]) -> tuple[list[Function], list[Value]]:

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from lingraph.core.structure import Blank
-from lingraph.core.values import BOOL, INDEX, ArrayType, apply
+from lingraph.core.values import ArrayType, apply
 from lingraph.frontend import shapes
 from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, supported, traces, value_of
 from lingraph.frontend.ufuncs import where
-from lingraph.library_nodes.elementwise import evaluate, full, iota
+from lingraph.library_nodes.elementwise import band, full
 
 
 @traces(np.full_like)
@@ -95,15 +95,9 @@ def block(arrays: Any) -> Tracer:
     return Tracer.of(joined(arrays, depth(arrays), max(depth(arrays), rank(arrays))).value)
 
 
-def band(comparison: str, rows: int, cols: int, k: int) -> Tracer:
-    """Compares each element's diagonal, counted upwards from the main one, with k."""
-    diagonal = evaluate("subtract", INDEX, iota(cols), iota(rows, 1))
-    return Tracer.of(evaluate(comparison, BOOL, diagonal, full((), k, INDEX)))
-
-
 def _triangle(comparison: str, m: Any, k: int = 0) -> Tracer:
     m = as_tracer(m)
-    return where(band(comparison, m.shape[-2:][0], m.shape[-1], k), m, m.dtype.type(0))
+    return where(Tracer.of(band(comparison, m.shape[-2:][0], m.shape[-1], k)), m, m.dtype.type(0))
 
 
 HANDLERS.update(
@@ -118,7 +112,7 @@ def diag(v: Tracer, k: int = 0) -> Tracer:
     if v.ndim != 1:
         raise ValueError("Input must be 1- or 2-d.")
     if k == 0:
-        return where(band("equal", v.size, v.size, 0), v, v.dtype.type(0))
+        return where(Tracer.of(band("equal", v.size, v.size)), v, v.dtype.type(0))
     result = full_like(v, 0, shape=[v.size + abs(k)] * 2)
     shapes.diagonal(result, k).write(v.value)
     return result

@@ -21,8 +21,7 @@ from lingraph.runtime.program import Program
 from lingraph.runtime.surroundings import Surroundings
 from lingraph.transforms.emit import Argument, emit
 from lingraph.transforms.expand import TARGETS, check_choice
-from lingraph.transforms.fuse import fuse
-from lingraph.transforms.simplify import simplify
+from lingraph.transforms.improve import improve
 
 
 def jit(
@@ -42,6 +41,17 @@ def jit(
     static = frozenset([static_argnums] if isinstance(static_argnums, int) else static_argnums)
     decorate = functools.partial(Jitted, optimize=optimize, on_failure=on_failure, static=static)
     return decorate if fun is None else decorate(fun)
+
+
+def traced_on_demand(function: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that only works on tracers, made to compile itself when it is called with arrays."""
+    compiled = jit(function)
+
+    @functools.wraps(original, updated=())
+    def either(*args: Any, **kwargs: Any) -> Any:
+        return (function if scope.is_tracing() else compiled)(*args, **kwargs)
+
+    return either
 
 
 class Leaf(NamedTuple):
@@ -157,7 +167,7 @@ class Jitted:
             if not own.trace.constants.keys() >= set(captured):
                 raise scope.refusal("an array from inside a loop or branch was used outside it; return it from there")
         if self._optimize:
-            function = fuse(simplify(function))
+            function = improve(function)
         arguments = [Argument(f"arg{i}", _layout(kind)) for i, kind in enumerate(call.kinds)]
         arguments += [Argument(f"constant{i}", Layout.dense(value.shape)) for i, value in enumerate(captured)]
         sdfg = emit(function, f"jit_{getattr(self._function, '__name__', 'function')}", arguments)

@@ -9,12 +9,13 @@ import numpy as np
 
 from lingraph.core.values import Value
 from lingraph.frontend import shapes
-from lingraph.frontend.assembly import band
-from lingraph.frontend.reductions import squared_modulus
+from lingraph.frontend.reductions import length, squared_modulus
 from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import Tracer, as_tracer, call, traces, value_of
 from lingraph.library_nodes import Cholesky, Inv, Slogdet, Solve
 from lingraph.library_nodes.base import Composite, Primitive
+from lingraph.library_nodes.det import Det
+from lingraph.library_nodes.elementwise import band
 
 la = np.linalg
 
@@ -68,15 +69,14 @@ def slogdet(a: Any) -> SlogdetResult:
 
 @traces(la.det)
 def det(a: Any) -> Any:
-    sign, logarithm = slogdet(a)
-    return sign * np.exp(logarithm)
+    return call(Det("det"), square(a))[0]
 
 
 @traces(la.matrix_power)
 def matrix_power(a: Any, n: int) -> Any:
     n, size = operator.index(n), square(a).shape[-1]
     if n == 0:
-        return np.astype(shapes.broadcast_to(band("equal", size, size, 0), a.shape), a.dtype)  # type: ignore[call-overload]
+        return np.astype(shapes.broadcast_to(Tracer.of(band("equal", size, size)), a.shape), a.dtype)  # type: ignore[call-overload]
     if n < 0:
         return matrix_power(inv(a), -n)
     if n == 1:
@@ -90,7 +90,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     x = x if x.dtype.kind in "fc" else x.astype(float)
     axes = tuple(range(x.ndim)) if axis is None else shapes.as_shape(axis)
     if (ord is None and axis is None) or (len(axes), ord) in [(1, None), (1, 2), (2, None), (2, "fro"), (2, "f")]:
-        return np.sqrt(np.sum(squared_modulus(x), axes, keepdims=keepdims))
+        return length(np.sum(squared_modulus(x), axes, keepdims=keepdims))
     if len(axes) == 1 and not isinstance(ord, str):
         result = _vector_norm(abs(x), ord, axes)
     elif len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
@@ -108,4 +108,7 @@ def _vector_norm(sizes: Any, order: float, axes: tuple[int, ...]) -> Any:
         return (np.max if order > 0 else np.min)(sizes, axes, keepdims=True)
     if order == 0:
         return np.sum(sizes != 0, axes, sizes.dtype, keepdims=True)
-    return np.sum(sizes**order, axes, keepdims=True) ** (1 / order if sizes.size else 1)
+    total = np.sum(sizes if order == 1 else sizes**order, axes, keepdims=True)
+    if order == 1 or not sizes.size:
+        return total
+    return np.where(total == 0, 0 if order > 0 else np.inf, total ** (1 / order))  # which has a gradient at 0

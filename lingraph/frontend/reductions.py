@@ -12,8 +12,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from lingraph.core.values import BOOL
 from lingraph.frontend import shapes
 from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, traces, value_of
+from lingraph.frontend.ufuncs import stop_gradient
 from lingraph.library_nodes.cumsum import Cumsum
-from lingraph.library_nodes.elementwise import iota
+from lingraph.library_nodes.elementwise import evaluate, iota
 from lingraph.library_nodes.reduce import Reduce
 
 BODIES = {"sum": "a + b", "prod": "a * b", "max": "max(a, b)", "min": "min(a, b)", "any": "a or b", "all": "a and b"}
@@ -67,6 +68,10 @@ def squared_modulus(a: Any) -> Any:
     return np.square(a.real) + np.square(a.imag) if a.dtype.kind == "c" else np.square(a)
 
 
+def length(squared: Tracer) -> Tracer:
+    return Tracer.of(evaluate("length", squared.dtype, squared.value))
+
+
 @traces(np.var)
 def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     spread = squared_modulus(a - mean(a, axis, dtype, keepdims=True))
@@ -75,7 +80,7 @@ def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdim
 
 @traces(np.std)
 def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    return np.sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    return length(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
 def _position(extreme: Any, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
@@ -114,7 +119,7 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
     if b is not None:
         a = np.where(b == 0, -np.inf, a)
     top = np.max(a.real, axis, keepdims=True) if a.size else np.sum(a.real, axis, keepdims=True)
-    top = np.where(np.isfinite(top), top, 0)
+    top = stop_gradient(np.where(np.isfinite(top), top, 0))
     with np.errstate(divide="ignore", over="ignore"):
         terms = np.exp(a - top) if b is None else b * np.exp(a - top)
         return np.log(np.sum(terms, axis, keepdims=keepdims)) + (top if keepdims else np.squeeze(top, axis))

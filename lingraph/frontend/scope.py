@@ -23,6 +23,8 @@ class Trace:
     #: The arrays that the function took from outside, which become hidden arguments.
     constants: dict[Value, np.ndarray] = field(default_factory=dict)
     operations: int = 0
+    #: How many gradients are being taken of the code that runs now.
+    gradients: int = 0
     last_refusal: TracingError | None = None
 
 
@@ -61,6 +63,16 @@ def entered() -> Iterator[Scope]:
         raise
     finally:
         _current.reset(token)
+
+
+@contextmanager
+def differentiating() -> Iterator[None]:
+    trace = current().trace
+    trace.gradients += 1
+    try:
+        yield
+    finally:
+        trace.gradients -= 1
 
 
 def count_operation() -> None:

@@ -15,7 +15,7 @@ from lingraph.core.structure import Update, broadcast_to, reshape, view
 from lingraph.core.values import BOOL, INDEX, NUMBERS, ArrayType, Value, apply
 from lingraph.frontend import scope
 from lingraph.frontend.scope import Scope, refusal
-from lingraph.library_nodes.elementwise import cast, evaluate, full, iota
+from lingraph.library_nodes.elementwise import band, cast, evaluate, full, iota
 from lingraph.library_nodes.scatter import Scatter
 
 #: NumPy's functions and ufuncs, and some of Python's operators, with what traces each.
@@ -232,7 +232,7 @@ def _constant(array: np.ndarray) -> Value:
     if content == first.tobytes() * array.size:
         return full(array.shape, first, supported(array.dtype))
     if array.shape == (len(array),) * 2 and content == np.diag(np.full(len(array), first)).tobytes():
-        diagonal = evaluate("equal", BOOL, iota(len(array), 1), iota(len(array)))
+        diagonal = band("equal", *array.shape)
         return evaluate(
             "where", array.dtype, diagonal, full((), first, supported(array.dtype)), full((), 0, array.dtype)
         )

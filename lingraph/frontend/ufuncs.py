@@ -11,6 +11,7 @@ import numpy as np
 from lingraph.core.values import BOOL, INDEX, Value
 from lingraph.frontend.scope import refusal, user_line
 from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, supported, traces, value_of
+from lingraph.frontend.trees import tree_map
 from lingraph.library_nodes import formula
 from lingraph.library_nodes.elementwise import cast, evaluate
 
@@ -98,6 +99,15 @@ def astype(a: Any, dtype: Any, /, *, copy: bool = True) -> Tracer:
 @traces(np.copy)
 def copy(a: Any) -> Tracer:
     return Tracer.of(value_of(a))
+
+
+def stop_gradient(x: Any) -> Any:
+    """`x`, which gradients take for a constant. It may be a tuple, list or dict of arrays."""
+
+    def stopped(a: Any) -> Any:
+        return Tracer.of(evaluate("stop_gradient", a.dtype, a.value), weak=a.weak) if isinstance(a, Tracer) else a
+
+    return tree_map(stopped, x)
 
 
 def _part(name: str, a: Any) -> Any:

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 from lingraph.frontend import scope, shapes
 from lingraph.frontend.control import Bodies, like
-from lingraph.frontend.jit import jit
+from lingraph.frontend.jit import traced_on_demand
 from lingraph.frontend.tracer import Tracer, as_tracer
 from lingraph.frontend.trees import flatten, tree_map
-from lingraph.transforms.batching import batched
+from lingraph.transforms.batching import Batch, batched
 
 
 def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """`fun` applied to each entry along an axis of its arguments, as in JAX. None passes one whole."""
 
-    @functools.wraps(fun)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        if not scope.is_tracing():
-            return compiled(*args, **kwargs)
         leaves, tree = flatten((args, kwargs))
         axes = _spread(in_axes, args, "in_axes") + _spread(0, kwargs, "in_axes")
         stacks = {i: shapes.moveaxis(as_tracer(leaves[i]), axis, 0) for i, axis in enumerate(axes) if axis is not None}
@@ -37,7 +33,8 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
 
         bodies = Bodies()
         (body,), captured = bodies.close(bodies.trace(one, [like(a, a.shape[1:]) for a in stacks.values()])[0])
-        results = batched(body, [*(stack.value for stack in stacks.values()), *captured], sizes.pop())
+        arguments = [*(stack.value for stack in stacks.values()), *captured]
+        results = batched(body, arguments, Batch(sizes.pop(), scope.current().trace.gradients > 0))
         places = _spread(out_axes, returned[0], "out_axes")
         if None in places:
             raise ValueError("out_axes can't be None: every result has the mapped axis")
@@ -45,8 +42,7 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             shapes.moveaxis(Tracer.of(v), 0, axis) for v, axis in zip(results, places, strict=True)
         )
 
-    compiled = jit(mapped)
-    return mapped
+    return traced_on_demand(mapped, fun)
 
 
 def _spread(axes: Any, item: Any, name: str) -> list[int | None]:

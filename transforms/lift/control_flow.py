@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dace
 import numpy as np
-from dace.sdfg.state import AbstractControlFlowRegion, ConditionalBlock, ControlFlowRegion, LoopRegion
+from dace.sdfg.state import (
+    AbstractControlFlowRegion,
+    ConditionalBlock,
+    ControlFlowRegion,
+    FunctionCallRegion,
+    LoopRegion,
+    NamedRegion,
+)
 from dace.transformation.passes.analysis import loop_analysis
 
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import Size, is_fixed, symbols_in
-from lingraph.core.structure import Cond, Scan, Update, View, While, bodies_of, broadcast_to
-from lingraph.core.values import BOOL, INDEX, ArrayType, Function, Step, Value, apply
-from lingraph.library_nodes.elementwise import cast, evaluate, iota
+from lingraph.core.sizes import Size, is_fixed, symbols_in, tidy
+from lingraph.core.structure import Cond, Let, Scan, While, broadcast_to, free_symbols
+from lingraph.core.values import BOOL, INDEX, ArrayType, Function, Value, apply
+from lingraph.library_nodes.elementwise import cast, evaluate, full, iota
 from lingraph.transforms.lift.dataflow import StateReader
 from lingraph.transforms.lift.expressions import translate
 from lingraph.transforms.lift.frame import (
@@ -53,12 +61,7 @@ def sequence(region: ControlFlowRegion) -> list[Any]:
 def read_blocks(frame: Frame, blocks: Sequence[Any]) -> None:
     """Reads the blocks, and the assignments on the edges between them."""
     edges = [edge for block in blocks[1:] for edge in block.parent_graph.in_edges(block)]
-    edges += [
-        edge
-        for block in blocks
-        if isinstance(block, AbstractControlFlowRegion)
-        for edge in block.all_interstate_edges()
-    ]
+    edges += [edge for block in blocks for edge in _edges_inside(block)]
     frame = replace(frame, assigned=frame.assigned.union(*(edge.data.assignments for edge in edges)))
     for position, block in enumerate(blocks):
         for edge in block.parent_graph.in_edges(block) if position else ():
@@ -69,21 +72,29 @@ def read_blocks(frame: Frame, blocks: Sequence[Any]) -> None:
                 new, slot = cast(value, dtype_of(declared)) if declared else value, Slot(frame.sdfg, name)
                 require(frame.memory.values.get(slot, new).type == new.type, "a symbol that changes its type")
                 frame.memory.values[slot] = new
-        if isinstance(block, dace.SDFGState):
-            StateReader(frame, block, lambda inner: read_blocks(inner, sequence(inner.sdfg))).read()
-        elif type(block) is LoopRegion:
-            require(not block.inverted, "a loop that tests last")
-            (_counted_loop if block.loop_variable else _while_loop)(frame, block)
-        elif type(block) is ConditionalBlock:
-            _branches(frame, block.branches)
-        elif type(block) is ControlFlowRegion:
-            read_blocks(frame, sequence(block))
-        else:
-            raise Barrier(f"the block {block}")
+        frame.attempt(partial(_read_block, frame, block), partial(_with_sizes, frame, block))
+
+
+def _edges_inside(block: Any) -> Iterable[Any]:
+    return block.all_interstate_edges() if isinstance(block, AbstractControlFlowRegion) else ()
+
+
+def _read_block(frame: Frame, block: Any) -> None:
+    if isinstance(block, dace.SDFGState):
+        StateReader(frame, block, lambda inner: read_blocks(inner, sequence(inner.sdfg)), _trips).read()
+    elif type(block) is LoopRegion:
+        require(not block.inverted, "a loop that tests last")
+        (_counted_loop if block.loop_variable else _while_loop)(frame, block)
+    elif isinstance(block, ConditionalBlock):
+        _branches(frame, block.branches)
+    elif type(block) in (ControlFlowRegion, NamedRegion, FunctionCallRegion):
+        read_blocks(frame, sequence(block))
+    else:
+        raise Barrier(f"the block {block}")
 
 
 def _expression(frame: Frame, code: str) -> Value:
-    return translate(ast.parse(code, mode="eval").body, lambda name: symbol_value(frame, name))
+    return translate(ast.parse(code, mode="eval").body, lambda name: symbol_value(frame, name), bool(frame.doubts))
 
 
 def names_outside(sdfg: dace.SDFG, blocks: Iterable[Any]) -> set[str]:
@@ -105,9 +116,9 @@ def names_outside(sdfg: dace.SDFG, blocks: Iterable[Any]) -> set[str]:
     return names.union(*(edge.data.read_symbols() for edge in edges))
 
 
-def outliving(frame: Frame, blocks: Sequence[Any]) -> list[Slot]:
-    """The slots that the blocks wrote, and that something else may look at, their own next run included."""
-    outside, memory = names_outside(frame.sdfg, blocks), frame.memory
+def outliving(frame: Frame, outside: set[str]) -> list[Slot]:
+    """The slots that were written, and that what is `outside` or the next run may look at."""
+    memory = frame.memory
 
     def matters(slot: Slot) -> bool:
         array = slot.sdfg.arrays.get(slot.name)
@@ -152,7 +163,7 @@ def _read_body(frame: Frame, memory: Body, region: Any, weight: int = 1) -> list
     inner = replace(frame, memory=memory, tally=Tally())
     read_blocks(inner, sequence(region) if region else [])
     frame.tally.count += weight * inner.tally.count
-    return outliving(inner, sequence(region) if region else [])
+    return outliving(inner, names_outside(frame.sdfg, sequence(region) if region else []))
 
 
 def _types(*memories: Memory) -> dict[Any, ArrayType]:
@@ -173,7 +184,9 @@ def _branches(frame: Frame, branches: Sequence[tuple[Any, Any]]) -> None:
     if rest:
         other = replace(frame, memory=no)
         _branches(other, rest)
-        written += outliving(other, [block for _, branch in rest for block in branch.nodes()])
+        written += outliving(
+            other, names_outside(frame.sdfg, [block for _, branch in rest for block in branch.nodes()])
+        )
     written, types = list(dict.fromkeys(written)), _types(yes, no)
     results = [[body.load(slot, types[slot]) for slot in written] for body in (yes, no)]
     used = list({**yes.parameters, **no.parameters})
@@ -229,21 +242,15 @@ class Trip(Body):
         return cast(evaluate("add", INDEX, evaluate("multiply", INDEX, iota(self.counter.count), rate), first), slot[2])
 
 
-def every_step(function: Function) -> Iterator[Step]:
-    for step in function.steps:
-        yield step
-        for body in bodies_of(step.operation).values():
-            yield from every_step(body)
+class Bound(Body):
+    """The memory of a body in which some symbols have values of their own."""
 
+    def __init__(self, outer: Memory, names: Iterable[str]) -> None:
+        super().__init__(outer)
+        self.names = set(names)
 
-def symbols_of(function: Function) -> set[str]:
-    names = symbols_in(*(size for value in function.parameters for size in value.shape))
-    for step in every_step(function):
-        operation, sizes = step.operation, [size for value in step.outputs for size in value.shape]
-        if isinstance(operation, View | Update):
-            sizes += [operation.layout.offset, *operation.layout.shape, *operation.layout.strides]
-        names |= symbols_in(*sizes, getattr(operation, "length", 0)).union(getattr(operation, "free_symbols", ()))
-    return names
+    def number(self, size: Size, dtype: np.dtype) -> Value:
+        return full((), size, dtype) if symbols_in(size) & self.names else super().number(size, dtype)
 
 
 def counter_of(frame: Frame, loop: LoopRegion) -> Counter:
@@ -256,7 +263,6 @@ def counter_of(frame: Frame, loop: LoopRegion) -> Counter:
         None not in bounds and not loop.inverted,
         "a loop that is not counted",
     )
-    frame.check_unused(loop.loop_variable)
     start, last, step = frame.shape(bounds)
     assigned = {name for edge in loop.all_interstate_edges() for name in edge.data.assignments}
     require(is_fixed(step) and step and not assigned & {loop.loop_variable, *symbols_in(start, last)}, "a loop's range")
@@ -267,13 +273,61 @@ def counter_of(frame: Frame, loop: LoopRegion) -> Counter:
 
 
 def _counted_loop(frame: Frame, loop: LoopRegion) -> None:
-    name, counter = loop.loop_variable, counter_of(frame, loop)
-    require(
-        name not in names_outside(frame.sdfg, [loop]) and not symbols_in(counter.count) & frame.counters.keys(),
-        "a loop's variable",
+    outside = names_outside(frame.sdfg, [loop])
+    require(frame.doubts or loop.loop_variable not in outside, "a loop's variable")
+    _trips(
+        frame, loop.loop_variable, counter_of(frame, loop), lambda inner: read_blocks(inner, sequence(loop)), outside
     )
+
+
+def _trips(frame: Frame, name: str, counter: Counter, read: Callable[[Frame], None], outside: set[str]) -> None:
+    arguments = frame, name, counter, read, outside
+    frame.attempt(lambda: _in_slices(*arguments), lambda _: _with_counter(*arguments))
+
+
+def _with_counter(frame: Frame, name: str, counter: Counter, read: Callable[[Frame], None], outside: set[str]) -> None:
+    """Any loop: it carries whole arrays, and its body indexes them with a symbol."""
+    symbol = f"lg_trip{len(frame.counters)}"
+    symbols = {**frame.symbols, name: tidy(counter.start + counter.step * dace.symbol(symbol, dace.int64))}
+    counters, body = {**frame.counters, symbol: Counter(0, 1, counter.count - 1)}, Bound(frame.memory, [symbol])
+    inner = replace(frame, memory=body, symbols=symbols, counters=counters)
+    read(inner)
+    carries = outliving(inner, outside)
+    slots = list(dict.fromkeys([*carries, *body.parameters]))
+    function = body.function(slots, _types(body), (body.values[slot] for slot in carries))
+    outputs = apply(Scan(function, counter.count, len(carries), 0, counter=symbol), *_arguments(slots, body))
+    frame.memory.values.update(zip(carries, outputs, strict=True))
+
+
+def _with_sizes(frame: Frame, block: Any, barrier: Barrier) -> None:
+    """A block that indexes with symbols that were assigned before it."""
+    values = {
+        name: frame.memory.values.get(Slot(frame.sdfg, name)) for name in sorted(block.free_symbols & frame.assigned)
+    }
+    sizes = {name: cast(value, INDEX) for name, value in values.items() if value and value.dtype.kind in "iu"}
+    if not sizes or any(sizes.keys() & edge.data.assignments.keys() for edge in _edges_inside(block)):
+        raise barrier
+    symbols = {name: f"lg_size{len(frame.counters)}_{name}" for name in sizes}
+    mapping = {**frame.symbols, **{name: dace.symbol(symbol, dace.int64) for name, symbol in symbols.items()}}
+    counters = {**frame.counters, **{symbol: Counter(s := mapping[name], 1, s) for name, symbol in symbols.items()}}
+    body = Bound(frame.memory, symbols.values())
+    inner = replace(frame, memory=body, symbols=mapping, counters=counters, assigned=frame.assigned - sizes.keys())
+    _read_block(inner, block)
+    written = outliving(inner, names_outside(frame.sdfg, [block]))
+    function = body.function(body.parameters, {}, (body.values[slot] for slot in written))
+    outputs = apply(Let(tuple(symbols.values()), function), *sizes.values(), *_arguments(body.parameters, body))
+    frame.memory.values.update(zip(written, outputs, strict=True))
+
+
+def _in_slices(frame: Frame, name: str, counter: Counter, read: Callable[[Frame], None], outside: set[str]) -> None:
+    """A loop whose trips each work on slices of their own."""
+    frame.check_unused(name)
+    require(not symbols_in(counter.count) & frame.counters.keys(), "a loop's range")
     trip, counters = Trip(frame.memory, name, counter), {name: counter}
-    carries = _read_body(replace(frame, counters={**frame.counters, **counters}), trip, loop, TRIPS)
+    inner = replace(frame, memory=trip, counters={**frame.counters, **counters}, tally=Tally())
+    read(inner)
+    frame.tally.count += TRIPS * inner.tally.count
+    carries = outliving(inner, outside)
     sliced = {slot for slot, _, _ in trip.sliced}
     require(
         not trip.stacked.keys() & {*sliced, *trip.values} and not sliced & {*trip.written},
@@ -287,7 +341,10 @@ def _counted_loop(frame: Frame, loop: LoopRegion) -> None:
     results = [*(trip.values[slot] for slot in carries), *(value for _, _, value in trip.stacked.values())]
     first = trip.function([*carries, *moving], _types(trip), []).parameters
     body = Function((*first, *trip.sliced.values(), *(trip.parameters[slot] for slot in fixed)), tuple(results))
-    require(name not in symbols_of(body), "an inner loop or branch that uses the outer variable")
+    require(
+        name not in free_symbols(*body.steps) | symbols_in(*(s for v in body.parameters for s in v.shape)),
+        "an inner loop or branch that uses the outer variable",
+    )
     scan = Scan(body, counter.count, len(carries), len(moving) + len(stacks))
     outputs = apply(scan, *_arguments([*carries, *moving], trip), *stacks, *_arguments(fixed, trip))
     frame.memory.values.update(zip(carries, outputs, strict=False))

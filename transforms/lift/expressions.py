@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lingraph.core.values import BOOL, NUMBERS, Value
+from lingraph.core.structure import reshape
+from lingraph.core.values import BOOL, INDEX, NUMBERS, Value
+from lingraph.library_nodes import formula
 from lingraph.library_nodes.elementwise import cast, evaluate, full
+from lingraph.library_nodes.term import Term
 from lingraph.transforms.lift.frame import Barrier, require
 
 ARITHMETIC = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"}
@@ -21,6 +26,25 @@ COMPARISONS = {
     ast.GtE: "greater_equal",
 }
 ANALYTIC = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")
+# These differ from DaCe's at NaN, or by more than rounding in special cases. They have NumPy's meaning in a gradient.
+LOOSE = (
+    {name: name for name in formula.UFUNCS if name in formula.COSTLY}
+    | {
+        name: name
+        for name in ("fabs", "floor", "ceil", "trunc", "rint", "sign", "copysign", "fmax", "fmin", "reciprocal")
+    }
+    | {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
+    | {"min": "minimum", "Min": "minimum", "max": "maximum", "Max": "maximum", "pow": "power", "ipow": "power"}
+    | {
+        "abs": "absolute",
+        "Abs": "absolute",
+        "conj": "conjugate",
+        "real": "real",
+        "imag": "imag",
+        "sign_numpy_2": "sign",
+    }
+    | {"py_mod": "remainder", "py_floor": "floor_divide", "int_floor": "floor_divide", "np_float_pow": "power"}
+)
 CASTS = {dtype.name: dtype for dtype in NUMBERS}
 INT = np.dtype("int32")
 
@@ -33,20 +57,85 @@ def _common(*values: Value) -> list[Value]:
     return [cast(value, dtype) for value in values]
 
 
-def translate(node: ast.expr, lookup: Callable[[str], Value]) -> Value:
+class Table(NamedTuple):
+    """A range of an array, which a tasklet indexes."""
+
+    value: Value
+
+    def at(self, indices: Sequence[Value]) -> Value:
+        shape = self.value.shape if len(indices) == self.value.type.ndim else [n for n in self.value.shape if n != 1]
+        require(len(indices) == len(shape), "an index with too few dimensions")
+        position = Term(full((), 0, INDEX))
+        for index, extent in zip(indices, (full((), n, INDEX) for n in shape), strict=True):
+            checked = evaluate("index", INDEX, cast(index, INDEX), extent, origin="a tasklet's index")
+            position = position * Term(extent) + Term(checked)
+        return evaluate("take", self.value.dtype, reshape(self.value, (self.value.type.size,)), position.value)
+
+
+def execute(
+    statements: Sequence[ast.stmt],
+    names: dict[str, Any],
+    outputs: Mapping[str, np.dtype],
+    lookup: Callable[[str], Any],
+    loosely: bool,
+) -> None:
+    """Adds what the statements assign to `names`. A variable keeps the dtype that it first had."""
+
     def of(part: ast.expr) -> Value:
-        return translate(part, lookup)
+        return translate(part, lambda name: names.get(name) or lookup(name), loosely)
+
+    def assign(name: str, value: Value) -> None:
+        require(not isinstance(names.get(name), Table), f"an assignment to {name}")
+        names[name] = cast(value, outputs.get(name, names.get(name, value).dtype))
+
+    for statement in statements:
+        match statement:
+            case ast.Assign([ast.Name(name)], expression):
+                assign(name, of(expression))
+            case ast.AugAssign(ast.Name(name), operator, expression) if name in names:
+                assign(name, of(ast.BinOp(ast.Name(name), operator, expression)))
+            case ast.If(test, first, second) if loosely:
+                choice, yes, no = Term(cast(of(test), BOOL)), dict(names), dict(names)
+                execute(first, yes, outputs, lookup, loosely)
+                execute(second, no, outputs, lookup, loosely)
+                for name in (name for name in yes if name in no and yes[name] is not no[name]):
+                    names[name] = choice.where(*map(Term, _common(yes[name], no[name]))).value
+            case _:
+                raise Barrier(f"the statement {ast.unparse(statement)}")
+
+
+def translate(node: ast.expr, lookup: Callable[[str], Any], loosely: bool) -> Value:
+    def of(part: ast.expr) -> Value:
+        return translate(part, lookup, loosely)
 
     match node:
+        case ast.Subscript(ast.Name(name), index) if isinstance(table := lookup(name), Table):
+            return table.at([of(part) for part in (index.elts if isinstance(index, ast.Tuple) else [index])])
         case ast.Name(name) | ast.Subscript(ast.Name(name), ast.Constant(0)):
-            return lookup(name)
-        case ast.Constant(bool() | float() as number):
+            value: Value = lookup(name)
+            require(isinstance(value, Value), f"the range {name} as a number")
+            return value
+        case ast.UnaryOp(ast.UAdd(), operand):
+            return of(operand)
+        case ast.Constant(bool() | float() | complex() as number):
             return full((), number, np.dtype(type(number)))
         case ast.Constant(int() as number) if abs(number) < 2**31:
             return full((), number, INT)
         case ast.BinOp(left, ast.Pow(), ast.Constant(2)):
             (base,) = _common(of(left))
             return evaluate("square", base.dtype, base)
+        case ast.BinOp(left, ast.Pow() | ast.Mod() | ast.FloorDiv() as operator, right) if loosely:
+            a, b = _common(of(left), of(right))
+            require(a.dtype.kind in "fc" or not isinstance(operator, ast.Pow), "an integer power")
+            name = {ast.Pow: "power", ast.Mod: "fmod", ast.FloorDiv: "floor_divide"}[type(operator)]
+            return evaluate(name, a.dtype, a, b)
+        case ast.Call(ast.Name(name) | ast.Attribute(_, name), [_, *_] as arguments, []) if loosely and name in LOOSE:
+            first_term, *others = map(Term, _common(*map(of, arguments)))
+            if first_term.dtype.kind not in "fc" and LOOSE[name] in formula.COSTLY - {"remainder", "floor_divide"}:
+                first_term = first_term.astype(np.dtype(float))
+            if not others:
+                return first_term.map(LOOSE[name]).value
+            return functools.reduce(lambda a, b: a.map(LOOSE[name], b), others, first_term).value
         case ast.BinOp(left, operator, right) if type(operator) in ARITHMETIC:
             a, b = _common(of(left), of(right))
             require(a.dtype.kind in "fc" or not isinstance(operator, ast.Div), "integer division")

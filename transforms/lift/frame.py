@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+import contextlib
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import sympy
 
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import Shape, Size, as_size, difference, is_fixed, range_length, symbols_in, tidy
-from lingraph.core.structure import Update, broadcast_to, view
+from lingraph.core.structure import Update, broadcast_to, unview, view
 from lingraph.core.values import BOOL, NUMBERS, ArrayType, Value, apply
 from lingraph.core.window import Span
 from lingraph.library_nodes.elementwise import cast, full
@@ -71,10 +72,8 @@ class Memory:
 
     def write(self, slot: Slot, type_: ArrayType, layout: Layout, value: Value) -> None:
         value = cast(value, type_.dtype)
-        if layout.is_dense and layout.offset == 0 and difference(layout.size, type_.size) == 0:
-            self.values[slot] = view(broadcast_to(value, layout.shape), Layout.dense(type_.shape))
-        else:
-            (self.values[slot],) = apply(Update(layout), self.load(slot, type_), value)
+        whole = unview(broadcast_to(value, layout.shape), layout, type_.shape)
+        self.values[slot] = whole or apply(Update(layout), self.load(slot, type_), value)[0]
 
 
 @dataclass
@@ -82,6 +81,15 @@ class Tally:
     """How many kernels and loops the graph runs as it is written."""
 
     count: int = 0
+
+
+@dataclass
+class Doubts:
+    """The accesses that can't be shown to be in bounds, and are checked as the graph runs."""
+
+    unproven: bool = False
+    #: For each memlet that surely runs: what must not be negative, unless the second size is 0.
+    margins: dict[str, tuple[Size, Size]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -97,6 +105,30 @@ class Frame:
     counters: Mapping[str, Counter] = field(default_factory=dict)
     #: The symbols that the blocks being read assign somewhere, which therefore can't be taken for constants.
     assigned: frozenset[str] = frozenset()
+    #: Given where everything is to be lifted, even if it then runs slower.
+    doubts: Doubts | None = None
+
+    def attempt(self, read: Callable[[], None], otherwise: Callable[[Barrier], None]) -> None:
+        """Where everything is to be lifted, a barrier undoes the first way of reading, and the second is tried."""
+        before = {
+            name: dict(part) for name, part in vars(self.memory).items() if isinstance(part, dict) and self.doubts
+        }
+        try:
+            read()
+        except Barrier as barrier:
+            if not self.doubts:
+                raise
+            for name, part in before.items():
+                getattr(self.memory, name).clear()
+                getattr(self.memory, name).update(part)
+            otherwise(barrier)
+
+    def zero_transients(self) -> None:
+        for name, array in self.sdfg.arrays.items():
+            if array.transient and not isinstance(array, dace.data.View):
+                with contextlib.suppress(Barrier):
+                    type_ = self.type_of(name)
+                    self.memory.values[self.slot(name)] = full(type_.shape, 0, type_.dtype)
 
     def slot(self, name: str) -> Slot:
         return self.aliases.get(name, Slot(self.sdfg, name))
@@ -123,18 +155,33 @@ class Frame:
     def shape(self, sizes: Any) -> Shape:
         return tuple(map(self.size, sizes))
 
+    def layout_of(self, name: str) -> Layout:
+        return Layout(self.shape(self.sdfg.arrays[name].shape), self.shape(self.sdfg.arrays[name].strides))
+
     def type_of(self, name: str) -> ArrayType:
+        """An array that is not in C order counts as the stretch of memory that it lies in."""
         array = self.sdfg.arrays[name]
         require(
             type(array) in (dace.data.Array, dace.data.Scalar) and name not in self.sdfg.constants, f"the array {name}"
         )
-        shape = self.shape(array.shape)
-        is_dense = Layout(shape, self.shape(array.strides)) == Layout(shape, self.shape(Layout.dense(shape).strides))
-        require(is_dense and not any(array.offset), f"the layout of {name}")
-        return ArrayType(shape, dtype_of(array.dtype))
+        layout = self.layout_of(name)
+        require(self.doubts or (layout.is_dense and not any(array.offset)), f"the layout of {name}")
+        reach = tidy(1 + sum((extent - 1) * stride for extent, stride in layout.axes))
+        return ArrayType(layout.shape if layout.is_dense else (reach,), dtype_of(array.dtype))
 
-    def check_inside(self, span: Span, limit: Size, counters: Mapping[str, Counter]) -> None:
-        """Only what is in bounds for every value of the symbols is lifted, so the result needs no checks."""
+    def check_inside(self, span: Span, limit: Size, counters: Mapping[str, Counter], memlet: str) -> None:
+        """What is in bounds for every value of the symbols needs no checks."""
+
+        def doubt(_: Barrier) -> None:
+            assert self.doubts
+            self.doubts.unproven = True
+            if type(self.memory) is Memory and not symbols_in(*span) & counters.keys():
+                margin = sympy.Min(span.start, span.last, span.size - 1 - span.start, span.size - 1 - span.last)
+                self.doubts.margins[memlet] = margin, span.extent
+
+        self.attempt(lambda: self._prove_inside(span, limit, counters), doubt)
+
+    def _prove_inside(self, span: Span, limit: Size, counters: Mapping[str, Counter]) -> None:
         require(is_fixed(span.step) and not symbols_in(span.extent, span.size) & counters.keys(), "a varying range")
         low, high = (span.start, span.last if is_fixed(span.extent) else limit)[:: 1 if span.step > 0 else -1]
         margins = extreme(low, counters, -1), difference(span.size - 1, extreme(high, counters, 1))

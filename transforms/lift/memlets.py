@@ -13,7 +13,7 @@ from lingraph.core.layout import Layout
 from lingraph.core.sizes import Size, same_shape
 from lingraph.core.values import ArrayType, Value
 from lingraph.core.window import Span, spans_of
-from lingraph.library_nodes.elementwise import cast, evaluate
+from lingraph.library_nodes.elementwise import COMBINERS, cast, evaluate
 from lingraph.library_nodes.reduce import kind_of
 from lingraph.transforms.lift.frame import Counter, Frame, Slot, dtype_of, require
 
@@ -36,15 +36,18 @@ class Memlets:
         require(all(tile == 1 for tile in subset.tile_sizes), "a tiled memlet")
         array = node.desc(frame.sdfg)
         spans = [Span(*frame.shape(span)) for span in spans_of(frame.sdfg, node.data, subset)]
-        for span, (_, limit, _) in zip(spans, subset.ndrange(), strict=True):
-            frame.check_inside(span, frame.size(limit), {**frame.counters, **(counters or {})})
+        for axis, (span, (_, limit, _)) in enumerate(zip(spans, subset.ndrange(), strict=True)):
+            where = f"{node.data}[{subset}] along axis {axis}"
+            frame.check_inside(span, frame.size(limit), {**frame.counters, **(counters or {})}, where)
         if isinstance(array, dace.data.ArrayView):
             edge = get_view_edge(self.state, node)
             require(edge is not None and edge.data.wcr is None, "a view")
             base, subset = end_of_copy(edge, self.state, edge.dst is node)
             slot, type_, whole = self.access(base, subset)
             fits = same_shape((whole.size,), (Layout.dense(frame.shape(array.shape)).size,))
-            require(fits and dtype_of(array.dtype) == type_.dtype, "a view that reinterprets")
+            require((fits or frame.doubts) and dtype_of(array.dtype) == type_.dtype, "a view that reinterprets")
+            if frame.doubts and not fits:
+                frame.doubts.unproven = True
             offset = whole.offset
         else:
             slot, type_, offset = frame.slot(node.data), frame.type_of(node.data), 0
@@ -61,18 +64,28 @@ class Memlets:
         require(getattr(node, "data", None) == edge.data.data, "a memlet of another array")
         return self.access(node, edge.data.subset, counters)
 
+    def conflict(self, wcr: str, access: Access) -> str:
+        """DaCe's max and min lose NaN, so only a sum is the same when lifted."""
+        kinds = ("sum", "product", "max", "min") if self.frame.doubts else ("sum",)
+        require(kind_of(wcr) in kinds and access.type.dtype.kind != "b", f"the write conflict {wcr}")
+        return kind_of(wcr)
+
     def write(self, access: Access, value: Value, wcr: str | None) -> None:
         if wcr:
-            require(kind_of(wcr) == "sum" and access.type.dtype.kind != "b", "a write conflict that is no sum")
-            value = evaluate("add", access.type.dtype, self.frame.memory.read(*access), cast(value, access.type.dtype))
+            old, dtype = self.frame.memory.read(*access), access.type.dtype
+            value = evaluate(COMBINERS[self.conflict(wcr, access)], dtype, old, cast(value, dtype))
         self.frame.memory.write(*access, value)
 
 
 def end_of_copy(edge: Any, state: dace.SDFGState, source: bool) -> tuple[Any, Any]:
     """One end of a copy, and its subset. One that the memlet leaves out is the whole array."""
-    node = edge.src if source else edge.dst
-    require(isinstance(node, dace.nodes.AccessNode), "a view through a map")
-    subset = edge.data.get_src_subset(edge, state) if source else edge.data.get_dst_subset(edge, state)
+    path = state.memlet_path(edge)
+    node = path[0].src if source else path[-1].dst
+    require(isinstance(node, dace.nodes.AccessNode), "a view of something that is no array")
+    if len(path) > 1:  # through a map, a memlet's own subset is that of the array that it names
+        subset = edge.data.subset if edge.data.data == node.data else edge.data.other_subset
+    else:
+        subset = edge.data.get_src_subset(edge, state) if source else edge.data.get_dst_subset(edge, state)
     return node, subset or dace.subsets.Range.from_array(node.desc(state.sdfg))
 
 

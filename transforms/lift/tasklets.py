@@ -6,6 +6,7 @@ import ast
 from typing import Any
 
 import dace
+import numpy as np
 from dace.frontend.python.astutils import unparse
 from dace.sdfg.utils import dfs_topological_sort
 
@@ -13,21 +14,28 @@ from lingraph.core.layout import Layout
 from lingraph.core.sizes import Size, is_fixed, same_shape, symbols_in
 from lingraph.core.values import INDEX, Value
 from lingraph.library_nodes import Reduce
-from lingraph.library_nodes.elementwise import cast, evaluate, iota
-from lingraph.transforms.lift.expressions import translate
-from lingraph.transforms.lift.frame import Barrier, Counter, Frame, Slot, dtype_of, require, slope, spread
+from lingraph.library_nodes.elementwise import cast, evaluate, full, iota
+from lingraph.transforms.lift.expressions import Table, execute
+from lingraph.transforms.lift.frame import Counter, Frame, Slot, dtype_of, require, slope, spread
 from lingraph.transforms.lift.memlets import Access, Memlets
 
 
-def symbol_value(frame: Frame, name: str) -> Value:
+def symbol_value(frame: Frame, name: str) -> Value | Table:
     """A symbol, or an array of one element, as a number."""
     if name in frame.sdfg.arrays:
         type_ = frame.type_of(name)
+        if frame.doubts and type_.size != 1:
+            require(not any(frame.sdfg.arrays[name].offset), f"the offset of {name}")
+            return Table(frame.memory.read(frame.slot(name), type_, frame.layout_of(name)))
         require(type_.size == 1, f"the array {name} as a number")
         return frame.memory.read(frame.slot(name), type_, Layout.dense(()))
     if assigned := frame.memory.values.get(Slot(frame.sdfg, name)):
         return assigned
-    require(name in frame.sdfg.symbols or name in frame.counters, f"the name {name}")
+    require(name in {*frame.sdfg.symbols, *frame.counters, *frame.symbols, *frame.sdfg.constants}, f"the name {name}")
+    if name in frame.sdfg.constants:
+        constant = frame.sdfg.constants[name]
+        require(np.isscalar(constant), f"the constant array {name}")
+        return full((), constant, dtype_of(frame.sdfg.constants_prop[name][0].dtype))
     dtype = dtype_of(frame.sdfg.symbols.get(name, dace.int64))
     require(dtype.kind in "if", f"the symbol {name}")
     return frame.memory.number(frame.size(name), dtype)
@@ -73,10 +81,8 @@ class TaskletReader:
         reads: list[Access] = []
         writes: list[tuple[Access, Value, Any]] = []
         for tasklet in tasklets:
-            require(
-                isinstance(tasklet, dace.nodes.Tasklet) and tasklet.language == dace.Language.Python,
-                f"the node {tasklet}",
-            )
+            require(isinstance(tasklet, dace.nodes.Tasklet), f"the node {tasklet}")
+            require(tasklet.language == dace.Language.Python, f"the {tasklet.language.name} code of tasklet {tasklet}")
             names = {e.dst_conn: self._input(e, counters, reads) for e in self.state.in_edges(tasklet) if e.dst_conn}
             self._run(tasklet, names, counters)
             for edge in self.state.out_edges(tasklet):
@@ -108,11 +114,15 @@ class TaskletReader:
         require(declared is None or declared.type is None or declared == actual, "a connector of another type")
         return dtype_of(actual)
 
-    def _input(self, edge: Any, counters: dict[str, Counter], reads: list[Access]) -> Value:
+    def _input(self, edge: Any, counters: dict[str, Counter], reads: list[Access]) -> Any:
         require(edge.data.data, "an input with no array")
         self._connector_type(edge, edge.dst.in_connectors[edge.dst_conn])
         if wire := self.wires.get(edge) or self.wires.get(edge.src):
             return wire
+        if self.frame.doubts and (table := self.memlets.at_edge(edge, True, counters)).layout.size != 1:
+            require(not symbols_in(table.layout.offset) & counters.keys(), "a range that moves with the map")
+            reads.append(table)
+            return Table(self.frame.memory.read(*table))
         reads.append(access := self._element(edge, True, counters))
         # An axis that it doesn't vary along is left to broadcasting.
         axes = [(extent if stride != 0 else 1, stride) for extent, stride in access.layout.axes]
@@ -125,10 +135,10 @@ class TaskletReader:
         require(access.layout.size == 1, "a tasklet that takes a range")
         return access._replace(layout=spread(Layout((), (), access.layout.offset), counters))
 
-    def _run(self, tasklet: dace.nodes.Tasklet, names: dict[str, Value], counters: dict[str, Counter]) -> None:
-        def lookup(name: str) -> Value:
-            if name not in counters or name in names:
-                return names.get(name) or symbol_value(self.frame, name)
+    def _run(self, tasklet: dace.nodes.Tasklet, names: dict[str, Any], counters: dict[str, Counter]) -> None:
+        def lookup(name: str) -> Value | Table:
+            if name not in counters:
+                return symbol_value(self.frame, name)
             start, step, _ = counters[name]
             position = iota(counters[name].count, len(counters) - 1 - list(counters).index(name))
             number = self.frame.memory.number
@@ -136,17 +146,12 @@ class TaskletReader:
                 "add", INDEX, evaluate("multiply", INDEX, position, number(step, INDEX)), number(start, INDEX)
             )
 
-        for statement in ast.parse(unparse(tasklet.code.code)).body:
-            match statement:
-                case ast.Assign([ast.Name(name)], expression) if name not in names:
-                    names[name] = translate(expression, lookup)
-                    if name in tasklet.out_connectors and (
-                        edges := list(self.state.out_edges_by_connector(tasklet, name))
-                    ):
-                        require(edges[0].data.data, "an output with no array")
-                        names[name] = cast(names[name], self._connector_type(edges[0], tasklet.out_connectors[name]))
-                case _:
-                    raise Barrier(f"the statement {ast.unparse(statement)}")
+        dtypes = {}
+        for edge in self.state.out_edges(tasklet):
+            if edge.src_conn:
+                require(edge.data.data, "an output with no array")
+                dtypes[edge.src_conn] = self._connector_type(edge, tasklet.out_connectors[edge.src_conn])
+        execute(ast.parse(unparse(tasklet.code.code)).body, names, dtypes, lookup, bool(self.frame.doubts))
 
     def _scatter(self, access: Access, value: Value, edge: Any, counters: dict[str, Counter]) -> None:
         """Each variable must have a dimension of the memlet to itself, or be summed over."""
@@ -157,7 +162,7 @@ class TaskletReader:
         if summed:
             require(edge.data.wcr, "iterations that write the same element")
             terms = evaluate("cast", value.dtype, value, shape=access.layout.shape)
-            (value,) = Reduce("sum", "lambda a, b: a + b", summed)(terms)
+            (value,) = Reduce(self.memlets.conflict(edge.data.wcr, access), edge.data.wcr, summed)(terms)
             kept = [axis for position, axis in enumerate(access.layout.axes) if position not in summed]
             access = access._replace(layout=Layout.of_axes(kept, access.layout.offset))
         elif not same_shape(value.shape, access.layout.shape):

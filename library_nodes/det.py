@@ -1,0 +1,56 @@
+"""Determinants, with a gradient that holds at singular matrices too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lingraph.core.values import ArrayType, Value
+from lingraph.library_nodes.base import Composite, Primitive
+from lingraph.library_nodes.expansion import library_node
+from lingraph.library_nodes.getrf import Getrf
+from lingraph.library_nodes.getri import Getri
+from lingraph.library_nodes.getrs import factorised
+from lingraph.library_nodes.term import Gradients, Term, run
+
+
+@library_node
+class Det(Composite):
+    """The determinant of a matrix."""
+
+    inputs, outputs = ("_a",), ("_det",)
+
+    def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
+        return "nn", "11"
+
+    def decompose(self, *inputs: Value) -> tuple[Value, ...]:
+        lu, pivots, _ = Getrf("getrf", check=False)(*inputs)
+        return LuDet("det")(lu, pivots)
+
+
+@library_node
+class LuDet(Primitive):
+    """Det, given Getrf's factors and pivots."""
+
+    inputs, outputs = ("_a", "_ipiv"), ("_det",)
+    kernel = "lu_det"
+
+    def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
+        return "nn", "n1", "11"
+
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+        yield factorised(*inputs), g.reshape((*g.shape, 1, 1)) * run(LuAdjugate("adjugate"), *inputs).H
+
+
+@library_node
+class LuAdjugate(Primitive):
+    """The transposed cofactors of A, given Getrf's factors and pivots of A."""
+
+    inputs, outputs = ("_a", "_ipiv"), ("_out",)
+    kernel = "lu_adjugate"
+
+    def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
+        return "nn", "n1", "nn"
+
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+        """That of det(A) A⁻¹, so it raises at a singular matrix."""
+        yield run(LuDet("det"), *inputs).reshape((*g.shape[:-2], 1, 1)) * run(Getri("inverse"), *inputs), g

@@ -1,0 +1,223 @@
+"""Values with NumPy's operators, so that derivatives and rewrites read as formulas. Sizes may be symbolic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lingraph.core.layout import Layout
+from lingraph.core.sizes import Shape, broadcast
+from lingraph.core.structure import Update, View, broadcast_to, reshape, transposed, view
+from lingraph.core.values import BOOL, Applicable, Value, apply
+from lingraph.library_nodes.elementwise import band, cast, evaluate, full, literal_of, operands_of
+from lingraph.library_nodes.matmul import MatMul
+from lingraph.library_nodes.reduce import Reduce
+
+TRUTHS = ("equal", "not_equal", "less", "greater_equal", "isnan", "logical_and", "logical_or", "logical_not")
+
+
+@dataclass(frozen=True)
+class Term:
+    value: Value
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.value.dtype
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+    def like(self, number: Any, shape: Shape = ()) -> Term:
+        return Term(full(shape, number, self.dtype))
+
+    def map(self, function: str, *others: Any) -> Term:
+        """An elementwise function of NumPy's. What is only broadcast is computed once, and broadcast after."""
+        operands = _alike(self, *others)
+        dtype = operands[0].dtype
+        if function in ("real", "imag", "absolute") and dtype.kind == "c":
+            dtype = np.finfo(dtype).dtype
+        return _spread(evaluate(function, BOOL if function in TRUTHS else dtype, *operands), self, *others)
+
+    def where(self, yes: Any, no: Any = 0) -> Term:
+        a, b = _alike(yes, no)
+        return _spread(evaluate("where", a.dtype, compact(self.value), a, b), self, yes, no)
+
+    def __add__(self, other: Any) -> Term:
+        return self.map("add", other)
+
+    def __sub__(self, other: Any) -> Term:
+        if (number := literal_of(self.value)) is not None and not isinstance(other, Term):
+            return self.like(number - other, self.shape)
+        return self.map("subtract", other)
+
+    def __mul__(self, other: Any) -> Term:
+        a, b = _alike(self, other)
+        if 1 in map(literal_of, (a, b)):
+            return _spread(b if literal_of(a) == 1 else a, self, other)
+        return self.map("multiply", other)
+
+    def __truediv__(self, other: Any) -> Term:
+        return self.map("divide", other)
+
+    def __pow__(self, exponent: Term) -> Term:
+        return self * self if literal_of(exponent.value) == 2 and not exponent.shape else self.map("power", exponent)
+
+    def __rsub__(self, other: Any) -> Term:
+        return self.like(other).map("subtract", self)
+
+    def __neg__(self) -> Term:
+        return self.map("negative")
+
+    def __and__(self, other: Term) -> Term:
+        return self.map("logical_and", other)
+
+    def __or__(self, other: Term) -> Term:
+        return self.map("logical_or", other)
+
+    def __invert__(self) -> Term:
+        return self.map("logical_not")
+
+    def equals(self, other: Any) -> Term:
+        return self.map("equal", other)
+
+    def astype(self, dtype: np.dtype) -> Term:
+        return self if dtype == self.dtype else _spread(cast(compact(self.value), dtype), self)
+
+    def conj(self) -> Term:
+        if not self.is_complex:
+            return self
+        (inner,) = operands_of(self.value, "conjugate") or (None,)
+        return Term(inner or evaluate("conjugate", self.dtype, self.value))
+
+    @property
+    def real(self) -> Term:
+        return self.map("real") if self.is_complex else self
+
+    @property
+    def T(self) -> Term:
+        return Term(transposed(self.value))
+
+    @property
+    def H(self) -> Term:
+        return self.conj().T
+
+    def flipped(self, trans: bool, conjugate: bool = False) -> Term:
+        matrix = self.conj() if conjugate else self
+        return matrix.T if trans else matrix
+
+    def __matmul__(self, other: Term) -> Term:
+        (a, trans_a, conj_a), (b, trans_b, conj_b) = unflipped(self.value), unflipped(other.value)
+        return Term(MatMul("matmul", transA=trans_a, transB=trans_b, conjA=conj_a, conjB=conj_b)(a, b)[0])
+
+    def band(self, comparison: str) -> Term:
+        """True in the triangle or diagonal of these matrices where column minus row compares so with 0."""
+        return Term(band(comparison, *self.shape[-2:]))
+
+    def triangle(self, lower: bool, strict: bool = False) -> Term:
+        return self.band(("less" if lower else "greater") + "_equal" * (not strict)).where(self)
+
+    def hermitian_part(self) -> Term:
+        return (self + self.H) * 0.5
+
+    def diagonal(self) -> Term:
+        return self.view(Layout.dense(self.shape).diagonal())
+
+    def times(self, other: Term, batch: Shape) -> Term:
+        """`self @ other`, summed over the batch axes that `batch` was broadcast along, as part of the product."""
+        whole = broadcast([self.shape[:-2], other.shape[:-2]]) or ()
+        kept = (1,) * (len(whole) - len(batch)) + batch
+        summed = [axis for axis, extent in enumerate(whole) if extent != 1 and kept[axis] == 1]
+        order = [*(axis for axis in range(len(whole) + 1) if axis not in summed), *summed, len(whole) + 1]
+
+        def folded(m: Term) -> Term:
+            length = math.prod(whole[axis] for axis in summed) * m.shape[-1]
+            return m.broadcast_to(whole + m.shape[-2:]).permuted(order).reshape((*batch, m.shape[-2], length))
+
+        return folded(self) @ folded(other.T).T if summed else self @ other
+
+    def sum(self, axes: Sequence[int], kind: str = "a + b") -> Term:
+        """Keeps the axes, with extent 1."""
+        axes = [axis % len(self.shape) for axis in axes]
+        if not (long := sorted(axis for axis in axes if self.shape[axis] != 1)):
+            return self
+        total = run(Reduce("sum", f"lambda a, b: {kind}", long), self)
+        return total.reshape(tuple(1 if axis in axes else extent for axis, extent in enumerate(self.shape)))
+
+    def view(self, layout: Layout) -> Term:
+        return Term(view(self.value, layout))
+
+    def reshape(self, shape: Shape) -> Term:
+        return Term(reshape(self.value, shape))
+
+    def broadcast_to(self, shape: Shape) -> Term:
+        return Term(broadcast_to(self.value, shape))
+
+    def permuted(self, order: Sequence[int]) -> Term:
+        return self.view(Layout.dense(self.shape).permuted(order))
+
+    def updated(self, layout: Layout, part: Term) -> Term:
+        return run(Update(layout), self, part)
+
+    def taken_back(self, indices: Term, g: Term) -> tuple[Term, Patch]:
+        """The gradient of this vector, given that of its elements at the indices."""
+        from lingraph.library_nodes.scatter import Scatter  # noqa: PLC0415 - its own derivative needs this module
+
+        count, step = (g.value.type.size,), self.value.step
+        is_flattened = step and step.operation == View(Layout.dense(self.shape))
+        whole = Term(step.inputs[0]) if step and is_flattened and step.inputs[0].type.size == self.shape[0] else self
+        pairs = indices.broadcast_to(g.shape).reshape(count), g.reshape(count)
+        return whole, lambda total: run(Scatter("add_at", True), total.reshape(self.shape), *pairs).reshape(whole.shape)
+
+
+#: Adds a part of a gradient into the total so far, in place.
+Patch: TypeAlias = Callable[[Term], Term]
+#: What a derivative rule yields: an input, or anything computed from the inputs, with its part of the gradient.
+#: That part may have axes that the input was broadcast along, and may be complex where the input is real.
+Gradients: TypeAlias = Iterator[tuple[Term, Term | Patch]]
+
+
+def run(operation: Applicable, *operands: Term) -> Term:
+    """Its first output."""
+    return Term(apply(operation, *(operand.value for operand in operands))[0])
+
+
+def _alike(*operands: Any) -> list[Value]:
+    dtype = np.result_type(*(x.dtype if isinstance(x, Term) else x for x in operands))
+    return [cast(compact(x.value), dtype) if isinstance(x, Term) else full((), x, dtype) for x in operands]
+
+
+def _spread(result: Value, *operands: Any) -> Term:
+    shape = broadcast(x.shape for x in operands if isinstance(x, Term))
+    assert shape is not None
+    return Term(broadcast_to(result, shape))
+
+
+def compact(value: Value) -> Value:
+    """Without the axes along which it only repeats, as far as broadcasting brings them back."""
+    if not value.step or not isinstance(value.operation, View) or not value.operation.layout.repeats:
+        return value
+    layout = value.operation.layout
+    axes = [(1 if stride == 0 else extent, stride) for extent, stride in layout.axes]
+    while axes and axes[0][0] == 1:
+        axes.pop(0)
+    return view(value.step.inputs[0], Layout.of_axes(axes, layout.offset))
+
+
+def unflipped(matrix: Value) -> tuple[Value, bool, bool]:
+    """A matrix with rows in order, and whether to transpose and to conjugate it, which kernels do for nothing."""
+    other = transposed(matrix)
+    trans = isinstance(matrix.operation, View) and not isinstance(other.operation, View)
+    stored = other if trans else matrix
+    if inner := operands_of(stored, "conjugate"):
+        base, also_trans, also_conjugate = unflipped(inner[0])
+        return base, trans != also_trans, not also_conjugate
+    return stored, trans, False

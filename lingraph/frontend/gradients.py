@@ -1,0 +1,134 @@
+"""`grad`, `value_and_grad` and `vjp`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lingraph.core.errors import GradientError
+from lingraph.core.values import Value
+from lingraph.frontend import scope
+from lingraph.frontend.control import Bodies
+from lingraph.frontend.jit import jit, traced_on_demand
+from lingraph.frontend.tracer import Tracer, as_tracer, value_of
+from lingraph.frontend.trees import flatten, tree_map
+from lingraph.library_nodes.elementwise import full
+from lingraph.transforms.autodiff.differentiate import differentiate
+
+
+class Pullback:
+    """A function, traced and differentiated. Calling it gives the gradients of its arguments from its result's."""
+
+    def __init__(self, fun: Callable[..., Any], primals: dict[int, Any], has_aux: bool, checkpoint: bool) -> None:
+        """`primals` are the arguments, by the positions that errors give."""
+        for position, primal in primals.items():
+            for leaf in map(as_tracer, flatten(primal)[0]):
+                if leaf.dtype.kind not in "fc":
+                    raise GradientError(
+                        f"argument {position} holds {leaf.dtype}, which has no gradient; make it a float"
+                    )
+        leaves, self.arguments = flatten(tuple(primals.values()))
+        leaves, returned = [as_tracer(leaf) for leaf in leaves], []
+
+        def flat(*stand_ins: Tracer) -> list[Any]:
+            result = fun(*self.arguments.build(stand_ins))
+            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+                raise GradientError("with has_aux, the function must return a pair: its result, and anything else")
+            returned.extend(result if has_aux else [result])
+            return [*flatten(returned[0])[0], *(x for x in flatten(returned[1:])[0] if isinstance(x, Tracer))]
+
+        bodies = Bodies()
+        with scope.differentiating():
+            (function,), captured = bodies.close(bodies.trace(flat, leaves)[0])
+        self.results = flatten(returned[0])[1]
+        self.outputs = function.results[: len(flatten(returned[0])[0])]
+        self.inputs = [*(leaf.value for leaf in leaves), *captured]
+        self.seeded = [i for i, value in enumerate(self.outputs) if value.dtype.kind in "fc"]
+        self.joint = differentiate(function, range(len(leaves)), self.seeded, checkpoint)
+        self.count, self.aux = len(function.results), returned[1:]
+
+    def run(self, seeds: Sequence[Value]) -> tuple[list[Any], tuple[Any, ...]]:
+        """The result with anything auxiliary, and the gradients."""
+        values = [Tracer.of(value) for value in self.joint(*self.inputs, *seeds)]
+        others = iter(values[len(self.outputs) :])
+        aux = tree_map(lambda leaf: next(others) if isinstance(leaf, Tracer) else leaf, self.aux)
+        return [self.results.build(values), *aux], self.arguments.build(values[self.count :])
+
+    def ones(self) -> list[Value]:
+        return [full(self.outputs[i].shape, 1, self.outputs[i].dtype) for i in self.seeded]
+
+    def __call__(self, cotangent: Any) -> tuple[Any, ...]:
+        try:
+            given = self.results.leaves_of(cotangent)
+        except ValueError as error:
+            raise GradientError(f"the cotangent has another structure than the result: {error}") from None
+        for i in self.seeded:
+            seed, output = as_tracer(given[i]), self.outputs[i]
+            if seed.shape != output.shape or not np.can_cast(seed.dtype, output.dtype, "same_kind"):
+                raise GradientError(f"the cotangent {seed} doesn't fit the result {Tracer.of(output)}")
+        return self.run([value_of(given[i], self.outputs[i].dtype) for i in self.seeded])[1]
+
+
+def value_and_grad(
+    fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, *, checkpoint: bool = False
+) -> Callable[..., Any]:
+    """A function that gives the real number that `fun` does, and its gradient by the arguments at `argnums`.
+
+    With `has_aux`, `fun` returns a pair, of which the second part is only passed on. With `checkpoint`, a loop
+    takes memory for about √steps of its trips, and runs once more.
+    """
+    single = not isinstance(argnums, Sequence)
+    chosen = [operator.index(i) for i in (argnums if isinstance(argnums, Sequence) else [argnums])]
+
+    def both(*args: Any, **kwargs: Any) -> Any:
+        positions = [i + len(args) * (i < 0) for i in chosen]
+        if len(set(positions)) < len(positions) or not set(positions) <= set(range(len(args))):
+            raise GradientError(f"argnums={argnums} must name distinct ones of the {len(args)} positional arguments")
+
+        def partial(*primals: Any) -> Any:
+            given = dict(zip(positions, primals, strict=True))
+            return fun(*(given.get(i, arg) for i, arg in enumerate(args)), **kwargs)
+
+        pullback = Pullback(partial, {i: args[i] for i in positions}, has_aux, checkpoint)
+        if pullback.results.kind is not None or pullback.outputs[0].shape or pullback.outputs[0].dtype.kind != "f":
+            result = pullback.results.build(map(Tracer.of, pullback.outputs))
+            raise GradientError(
+                f"grad needs a real floating-point number, but {getattr(fun, '__name__', 'the function')} "
+                f"returns {result}; sum it, or use lg.vjp or has_aux"
+            )
+        values, gradients = pullback.run(pullback.ones())
+        return tuple(values) if has_aux else values[0], gradients[0] if single else gradients
+
+    return traced_on_demand(both, fun)
+
+
+def grad(
+    fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, *, checkpoint: bool = False
+) -> Callable[..., Any]:
+    """As `value_and_grad`, without the value. With `has_aux` it gives the gradient and the auxiliary part."""
+    both = value_and_grad(fun, argnums, has_aux, checkpoint=checkpoint)
+
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, gradients = both(*args, **kwargs)
+        return (gradients, value[1]) if has_aux else gradients
+
+    return traced_on_demand(gradient, fun)
+
+
+def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False, checkpoint: bool = False) -> tuple[Any, ...]:
+    """The result of `fun`, a function from its gradient to those of the primals, and anything auxiliary.
+
+    Outside a traced function, each call of that function runs `fun` again.
+    """
+    if scope.is_tracing():
+        pullback = Pullback(fun, dict(enumerate(primals)), has_aux, checkpoint)
+        (result, *aux), _ = pullback.run(pullback.ones())
+        return result, pullback, *aux
+    kept = tree_map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, primals)
+    traced = functools.partial(vjp, fun, has_aux=has_aux, checkpoint=checkpoint)
+    result, *aux = jit(lambda primals: traced(*primals)[::2])(kept)
+    return result, functools.partial(jit(lambda primals, cotangent: traced(*primals)[1](cotangent)), kept), *aux

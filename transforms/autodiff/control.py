@@ -1,0 +1,160 @@
+"""The derivatives of loops and branches."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import dace
+
+from lingraph.core.errors import GradientError
+from lingraph.core.structure import Blank, Cond, Let, Scan, While
+from lingraph.core.values import INDEX, ArrayType, Function, Step, Value, apply, close_over
+from lingraph.library_nodes.elementwise import full
+from lingraph.library_nodes.term import Gradients, Term
+from lingraph.transforms.autodiff.checkpoint import in_blocks
+from lingraph.transforms.autodiff.sweep import Joint, Sweep, joint
+from lingraph.transforms.autodiff.tape import split
+
+
+def _zeros(like: Value) -> Value:
+    return full(like.shape, 0, like.dtype)
+
+
+def _value(gradient: Term | None, like: Value) -> Value:
+    return gradient.value if gradient else _zeros(like)
+
+
+def _seeded(gradients: Sequence[Term | None]) -> set[int]:
+    return {i for i, gradient in enumerate(gradients) if gradient}
+
+
+def _adding(sweep: Sweep, body: Function, wrt: Sequence[int], seeded: set[int], summed: Sequence[int]) -> Joint:
+    """The `summed` parameters are further results, so their gradients add to a total that is passed in, in place."""
+    longer = Function(body.parameters, (*body.results, *(body.parameters[i] for i in summed)))
+    whole = joint(longer, wrt, {*seeded, *range(len(body.results), len(longer.results))}, sweep.options)
+    return whole._replace(results=whole.results[: len(body.results)])
+
+
+def _varying(scan: Scan, active: set[int]) -> set[int]:
+    """Adds the carries that come to depend on the active inputs."""
+    while True:
+        inner = Sweep({scan.body.parameters[i] for i in active}, None)  # type: ignore[arg-type]
+        more = {i for i in range(scan.carries) if inner.is_active(scan.body.results[i])}
+        if more <= active:
+            return active
+        active = active | more
+
+
+def scan(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:
+    loop: Scan = step.operation
+    if sweep.options.checkpoint and not loop.keeps:
+        outputs, is_as_cheap = in_blocks(loop, step.inputs, sweep.options.names)
+        sweep.better |= dict(zip(step.outputs, outputs, strict=True)) if is_as_cheap else {}
+        yield from ((Term(value), g) for value, g in zip(outputs, gradients, strict=True) if g)
+        return
+
+    a, b, count = loop.carries, loop.carries + loop.sliced, len(step.outputs)
+    active = sorted(_varying(loop, {i for i, value in enumerate(step.inputs) if sweep.is_active(value)}))
+    seeded, summed = _seeded(gradients), [i for i in active if i >= b]
+    while True:  # a carry's gradient is a seed of the trip before
+        body = _adding(sweep, loop.body, active, seeded, summed)
+        if (reached := {i for i in range(a) if body.gradients[i]}) <= seeded:
+            break
+        seeded |= reached
+
+    # The backward loop carries the gradients of the carries, and the totals of those of the fixed inputs.
+    carried = {i: body.seeds[i] for i in sorted(seeded) if i < a}
+    carried |= {i: body.seeds[k] for k, i in enumerate(summed, count) if body.gradients[i] is not body.seeds[k]}
+    targets = [*carried, *(i for i in range(a, b) if body.gradients[i])]
+    results = [body.gradients[i] or _zeros(body.parameters[i]) for i in targets]
+    forward = body if loop.keeps != "carries" else body._replace(results=())
+    backward, needed = split(forward, results, body.parameters[a:], body.parameters[b:], loop.counter)
+
+    fixed = dict(zip(body.parameters[b:], step.inputs[b:], strict=True))
+    stacks = dict(zip(body.parameters[a:b], step.inputs[a:b], strict=True))
+    stacks |= {body.seeds[i]: g.value for i, g in enumerate(gradients) if g and i >= a}
+    tape = [v for v in needed if v not in (*fixed, *stacks, *carried.values(), *body.results[a:])]
+    taping = dataclasses.replace(loop, body=Function(body.parameters, (*body.results, *tape)))
+    outputs = apply(taping, *step.inputs)
+    sweep.better |= dict(zip(step.outputs, outputs, strict=False))
+    stacks = dict(zip(taping.body.results[a:], outputs[a:], strict=True)) | stacks
+
+    inner = dict(zip(needed, backward.parameters, strict=True))
+    sliced, same = [v for v in needed if v in stacks and v not in fixed], [v for v in needed if v in fixed]
+    parameters = tuple(inner.get(v) or Value(v.type) for v in (*carried.values(), *sliced, *same))
+    undoing = Scan(Function(parameters, backward.results), loop.length, len(carried), len(sliced), not loop.reverse)
+    first = [_value(gradients[i] if i < a else sweep.take(step.inputs[i]), step.inputs[i]) for i in carried]
+    undoing = dataclasses.replace(undoing, counter=loop.counter, first=loop.first)
+    totals = apply(undoing, *first, *(stacks[v] for v in sliced), *(fixed[v] for v in same))
+    yield from ((Term(step.inputs[i]), Term(total)) for i, total in zip(targets, totals, strict=True))
+
+
+def _branches(
+    sweep: Sweep, bodies: Sequence[Function], operands: Sequence[Value], gradients: Sequence[Term | None]
+) -> tuple[list[Joint], list[int], dict[int, Value]]:
+    """The bodies' joint graphs, the operands that get a gradient, and the value of each seed."""
+    active = [i for i, value in enumerate(operands) if sweep.is_active(value)]
+    joints = [_adding(sweep, body, active, _seeded(gradients), active) for body in bodies]
+    totals = {
+        i: k for k, i in enumerate(active, len(gradients)) if any(j.gradients[i] is not j.seeds[k] for j in joints)
+    }
+    seeds = {i: g.value for i, g in enumerate(gradients) if g}
+    return joints, list(totals), seeds | {k: _value(sweep.take(operands[i]), operands[i]) for i, k in totals.items()}
+
+
+def cond(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:
+    (choice, *operands), count = step.inputs, len(step.outputs)
+    branches, totals, seeds = _branches(sweep, [step.operation.if_true, step.operation.if_false], operands, gradients)
+    halves = [split(b, [b.gradients[i] or _zeros(operands[i]) for i in totals], ()) for b in branches]
+
+    # Each branch leaves the other's part of the tape blank.
+    tapes = [[value for value in needed if value.step] for _, needed in halves]
+    taping = [
+        Function(
+            branch.parameters, (*branch.results, *(v if v in own else apply(Blank(v.type))[0] for v in sum(tapes, [])))
+        )
+        for branch, own in zip(branches, tapes, strict=True)
+    ]
+    outputs = apply(Cond(*taping), choice, *operands)
+    sweep.better |= dict(zip(step.outputs, outputs, strict=False))
+
+    outer = dict(zip(sum(tapes, []), outputs[count:], strict=True))
+    for branch in branches:
+        outer |= dict(zip(branch.parameters, operands, strict=True)) | {branch.seeds[k]: v for k, v in seeds.items()}
+    opened = [Function((), backward(*(outer[value] for value in needed))) for backward, needed in halves]
+    undoing, captured = close_over(opened, set(outer.values()).__contains__)
+    yield from zip(
+        (Term(operands[i]) for i in totals), map(Term, apply(Cond(*undoing), choice, *captured)), strict=True
+    )
+
+
+def while_loop(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:
+    """Counts the trips, and is then a scan of that length. Its tape has just the size that this run needs."""
+    loop, carries, trips = step.operation, len(step.outputs), Value(ArrayType((), INDEX))
+    condition, body = (
+        Function((trips, *function.parameters), (*first, *function.results))
+        for function, first in ((loop.condition, ()), (loop.body, ((Term(trips) + 1).value,)))
+    )
+    count, *outputs = apply(While(condition, body), full((), 0, INDEX), *step.inputs)
+    sweep.better |= dict(zip(step.outputs, outputs, strict=True))
+
+    name, parameters = next(sweep.options.names), tuple(Value(value.type) for value in step.inputs)
+    counted = Function(parameters, apply(Scan(loop.body, dace.symbol(name, dace.int64), carries, 0), *parameters))
+    again = apply(Let((name,), counted), count, *step.inputs)
+    yield from ((Term(value), g) for value, g in zip(again, gradients, strict=True) if g)
+
+
+def let(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:
+    """Arrays that the symbols size can't leave the body, so both halves run in one."""
+    symbols, body = step.operation.symbols, step.operation.body
+    sizes, operands = step.inputs[: len(symbols)], step.inputs[len(symbols) :]
+    (both,), reached, seeds = _branches(sweep, [body], operands, gradients)
+    parameters = (*both.parameters, *(both.seeds[k] for k in seeds))
+    function = Function(parameters, tuple(both.gradients[i] or _zeros(operands[i]) for i in reached))
+    totals = apply(Let(symbols, function), *sizes, *operands, *seeds.values())
+    yield from ((Term(operands[i]), Term(total)) for i, total in zip(reached, totals, strict=True))
+
+
+def opaque(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:
+    raise GradientError(step.operation.description)

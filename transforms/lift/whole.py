@@ -1,0 +1,50 @@
+"""Lifts all of an SDFG, at any cost in speed, as a gradient needs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import dace
+from dace.transformation.passes.simplification.control_flow_raising import ControlFlowRaising
+
+from lingraph.core.layout import Layout
+from lingraph.core.structure import Blank, Update, free_symbols, unview, view
+from lingraph.core.values import ArrayType, Function, Value, apply
+from lingraph.transforms.lift.control_flow import read_blocks, sequence
+from lingraph.transforms.lift.frame import Doubts, Frame, Memory, Tally, require
+
+
+class Whole(NamedTuple):
+    #: From the arrays that are the `arguments` to what the `results` hold at the end.
+    function: Function
+    arguments: list[str]
+    results: list[str]
+    layouts: dict[str, Layout]
+    doubts: Doubts
+
+
+def lift_whole(sdfg: dace.SDFG, wanted: Collection[str] = ()) -> Whole:
+    """May change `sdfg`. The results are the arguments that it writes, and those `wanted`."""
+    if any(not edge.data.is_unconditional() for edge in sdfg.all_interstate_edges(recursive=True)):
+        ControlFlowRaising().apply_pass(sdfg, {})
+    known = set(sdfg.free_symbols)
+    frame = Frame(sdfg, Memory(), Tally(), doubts=(doubts := Doubts()))
+    layouts = {name: frame.layout_of(name) for name, array in sdfg.arrays.items() if not array.transient}
+    parameters, memory = {}, frame.memory.values
+    for name, layout in layouts.items():
+        type_ = frame.type_of(name)
+        value = parameters[name] = Value(ArrayType(layout.shape, type_.dtype))
+        memory[frame.slot(name)] = (
+            unview(value, layout, type_.shape) or apply(Update(layout), *apply(Blank(type_)), value)[0]
+        )
+    before = dict(memory)
+    frame.zero_transients()
+    read_blocks(frame, sequence(sdfg))
+    require(not frame.memory.parameters, "an array that is read before it is written")
+
+    results = [name for name in layouts if name in wanted or memory[frame.slot(name)] is not before[frame.slot(name)]]
+    function = Function(tuple(parameters.values()), tuple(view(memory[frame.slot(n)], layouts[n]) for n in results))
+    unknown = free_symbols(*function.steps) - known
+    require(not unknown, f"{', '.join(sorted(unknown))}, which is used after its loop or set as the graph runs")
+    return Whole(function, list(layouts), results, layouts, doubts)

@@ -1,0 +1,53 @@
+"""Drops the outputs of loops and branches that nothing needs, and the inputs that only those needed."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from lingraph.core.structure import Scan, While, bodies_of, own_inputs
+from lingraph.core.values import Function, Step, apply
+
+
+def prune(function: Function) -> Function:
+    live, plans = set(function.results), []
+    for step in reversed(function.steps):
+        if wanted := {i for i, value in enumerate(step.outputs) if value in live}:
+            operation, inputs, outputs = _narrowed(step, wanted)
+            plans.append((operation, [step.inputs[i] for i in inputs], [step.outputs[i] for i in outputs]))
+            live.update(plans[-1][1])
+    new = {value: value for value in function.parameters}
+    for operation, sources, results in reversed(plans):
+        new.update(zip(results, apply(operation, *(new[value] for value in sources)), strict=True))
+    return Function(function.parameters, tuple(new[value] for value in function.results))
+
+
+def _used(function: Function) -> set[int]:
+    values = {value for step in function.steps for value in step.inputs}.union(function.results)
+    return {i for i, parameter in enumerate(function.parameters) if parameter in values}
+
+
+def _narrowed(step: Step, wanted: set[int]) -> tuple[Any, Sequence[int], Sequence[int]]:
+    """The operation, with the positions of the inputs and outputs that it keeps."""
+    operation, bodies = step.operation, bodies_of(step.operation)
+    if not bodies:
+        return operation, range(len(step.inputs)), range(len(step.outputs))
+    carries = operation.carries if isinstance(operation, Scan) else len(step.outputs) * isinstance(operation, While)
+    while True:
+        outputs = sorted(wanted)
+        new = {
+            name: prune(f if name == "condition" else Function(f.parameters, tuple(f.results[i] for i in outputs)))
+            for name, f in bodies.items()
+        }
+        used = set().union(*map(_used, new.values()))
+        if (more := {i for i in used if i < carries}) <= wanted:
+            break
+        wanted = wanted | more
+    kept = sorted(used | {i for i in wanted if i < carries})
+    changes: dict[str, Any] = {n: Function(tuple(f.parameters[i] for i in kept), f.results) for n, f in new.items()}
+    if isinstance(operation, Scan):
+        changes["carries"] = sum(i < carries for i in kept)
+        changes["sliced"] = sum(carries <= i < carries + operation.sliced for i in kept)
+    own = own_inputs(operation)
+    return dataclasses.replace(operation, **changes), [*range(own), *(own + i for i in kept)], outputs
