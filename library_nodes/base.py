@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 from dace.properties import Property, make_properties
 
 from lingraph.core.matrix_operation import MatrixOperation
-from lingraph.core.values import Value, steps_behind
+from lingraph.core.sizes import Size
+from lingraph.core.values import ArrayType, Value, steps_behind
 
 
 def flag(description: str, default: bool = False) -> Any:
@@ -45,6 +46,10 @@ class Composite(MatrixOperation):
     def decompose(self, *inputs: Value) -> tuple[Value, ...]:
         """The outputs, made by applying primitives to the inputs."""
         raise TypeError(f"{type(self).__name__} has no decomposition")
+
+    def flops(self, *inputs: ArrayType) -> Size:
+        steps = steps_behind(self.decompose(*map(Value, inputs)))
+        return sum(step.operation.flops(*(value.type for value in step.inputs)) for step in steps)
 
     def unfolded(self, *inputs: Value) -> tuple[Value, ...] | None:
         outputs = self.decompose(*inputs)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from lingraph.core.errors import ShapeError
 from lingraph.core.layout import Layout
 from lingraph.core.operation import Operation
-from lingraph.core.values import NUMBERS, ArrayType
+from lingraph.core.sizes import Size, canonical
+from lingraph.core.values import NUMBERS, REALS, ArrayType
 from lingraph.core.window import Window
 from lingraph.library_nodes.cpu import cpp
 from lingraph.library_nodes.expansion import library_node
@@ -27,6 +28,9 @@ class Cumsum(Operation):
         if inputs[0].ndim != 3:
             raise ShapeError("_in must have three dimensions")
         return inputs
+
+    def flops(self, *inputs: ArrayType) -> Size:
+        return canonical(inputs[0].size) * REALS.get(inputs[0].dtype.kind, 0)
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
         backwards = Layout.dense(g.shape).sliced(1, g.shape[1] - 1, g.shape[1], -1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType, Value
 from lingraph.library_nodes.base import Composite, Primitive
 from lingraph.library_nodes.expansion import library_node
@@ -37,6 +38,9 @@ class LuDet(Primitive):
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "n1", "11"
 
+    def work(self, **sizes: Size) -> Size:
+        return sizes["n"]
+
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
         yield factorised(*inputs), g.reshape((*g.shape, 1, 1)) * run(LuAdjugate("adjugate"), *inputs).H
 
@@ -50,6 +54,9 @@ class LuAdjugate(Primitive):
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "n1", "nn"
+
+    def work(self, **sizes: Size) -> Size:
+        return 4 * sizes["n"] ** 3 / 3
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
         """That of det(A) A⁻¹, so it raises at a singular matrix."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,9 @@ from dace.properties import ListProperty, Property, ShapeProperty, make_properti
 from lingraph.core.errors import GraphError, ShapeError
 from lingraph.core.operation import Operation
 from lingraph.core.properties import as_number
-from lingraph.core.sizes import Shape, Size, as_size, broadcast, is_fixed, same_shape, show, symbols_in
+from lingraph.core.sizes import Shape, Size, as_size, broadcast, canonical, is_fixed, same_shape, show, symbols_in
 from lingraph.core.structure import broadcast_to
-from lingraph.core.values import BOOL, INDEX, ArrayType, Value
+from lingraph.core.values import BOOL, INDEX, REALS, ArrayType, Value
 from lingraph.core.window import Window
 from lingraph.library_nodes import formula
 from lingraph.library_nodes.cpu.loops import elementwise_call, map_reduce_call
@@ -73,6 +74,12 @@ class FormulaNode(Operation):
 
     def can_fail(self) -> bool:
         return any(line.function in formula.CHECKS for line in self.lines)
+
+    def flops(self, *inputs: ArrayType) -> Size:
+        lines = (line for line in self.lines if line.function in formula.UFUNCS | {"length"})
+        counts = [REALS.get(line.dtype.kind, 0) for line in lines]
+        summing = REALS.get(self.lines[-1].dtype.kind, 0) * isinstance(self, MapReduce)
+        return canonical(math.prod(self.domain(*inputs))) * (sum(counts) + summing)
 
     def line_by_line(self, *inputs: Value) -> Value:
         """The formula's values, with a step for each line."""
@@ -192,3 +199,16 @@ def iota(extent: Size, trailing: int = 0) -> Value:
 def band(comparison: str, rows: Size, cols: Size, k: int = 0) -> Value:
     """Compares each element's diagonal, counted upwards from the main one, with k."""
     return evaluate(comparison, BOOL, evaluate("subtract", INDEX, iota(cols), iota(rows, 1)), full((), k, INDEX))
+
+
+def band_of(mask: Value) -> tuple[float, float] | None:
+    """The lowest and highest diagonal on which it is true, if `band` made it."""
+    comparisons = {"equal": (0, 0), "less": (-math.inf, -1), "less_equal": (-math.inf, 0)}
+    comparisons |= {"greater": (1, math.inf), "greater_equal": (0, math.inf)}
+    if not (operands := operands_of(mask, *comparisons)) or (k := literal_of(operands[1])) is None:
+        return None
+    indices = [getattr(x.operation, "lines", ()) for x in operands_of(operands[0], "subtract")]
+    if indices != [(Line("iota", INDEX, (axis,)),) for axis in ("-1", "-2")]:
+        return None
+    low, high = comparisons[mask.operation.lines[0].function]
+    return low + k, high + k

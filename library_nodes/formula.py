@@ -13,6 +13,7 @@ it computes in, or one of these:
     index(i, n)      i as an index into n elements, counted from the end if negative; else IndexError
     exponent(i)      i, or ValueError if it is negative
     exact(a, b)      the integer a, or ValueError if it differs from b
+    promise(x, ok)   x, or ValueError unless ok
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ import numpy as np
 from lingraph.core.errors import GraphError
 from lingraph.core.values import BOOL, NUMBERS
 
-CHECKS = {"index", "exponent", "exact"}
+CHECKS = {"index", "exponent", "exact", "promise"}
 COSTLY = {
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "power", "cbrt", "hypot"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "tanh"),

@@ -40,6 +40,10 @@ class Getrf(Fallible):
         m, n = sizes["m"], sizes["n"]
         return {"p": m if same_size(m, n) else as_size(sympy.Min(m, n))}
 
+    def work(self, **sizes: Size) -> Size:
+        m, n, p = (sizes[letter] for letter in "mnp")
+        return 2 * m * n * p - (m + n) * p**2 + 2 * p**3 / 3
+
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, *_: None) -> Gradients:
         """For a square matrix, Pᵀ L⁻ᴴ (the strict lower triangle of Lᴴ G + the upper one of G Uᴴ) U⁻ᴴ."""
         lu, pivots, _status = outputs

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible
 from lingraph.library_nodes.expansion import library_node
@@ -25,6 +26,9 @@ class Getri(Fallible):
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "n1", "nn", "11"
+
+    def work(self, **sizes: Size) -> Size:
+        return 4 * sizes["n"] ** 3 / 3
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
         yield factorised(*inputs), -(outputs[0].H @ g @ outputs[0].H)

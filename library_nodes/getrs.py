@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lingraph.core.matrix_operation import right_hand_side
+from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
 from lingraph.library_nodes.expansion import library_node
@@ -46,6 +47,9 @@ class Getrs(Fallible):
     def options(self) -> tuple[Any, ...]:
         return self.trans, self.conjugate, self.check
 
+    def work(self, **sizes: Size) -> Size:
+        return 2 * sizes["n"] ** 2 * sizes["k"]
+
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
         lu, b, pivots = inputs
         gb = run(self.but(trans=not self.trans, conjugate=not self.conjugate), lu, g, pivots)
@@ -56,8 +60,7 @@ class Getrs(Fallible):
 
 def unpivoted(rows: Term, pivots: Term) -> Term:
     """Undoes Getrf's row swaps, by solving with factors that are the identity."""
-    identity = rows.like(0, rows.shape[-2:-1] * 2).band("equal").astype(rows.dtype)
-    return run(Getrs("unpivot", trans=True), identity, rows, pivots)
+    return run(Getrs("unpivot", trans=True), rows.identity(), rows, pivots)
 
 
 def factorised(lu: Term, pivots: Term) -> Term:

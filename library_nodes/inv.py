@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType, Value
 from lingraph.library_nodes.base import Composite, Primitive, flag
 from lingraph.library_nodes.expansion import library_node
@@ -48,6 +49,9 @@ class EyeLike(Primitive):
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "nn"
+
+    def work(self, **sizes: Size) -> Size:
+        return 0
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
         yield from ()

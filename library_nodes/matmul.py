@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lingraph.core.properties import NumberProperty, check_fits
-from lingraph.core.sizes import symbols_in
+from lingraph.core.sizes import Size, symbols_in
 from lingraph.core.values import NUMBERS, ArrayType
 from lingraph.core.window import Window
 from lingraph.library_nodes.base import Primitive, flag
@@ -73,6 +73,9 @@ class MatMul(Primitive):
 
     def options(self) -> tuple[Any, ...]:
         return self.transA, self.transB, self.conjA, self.conjB, self.alpha, self.beta
+
+    def work(self, **sizes: Size) -> Size:
+        return 2 * sizes["m"] * sizes["n"] * sizes["k"]
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
         a, b = inputs[0].flipped(self.transA, self.conjA), inputs[1].flipped(self.transB, self.conjB)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
 from lingraph.library_nodes.expansion import library_node
@@ -41,6 +42,9 @@ class Potrf(Fallible):
 
     def options(self) -> tuple[Any, ...]:
         return not self.lower, self.clean
+
+    def work(self, **sizes: Size) -> Size:
+        return sizes["n"] ** 3 / 3
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
         """½ L⁻ᴴ S L⁻¹, where S is Hermitian and has the lower triangle of Lᴴ G."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lingraph.core.matrix_operation import right_hand_side
+from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
 from lingraph.library_nodes.expansion import library_node
@@ -33,6 +34,9 @@ class Potrs(Fallible):
 
     def options(self) -> tuple[Any, ...]:
         return not self.lower, self.check
+
+    def work(self, **sizes: Size) -> Size:
+        return 2 * sizes["n"] ** 2 * sizes["k"]
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
         (factor, b), gb = inputs, run(self, inputs[0], g)

@@ -15,9 +15,9 @@ from dace.properties import LambdaProperty, ListProperty
 from lingraph.core.errors import GradientError, GraphError, ShapeError
 from lingraph.core.operation import Operation
 from lingraph.core.properties import NumberProperty, check_fits
-from lingraph.core.sizes import show, symbols_in
+from lingraph.core.sizes import Size, canonical, show, symbols_in
 from lingraph.core.structure import Scan
-from lingraph.core.values import BOOL, NUMBERS, ArrayType, Function, Value, apply
+from lingraph.core.values import BOOL, NUMBERS, REALS, ArrayType, Function, Value, apply
 from lingraph.core.window import Window
 from lingraph.library_nodes.base import flag
 from lingraph.library_nodes.cpu.reduce import reduction_call
@@ -141,6 +141,9 @@ class Reduce(Operation):
 
     def check_operands(self, windows: dict[str, Window]) -> None:
         check_fits("the identity", self.identity, np.result_type(windows["_in"].dtype, windows["_out"].dtype))
+
+    def flops(self, *inputs: ArrayType) -> Size:
+        return canonical(inputs[0].size) * REALS.get(inputs[0].dtype.kind, 0)
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
         (x,), axes = inputs, self.folded_axes(inputs[0].value.type)

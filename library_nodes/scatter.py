@@ -7,9 +7,9 @@ from typing import Any
 
 from lingraph.core.errors import GraphError
 from lingraph.core.operation import Operation
-from lingraph.core.sizes import same_shape
+from lingraph.core.sizes import Size, canonical, same_shape
 from lingraph.core.structure import Blank
-from lingraph.core.values import INDEX, ArrayType
+from lingraph.core.values import INDEX, REALS, ArrayType
 from lingraph.core.window import Window
 from lingraph.library_nodes.base import flag
 from lingraph.library_nodes.cpu import cpp
@@ -38,6 +38,9 @@ class Scatter(Operation):
         if not vectors or indices.dtype != INDEX or values.dtype != base.dtype:
             raise GraphError("it takes a vector, int64 indices, and as many values of the vector's dtype")
         return (base,)
+
+    def flops(self, *inputs: ArrayType) -> Size:
+        return canonical(inputs[2].size) * REALS.get(inputs[0].dtype.kind, 0) * int(self.add)
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
         base, indices, values = inputs

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType, Value
 from lingraph.library_nodes.base import Composite, Primitive
 from lingraph.library_nodes.expansion import library_node
@@ -36,6 +37,9 @@ class LuSlogdet(Primitive):
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "n1", "11", "11"
+
+    def work(self, **sizes: Size) -> Size:
+        return sizes["n"]
 
     def backward(
         self, inputs: Sequence[Term], outputs: Sequence[Term], g_sign: Term | None, g: Term | None

@@ -73,6 +73,7 @@ OTHERS: dict[str, Slope] = {
     **dict.fromkeys(("maximum", "minimum", "fmax", "fmin"), _extreme),
     **dict.fromkeys(("absolute", "fabs"), lambda g, y, x: (g * x.map("sign"),)),
     **dict.fromkeys(("cast", "real"), lambda g, y, x: (g,)),
+    "promise": lambda g, y, x, ok: (g, None),
     "imag": lambda g, y, x: (g * 1j,),
     "conjugate": lambda g, y, x: (g.conj(),),
     "sign": lambda g, y, x: (_over_length(g - y * (y.conj() * g).real, x.map("absolute")) if x.is_complex else None,),

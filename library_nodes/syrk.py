@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Primitive, flag
 from lingraph.library_nodes.expansion import library_node
@@ -30,6 +31,9 @@ class Syrk(Primitive):
 
     def options(self) -> tuple[Any, ...]:
         return self.trans, self.conjugate
+
+    def work(self, **sizes: Size) -> Size:
+        return sizes["n"] * (sizes["n"] + 1) * sizes["k"]
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
         (a,), both = inputs, g + g.flipped(True, self.conjugate)

@@ -10,13 +10,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import Shape, broadcast
-from lingraph.core.structure import Update, View, broadcast_to, reshape, transposed, view
+from lingraph.core.sizes import Shape, broadcast, nominal
+from lingraph.core.structure import Assume, Update, View, broadcast_to, reshape, transposed, view
 from lingraph.core.values import BOOL, Applicable, Value, apply
-from lingraph.library_nodes.elementwise import band, cast, evaluate, full, literal_of, operands_of
+from lingraph.library_nodes.elementwise import band, band_of, cast, evaluate, full, literal_of, operands_of
 from lingraph.library_nodes.matmul import MatMul
 from lingraph.library_nodes.reduce import Reduce
 
+#: Below this side, a kernel gains nothing by skipping half of a product.
+SMALLEST_STRUCTURED = 33
 TRUTHS = ("equal", "not_equal", "less", "greater_equal", "isnan", "logical_and", "logical_or", "logical_not")
 
 
@@ -118,6 +120,50 @@ class Term:
         (a, trans_a, conj_a), (b, trans_b, conj_b) = unflipped(self.value), unflipped(other.value)
         return Term(MatMul("matmul", transA=trans_a, transB=trans_b, conjA=conj_a, conjB=conj_b)(a, b)[0])
 
+    def structured_product(self, other: Term, part_a: str, part_b: str, hermitian: bool | None) -> Term:
+        """`self @ other`, given the parts of them that are not zero, and how the result is symmetric if it is."""
+        from lingraph.library_nodes.structured import StructuredMatMul  # noqa: PLC0415 - it needs this module
+
+        plain = self @ other
+        if nominal(plain.shape[-1]) < SMALLEST_STRUCTURED:
+            return plain
+        assert plain.value.step
+        flags = {name: getattr(plain.value.operation, name) for name in ("transA", "transB", "conjA", "conjB")}
+        node = StructuredMatMul("matmul", **flags)
+        node.part_a, node.part_b, node.symmetric, node.hermitian = (
+            part_a,
+            part_b,
+            hermitian is not None,
+            bool(hermitian),
+        )
+        return Term(node(*plain.value.step.inputs)[0])
+
+    def identity(self) -> Term:
+        """With as many rows as these matrices."""
+        return Term(band("equal", self.shape[-2], self.shape[-2])).astype(self.dtype)
+
+    def as_diagonal(self) -> Term:
+        """The matrices with these columns on their diagonals."""
+        return Term(band("equal", self.shape[-2], self.shape[-2])).where(self)
+
+    def diagonal_column(self, depth: int = 4) -> Term:
+        """Taken from what the matrices are made of, where that spares making them."""
+        base, _, conj = unflipped(self.value)
+        step, shape = base.step, (*self.shape[:-1], 1)
+        if step and isinstance(base.operation, Assume):
+            return Term(step.inputs[0]).diagonal_column(depth).flipped(False, conj)
+        operands = operands_of(base, "where", "cast", "add", "subtract", "multiply", "divide", "negative")
+        if band_of(base) == (0, 0):
+            column = Term(full((), True, BOOL))
+        elif operands and depth and base.shape[-2:] == self.shape[-2:] and _holds_a_band(base, depth):
+            parts = (
+                Term(broadcast_to(x, base.shape)) if x.shape[-2:] != base.shape[-2:] else Term(x) for x in operands
+            )
+            column = Term(apply(base.operation, *(compact(x.diagonal_column(depth - 1).value) for x in parts))[0])
+        else:
+            column = Term(base).diagonal().reshape(shape)
+        return column.flipped(False, conj).broadcast_to(shape)
+
     def band(self, comparison: str) -> Term:
         """True in the triangle or diagonal of these matrices where column minus row compares so with 0."""
         return Term(band(comparison, *self.shape[-2:]))
@@ -193,6 +239,11 @@ def run(operation: Applicable, *operands: Term) -> Term:
 def _alike(*operands: Any) -> list[Value]:
     dtype = np.result_type(*(x.dtype if isinstance(x, Term) else x for x in operands))
     return [cast(compact(x.value), dtype) if isinstance(x, Term) else full((), x, dtype) for x in operands]
+
+
+def _holds_a_band(value: Value, depth: int) -> bool:
+    operands = operands_of(value, "where", "cast", "add", "subtract", "multiply", "divide", "negative") if depth else ()
+    return band_of(value) == (0, 0) or any(_holds_a_band(x, depth - 1) for x in operands)
 
 
 def _spread(result: Value, *operands: Any) -> Term:

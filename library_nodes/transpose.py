@@ -10,7 +10,7 @@ from dace.properties import ListProperty, TypeClassProperty
 
 from lingraph.core.errors import GraphError, ShapeError
 from lingraph.core.operation import Operation
-from lingraph.core.sizes import show
+from lingraph.core.sizes import Size, canonical, show
 from lingraph.core.values import BOOL, NUMBERS, ArrayType, Value
 from lingraph.core.window import Window
 from lingraph.library_nodes.base import flag
@@ -61,6 +61,9 @@ class Transpose(Operation):
         if self.dtype is not None and self.dtype.as_numpy_dtype() != operand.dtype:
             raise GraphError(f"_inp is {operand.dtype}, but the node's dtype is {self.dtype.as_numpy_dtype()}")
         return (ArrayType(tuple(operand.shape[axis] for axis in self.order(operand)), operand.dtype),)
+
+    def flops(self, *inputs: ArrayType) -> Size:
+        return canonical(0)
 
     def unfolded(self, *inputs: Value) -> tuple[Value, ...] | None:
         return (Term(inputs[0]).flipped(False, self.conjugate).permuted(self.order(inputs[0].type)).value,)

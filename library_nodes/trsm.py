@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lingraph.core.matrix_operation import right_hand_side
+from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
 from lingraph.library_nodes.expansion import library_node
@@ -48,6 +49,9 @@ class Trsm(Fallible):
 
     def options(self) -> tuple[Any, ...]:
         return self.lower, self.unit_diagonal, self.trans, self.conjugate, self.right
+
+    def work(self, **sizes: Size) -> Size:
+        return sizes["n"] ** 2 * sizes["k"]
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
         (a, b), x = inputs, outputs[0]

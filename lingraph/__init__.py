@@ -12,8 +12,9 @@ from lingraph.core.errors import (
     TracingError,
 )
 from lingraph.frontend import linalg
+from lingraph.frontend.assume import assume
 from lingraph.frontend.check_grad import check_grad
-from lingraph.frontend.control import assume, cond, scan, while_loop
+from lingraph.frontend.control import cond, scan, while_loop
 from lingraph.frontend.gradients import grad, value_and_grad, vjp
 from lingraph.frontend.jit import jit
 from lingraph.frontend.reductions import logsumexp
@@ -23,6 +24,7 @@ from lingraph.runtime.compile import compile  # noqa: A004
 from lingraph.runtime.load import load
 from lingraph.transforms.backward import backward
 from lingraph.transforms.expand import expand
+from lingraph.transforms.explain import explain
 
 __version__ = "0.1.0"
 
@@ -41,6 +43,7 @@ __all__ = [
     "compile",
     "cond",
     "expand",
+    "explain",
     "grad",
     "jit",
     "library_nodes",

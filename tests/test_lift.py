@@ -13,7 +13,7 @@ import lingraph as lg
 from lingraph.library_nodes import Inv, MatMul, Reduce, Slogdet, Solve, Transpose
 from lingraph.transforms.adopt import adopt
 from lingraph.transforms.expand import library_nodes
-from lingraph.transforms.optimize import optimize
+from lingraph.transforms.optimize import Choices, optimize
 
 la = np.linalg
 MATRICES = "ABCTU"
@@ -23,7 +23,7 @@ def optimized(sdfg, always=False):
     sdfg = copy.deepcopy(sdfg)
     for node, state in library_nodes(sdfg):
         adopt(node, state)
-    optimize(sdfg, always)
+    optimize(sdfg, Choices(always=always))
     sdfg.validate()
     return sdfg
 

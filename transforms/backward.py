@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import dace
 from dace.frontend.python.parser import DaceProgram
@@ -15,9 +15,10 @@ from lingraph.core.sizes import Size
 from lingraph.core.structure import reshape
 from lingraph.core.values import INDEX, ArrayType, Function, Value
 from lingraph.library_nodes.elementwise import evaluate, full
+from lingraph.transforms.algebra.context import Settings
 from lingraph.transforms.autodiff.differentiate import differentiate
 from lingraph.transforms.emit import Emitter
-from lingraph.transforms.expand import adopted, as_graph
+from lingraph.transforms.expand import adopted, as_graph, checked_sizes
 from lingraph.transforms.improve import improve
 from lingraph.transforms.lift.frame import Barrier
 from lingraph.transforms.lift.whole import Whole, lift_whole
@@ -30,10 +31,12 @@ def backward(
     inputs: Iterable[str] | str,
     *,
     checkpoint: bool = False,
+    size_hints: Mapping[str, int] | None = None,
 ) -> dace.SDFG:
     """A new SDFG that does what `sdfg` does, reads `grad_<output>`, and overwrites `grad_<input>`.
 
-    With `checkpoint`, a loop takes memory for about √steps of its trips, and runs once more.
+    With `checkpoint`, a loop takes memory for about √steps of its trips, and runs once more. `size_hints` are
+    typical values of symbols, by which rewrites are chosen.
     """
     forward = adopted(as_graph(sdfg))
     outputs, inputs = (_checked(forward, names) for names in (outputs, inputs))
@@ -44,7 +47,7 @@ def backward(
             raise GradientError(f"{forward.name} can't be differentiated: {barrier}") from None
         wrt, seeded = [whole.arguments.index(name) for name in inputs], [whole.results.index(name) for name in outputs]
         joint = differentiate(whole.function, wrt, seeded, checkpoint)
-        return _emit(forward, whole, joint, outputs, inputs)
+        return _emit(forward, whole, joint, outputs, inputs, Settings(checked_sizes(size_hints or {}, forward)))
 
 
 def _checked(sdfg: dace.SDFG, names: Iterable[str] | str) -> list[str]:
@@ -63,7 +66,7 @@ def _checked(sdfg: dace.SDFG, names: Iterable[str] | str) -> list[str]:
 
 
 def _emit(
-    forward: dace.SDFG, whole: Whole, joint: Function, outputs: Sequence[str], inputs: Sequence[str]
+    forward: dace.SDFG, whole: Whole, joint: Function, outputs: Sequence[str], inputs: Sequence[str], settings: Settings
 ) -> dace.SDFG:
     sdfg = dace.SDFG(f"{forward.name}_backward")
     sdfg.arg_names = list(forward.arg_names)
@@ -90,7 +93,7 @@ def _emit(
     parameters = dict(zip([*whole.arguments, *(f"grad_{name}" for name in outputs)], joint.parameters, strict=True))
     results = dict(zip([*whole.results, *(f"grad_{name}" for name in inputs)], joint.results, strict=True))
     results = {name: value for name, value in results.items() if value is not parameters.get(name)}
-    function = improve(Function(tuple(parameters.values()), tuple(results.values())))
+    function = improve(Function(tuple(parameters.values()), tuple(results.values())), settings)
     emitter.overwrite(function, [places[name] for name in parameters], [places[name] for name in results])
     return sdfg
 

@@ -8,7 +8,20 @@ from typing import Any, NamedTuple
 
 from lingraph.core.layout import Layout
 from lingraph.core.matrix_operation import MatrixOperation, batch_of
-from lingraph.core.structure import Blank, Cond, Let, Scan, Update, View, While, broadcast_to, move_axis, reshape, view
+from lingraph.core.structure import (
+    Assume,
+    Blank,
+    Cond,
+    Let,
+    Scan,
+    Update,
+    View,
+    While,
+    broadcast_to,
+    move_axis,
+    reshape,
+    view,
+)
 from lingraph.core.values import INDEX, ArrayType, Function, Step, Value, apply
 from lingraph.library_nodes.cumsum import Cumsum
 from lingraph.library_nodes.elementwise import Elementwise, evaluate, full, iota
@@ -155,6 +168,7 @@ RULES: dict[Any, Callable[[Step, tuple[Value, ...], Batch], Sequence[Value]]] = 
     Reduce: _reduce,
     Cumsum: _cumsum,
     Scatter: _scatter,
+    Assume: lambda step, inputs, batch: apply(step.operation, *inputs),
     View: _view,
     Update: _update,
     Scan: _scan,

@@ -16,6 +16,7 @@ from lingraph.core.layout import Layout
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import nominal, symbols_in
 from lingraph.core.structure import (
+    Assume,
     Blank,
     Cond,
     Let,
@@ -25,6 +26,7 @@ from lingraph.core.structure import (
     View,
     While,
     bodies_of,
+    carries_of,
     every_step,
     own_inputs,
 )
@@ -247,7 +249,7 @@ def _operands(operation: Cond | Let, inputs: Sequence[Place], outputs: Sequence[
 def _carried(operation: Any) -> dict[int, int]:
     """The outputs of control flow that start out as an input and are changed in place, and that input."""
     if isinstance(operation, Scan | While):
-        return {i: i for i in range(operation.carries if isinstance(operation, Scan) else len(operation.body.results))}
+        return {i: i for i in range(carries_of(operation))}
     carried: dict[int, int] = {}
     for branch in bodies_of(operation).values():
         for i, value in enumerate(branch.results):
@@ -355,6 +357,8 @@ class _Body:
             case View(layout):
                 base = inputs[0] if layout.within(inputs[0].layout) else emitter.copied(inputs[0])
                 return [Place(base.array, _within(layout, base))]
+            case Assume():
+                return inputs
             case Blank():
                 return [self._fresh(step.outputs[0])]
             case Update(layout):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import dace
@@ -14,7 +16,8 @@ from lingraph.core.operation import Operation
 from lingraph.library_nodes.expansion import IMPLEMENTATIONS
 from lingraph.transforms.adopt import adopt
 from lingraph.transforms.guard_bounds import guard_bounds
-from lingraph.transforms.optimize import optimize
+from lingraph.transforms.optimize import Choices, optimize
+from lingraph.transforms.overlapping_writes import serialise_overlapping_writes
 from lingraph.transforms.stop_early import stop_early
 from lingraph.transforms.stream_arrays import lower_stream_arrays
 
@@ -28,7 +31,7 @@ def expand(sdfg: dace.SDFG | DaceProgram, target: str = "cpu", implementation: s
     """
     check_choice("target", target, TARGETS)
     check_choice("implementation", implementation, (None, *IMPLEMENTATIONS))
-    return lower(as_graph(sdfg), implementation, optimized=False)
+    return lower(as_graph(sdfg), implementation, None)
 
 
 def adopted(sdfg: dace.SDFG) -> dace.SDFG:
@@ -43,11 +46,12 @@ def adopted(sdfg: dace.SDFG) -> dace.SDFG:
     return result
 
 
-def lower(sdfg: dace.SDFG, implementation: str | None, optimized: bool) -> dace.SDFG:
+def lower(sdfg: dace.SDFG, implementation: str | None, choices: Choices | None) -> dace.SDFG:
     with editing(result := adopted(sdfg)):
-        if optimized:
-            optimize(result)
+        if choices is not None:
+            optimize(result, choices)
         guard_bounds(result)
+        serialise_overlapping_writes(result)
         while pending := library_nodes(result):
             for node, state in pending:
                 _expand_node(adopt(node, state), state, implementation)
@@ -85,3 +89,13 @@ def as_graph(graph: Any) -> dace.SDFG:
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def checked_sizes(sizes: Mapping[Any, Any], graph: Any) -> dict[str, int]:
+    """Values for symbols, by name."""
+    for name, size in sizes.items():
+        if isinstance(graph, dace.SDFG) and str(name) not in graph.symbols:
+            raise ValueError(f"{name} is not one of the symbols of {graph.name}: {', '.join(graph.symbols) or 'none'}")
+        if not isinstance(size, numbers.Integral) or int(size) < 0:
+            raise ValueError(f"the size {name} must be a whole number, not {size!r}")
+    return {str(name): int(size) for name, size in sizes.items()}

@@ -12,13 +12,15 @@ from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
 
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import symbols_in
-from lingraph.core.structure import Blank, Cond, View, bodies_of, every_step
+from lingraph.core.structure import Assume, Blank, Cond, View, bodies_of, every_step
 from lingraph.core.values import Function, Value, steps_behind
 from lingraph.library_nodes.wiring import is_read
+from lingraph.transforms.algebra.context import Settings
 from lingraph.transforms.emit import Emitter
 from lingraph.transforms.improve import improve
 from lingraph.transforms.lift.control_flow import TRIPS, counter_of, names_outside, outliving, read_blocks, sequence
 from lingraph.transforms.lift.frame import Barrier, Counter, Frame, Memory, Slot, Tally, require
+from lingraph.transforms.promises import as_promised, verified
 from lingraph.transforms.storage import Place
 
 log = logging.getLogger("lingraph")
@@ -34,13 +36,21 @@ class Lifted(NamedTuple):
     tally: int
 
 
-def optimize(sdfg: dace.SDFG, always: bool = False) -> None:
-    """Rewrites each run of blocks that can be lifted, if fewer steps come of it, or `always`.
+class Choices(NamedTuple):
+    #: Typical values of symbols.
+    hints: tuple[tuple[str, int], ...] = ()
+    check_assumptions: bool = False
+    #: Replace what can be lifted even if that gains nothing.
+    always: bool = False
+
+
+def optimize(sdfg: dace.SDFG, choices: Choices) -> None:
+    """Rewrites each run of blocks that can be lifted, if fewer steps or operations come of it.
 
     A state with anything that can't be lifted stays as it is, and the blocks on either side are rewritten apart.
     """
     if not any(isinstance(array, dace.data.Reference) for array in sdfg.arrays.values()):  # which hide who writes what
-        _optimize_region(sdfg, {}, always)
+        _optimize_region(sdfg, {}, choices)
         sdfg.reset_cfg_list()
 
 
@@ -58,6 +68,16 @@ def lift(blocks: Sequence[Any], counters: Mapping[str, Counter]) -> Lifted:
     function = Function(
         tuple(memory.parameters[s] for s in updated + read), tuple(memory.values[s] for s in updated + replaced)
     )
+    # A promise holds as the graph starts, and for good if the array is never written.
+    sdfg, is_first = frame.sdfg, blocks[0] is frame.sdfg.start_block
+    written = sdfg.read_and_write_sets()[1]
+    arguments = (
+        as_promised(value, sdfg, slot.name)
+        if slot.name in sdfg.arrays and (is_first or slot.name not in written)
+        else value
+        for slot, value in zip(updated + read, function.parameters, strict=True)
+    )
+    function = Function(function.parameters, function(*arguments))
     # Temporaries are allocated as the call starts.
     sizes = symbols_in(*(size for step in every_step(function) for value in step.outputs for size in value.shape))
     require(sizes <= frame.sdfg.free_symbols, "a size that is set as the graph runs")
@@ -72,33 +92,33 @@ def _try(blocks: Sequence[Any], counters: Mapping[str, Counter]) -> Lifted | Non
         return None
 
 
-def _optimize_region(region: ControlFlowRegion, counters: Mapping[str, Counter], always: bool) -> None:
+def _optimize_region(region: ControlFlowRegion, counters: Mapping[str, Counter], choices: Choices) -> None:
     try:
         runs = [sequence(region)] if region.nodes() else []
     except Barrier:
         runs = [[block] for block in region.nodes()]
     for blocks in runs:
-        if _rewrite(region, blocks, counters, always):
+        if _rewrite(region, blocks, counters, choices):
             continue
         alone = {block: len(blocks) > 1 and bool(_try([block], counters)) for block in blocks}
         for liftable, group in itertools.groupby(blocks, alone.get):
             run = list(group)
-            if not (liftable and _rewrite(region, run, counters, always)):
+            if not (liftable and _rewrite(region, run, counters, choices)):
                 for block in run:
-                    _optimize_inside(block, counters, always)
+                    _optimize_inside(block, counters, choices)
 
 
-def _optimize_inside(block: Any, counters: Mapping[str, Counter], always: bool) -> None:
+def _optimize_inside(block: Any, counters: Mapping[str, Counter], choices: Choices) -> None:
     if isinstance(block, ConditionalBlock):
         for _, branch in block.branches:
-            _optimize_region(branch, counters, always)
+            _optimize_region(branch, counters, choices)
     elif isinstance(block, ControlFlowRegion):
         if isinstance(block, LoopRegion) and block.loop_variable:
             try:
                 counters = {**counters, block.loop_variable: counter_of(Frame(block.sdfg, Memory(), Tally()), block)}
             except Barrier:
                 return
-        _optimize_region(block, counters, always)
+        _optimize_region(block, counters, choices)
 
 
 def _tally(function: Function) -> int:
@@ -113,14 +133,18 @@ def _tally(function: Function) -> int:
     return total
 
 
-def _rewrite(region: ControlFlowRegion, blocks: Sequence[Any], counters: Mapping[str, Counter], always: bool) -> bool:
+def _rewrite(
+    region: ControlFlowRegion, blocks: Sequence[Any], counters: Mapping[str, Counter], choices: Choices
+) -> bool:
     """False if the blocks can't be lifted."""
     lifted = _try(blocks, counters)
     if lifted is None:
         return False
-    function = improve(lifted.function)
+    settings = Settings(dict(choices.hints))
+    function = improve(verified(lifted.function) if choices.check_assumptions else lifted.function, settings)
     copies = sum(value.step is None or isinstance(value.operation, View) for value in function.results)
-    if always or _tally(function) + copies < lifted.tally:
+    is_checked = choices.check_assumptions and any(isinstance(s.operation, Assume) for s in lifted.function.steps)
+    if choices.always or is_checked or settings.fired or _tally(function) + copies < lifted.tally:
         _replace(region, blocks, lifted._replace(function=function))
     return True
 

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from lingraph.core.structure import Scan, While, bodies_of, own_inputs
+from lingraph.core.structure import Scan, bodies_of, carries_of, own_inputs
 from lingraph.core.values import Function, Step, apply
 
 
@@ -33,7 +33,7 @@ def _narrowed(step: Step, wanted: set[int]) -> tuple[Any, Sequence[int], Sequenc
     operation, bodies = step.operation, bodies_of(step.operation)
     if not bodies:
         return operation, range(len(step.inputs)), range(len(step.outputs))
-    carries = operation.carries if isinstance(operation, Scan) else len(step.outputs) * isinstance(operation, While)
+    carries = carries_of(operation)
     while True:
         outputs = sorted(wanted)
         new = {

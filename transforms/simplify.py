@@ -4,26 +4,48 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import is_fixed
-from lingraph.core.structure import Blank, Scan, Update, View, While, bodies_of, broadcast_to, free_symbols, view
+from lingraph.core.structure import (
+    Assume,
+    Blank,
+    Scan,
+    Update,
+    View,
+    While,
+    bodies_of,
+    broadcast_to,
+    free_symbols,
+    view,
+)
 from lingraph.core.values import Function, Step, Value, apply, close_over
 from lingraph.library_nodes.elementwise import is_made_up
 
 
+class Pass(NamedTuple):
+    shares: bool = False
+    hoists: bool = False
+    forgets: bool = False
+
+
+def unfold(function: Function) -> Function:
+    """With only the simplest operations."""
+    return _simplified(function, Pass())
+
+
 def share(function: Function) -> Function:
     """Solves and determinants of one matrix come to share its factorisation, as a common step."""
-    return _shared(function, hoisting=False)
+    return _simplified(function, Pass(shares=True))
 
 
-def hoist(function: Function) -> Function:
-    """Also shares what leaves a loop with what was outside it."""
-    return _shared(function, hoisting=True)
+def hoist(function: Function, keep_promises: bool = False) -> Function:
+    """Also shares what leaves a loop with what was outside it. The promises have served by now."""
+    return _simplified(function, Pass(shares=True, hoists=True, forgets=not keep_promises))
 
 
-def _shared(function: Function, hoisting: bool) -> Function:
+def _simplified(function: Function, how: Pass) -> Function:
     seen: dict[Hashable, Sequence[Value]] = {}
 
     def made(operation: Any, inputs: tuple[Value, ...]) -> Sequence[Value]:
@@ -34,20 +56,22 @@ def _shared(function: Function, hoisting: bool) -> Function:
             joined = view(base, operation.layout)
             is_view = joined.step and isinstance(joined.operation, View)
             return seen.setdefault((joined.operation.key(), joined.step.inputs), (joined,)) if is_view else (joined,)  # type: ignore[union-attr]
+        if how.forgets and isinstance(operation, Assume):
+            return inputs
         if isinstance(operation, Operation):
             parameters = tuple(Value(value.type) for value in inputs)
             if parts := operation.unfolded(*parameters):
                 return Function(parameters, parts)(*inputs, rule=rule)
         elif bodies := bodies_of(operation):
-            operation = dataclasses.replace(operation, **{name: _shared(f, hoisting) for name, f in bodies.items()})
-            if hoisting and isinstance(operation, Scan | While):
+            operation = dataclasses.replace(operation, **{name: _simplified(f, how) for name, f in bodies.items()})
+            if how.hoists and isinstance(operation, Scan | While):
                 operation, invariants = _hoisted(operation)
                 inputs = invariants(*inputs, rule=rule)
         return apply(operation, *inputs)
 
     def rule(step: Step, inputs: tuple[Value, ...]) -> Sequence[Value]:
         key = step.operation.key(), inputs
-        if key not in seen:
+        if key not in seen or not how.shares:
             seen[key] = made(step.operation, inputs)
         return seen[key]
 

@@ -1,9 +1,25 @@
 // The operations on one large matrix that a CPU back end supplies. All else is built on them.
 #pragma once
 
+#include <algorithm>
+#include <utility>
+
 #include "matrix.h"
 
 namespace lg {
+
+// The parts of a product's factors that may be other than zero, and the part of it that is wanted.
+struct Parts {
+  Part a = Part::all, b = Part::all, c = Part::all;
+
+  Parts t() const { return {transposed(b), transposed(a), transposed(c)}; }
+  // The terms, of `count`, that may be other than zero in the rows and columns of a block of c.
+  std::pair<Index, Index> terms(Index top, Index bottom, Index left, Index right, Index count) const {
+    const Index begin = std::max(a == Part::upper ? top : 0, b == Part::lower ? left : 0);
+    const Index end = std::min({a == Part::lower ? bottom : count, b == Part::upper ? right : count, count});
+    return {std::min(begin, end), end};
+  }
+};
 
 template <class T> struct Engine {
   using In = Matrix<const T>;
@@ -18,6 +34,8 @@ template <class T> struct Engine {
 
   // c = alpha a b + beta c. With beta 0, c is not read.
   virtual void gemm(T alpha, In a, In b, T beta, Out c) const = 0;
+  // The same where zeros can be skipped. It may write more of c than is wanted.
+  virtual void gemm(T alpha, In a, In b, T beta, Out c, Parts parts) const = 0;
   // The lower triangle of c = a aᵀ, or of a aᴴ.
   virtual void syrk(In a, bool hermitian, Out c) const = 0;
   // x = a⁻¹ x, for one triangle of a.

@@ -31,6 +31,10 @@ template <class T> class Primitives {
     requires Inexact<T>;
   void lu_slogdet(In lu, Pivots pivots, Out sign, const Stack<Real<T>>& logarithm) const
     requires Inexact<T>;
+  void trtri(In a, Out x, Ints status, bool lower) const
+    requires Inexact<T>;
+  void nonzero(In diagonal, Out copied, Ints status) const
+    requires Inexact<T>;
   void lu_det(In lu, Pivots pivots, Out det) const
     requires Inexact<T>;
   void lu_adjugate(In lu, Pivots pivots, Out x) const
@@ -39,6 +43,10 @@ template <class T> class Primitives {
   void matmul(In a, In b, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha, T beta) const;
   void matmul(In a, In b, In addend, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha,
               T beta) const;
+  void structured_matmul(In a, In b, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha, T beta,
+                         bool lower_a, bool upper_a, bool lower_b, bool upper_b, bool symmetric, bool hermitian) const;
+  void geam(In a, Out c, bool trans, T alpha, T beta) const;
+  void geam(In a, In b, Out c, bool trans, T alpha, T beta) const;
   void syrk(In a, Out c, bool trans, bool conjugate) const;
 
   static void transpose(const T* from, T* to, AxisList axes, bool conjugate);

@@ -48,6 +48,17 @@ template <class T> void invert(const Engine<T>& engine, Matrix<const T> lu, Matr
   blocked::permute_rows(x.t(), pivots, 0, x.rows, true);
 }
 
+// Completes a symmetric or Hermitian matrix from its lower triangle.
+template <class T> void mirror(Matrix<T> a, bool conjugate) {
+  share(pieces_of(a.rows, copying::tile), 0.5 * a.rows * a.rows, [=](Index first, Index last) {
+    for (Index top = first * copying::tile; top < std::min(last * copying::tile, a.rows); top += copying::tile) {
+      const Index height = std::min(copying::tile, a.rows - top);
+      copy(a.block(top, 0, height, top).t().conj(conjugate), a.block(0, top, top, height));
+      unblocked::mirror(a.block(top, top, height, height), conjugate);
+    }
+  });
+}
+
 }  // namespace shared
 
 // The largest sides for which one matrix per vector lane beats one at a time.
@@ -227,6 +238,36 @@ void Primitives<T>::lu_slogdet(In lu, Pivots pivots, Out sign, const Stack<Real<
 }
 
 template <class T>
+void Primitives<T>::trtri(In a, Out x, Ints status, bool lower) const
+  requires Inexact<T>
+{
+  const Index n = x.first.rows;
+  if (in_lanes(largest_in_lanes, {n}, [&](auto& group) {
+        auto triangle = group.load(a), out = group.blank(x);
+        auto code = group.blank(status);
+        small::trtri(triangle, out, code, lower);
+        group.finish(out, x, code, status);
+      }))
+    return;
+  each_entry(x, status, 1.0 * n * n * n / 6, [&](const Engine<T>& engine, auto at) {
+    shared::invert_upper(engine, at(a).t(lower), at(x).t(lower));
+    return shared::first_zero(at(a));
+  });
+}
+
+template <class T>
+void Primitives<T>::nonzero(In diagonal, Out copied, Ints status) const
+  requires Inexact<T>
+{
+  each_entry(copied, status, 0, [&](const Engine<T>&, auto at) {
+    Matrix<const T> column = at(diagonal);
+    copy(column, at(copied));
+    column.across = 0;
+    return shared::first_zero(column);
+  });
+}
+
+template <class T>
 void Primitives<T>::lu_det(In lu, Pivots pivots, Out det) const
   requires Inexact<T>
 {
@@ -277,6 +318,36 @@ void Primitives<T>::matmul(In a, In b, Out c, bool trans_a, bool trans_b, bool c
   matmul(a, b, {}, c, trans_a, trans_b, conj_a, conj_b, alpha, beta);
 }
 
+template <class T>
+void Primitives<T>::structured_matmul(In a, In b, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha,
+                                      T beta, bool lower_a, bool upper_a, bool lower_b, bool upper_b, bool symmetric,
+                                      bool hermitian) const {
+  if (std::max(c.first.rows, c.first.cols) <= largest_product_in_lanes)
+    return matmul(a, b, c, trans_a, trans_b, conj_a, conj_b, alpha, beta);
+  const auto part = [](bool lower, bool upper) { return lower || upper ? triangle(lower) : Part::all; };
+  const Parts parts{part(lower_a, upper_a), part(lower_b, upper_b), part(symmetric, false)};
+  each_entry(c, {}, 0.5 * c.first.rows * c.first.cols * a.first.t(trans_a).cols, [&](const Engine<T>& engine, auto at) {
+    engine.gemm(alpha, at(a).t(trans_a).conj(conj_a), at(b).t(trans_b).conj(conj_b), beta, at(c), parts);
+    if (symmetric) shared::mirror(at(c), hermitian);
+    return 0;
+  });
+}
+
+template <class T> void Primitives<T>::geam(In a, In b, Out c, bool trans, T alpha, T beta) const {
+  each_entry(c, {}, 0, [&](const Engine<T>&, auto at) {
+    const Matrix<const T> left = at(a).t(trans), right = beta == T{} ? left : at(b);
+    const Matrix<T> out = at(c);
+    for_each_element(out, Part::all, [=](Index i, Index j) {
+      out(i, j) = beta == T{} ? T(alpha * left(i, j)) : T(alpha * left(i, j) + beta * right(i, j));
+    });
+    return 0;
+  });
+}
+
+template <class T> void Primitives<T>::geam(In a, Out c, bool trans, T alpha, T beta) const {
+  geam(a, {}, c, trans, alpha, beta);
+}
+
 template <class T> void Primitives<T>::syrk(In a, Out c, bool trans, bool conjugate) const {
   const Index n = c.first.rows;
   if (in_lanes(2 * largest_product_in_lanes, {a.first.rows, a.first.cols}, [&](auto& group) {
@@ -290,12 +361,7 @@ template <class T> void Primitives<T>::syrk(In a, Out c, bool trans, bool conjug
     const Matrix<T> out = at(c);
     if (factor.empty()) return fill(out, T{}), 0;
     engine.syrk(factor, conjugate, out);
-    for (Index top = 0; top < n; top += copying::tile) {
-      const Index height = std::min(copying::tile, n - top);
-      copy(out.block(top, 0, height, top).t().conj(conjugate), out.block(0, top, top, height));
-      unblocked::mirror(out.block(top, top, height, height), conjugate);
-    }
-    return 0;
+    return shared::mirror(out, conjugate), 0;
   });
 }
 

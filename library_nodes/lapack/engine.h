@@ -58,6 +58,22 @@ template <class T> struct LibraryEngine : Engine<T> {
     });
   }
 
+  // In blocks, each of which takes only the terms that count for it.
+  void gemm(T alpha, In a, In b, T beta, Out c, Parts parts) const override {
+    const Index side = std::max<Index>(96, std::min(c.rows, c.cols) / 128 * 16);
+    const Index height = parts.a != Part::all || parts.c != Part::all ? side : c.rows;
+    const Index width = parts.b != Part::all && (parts.c == Part::all || parts.a == Part::all) ? side : c.cols;
+    for (Index top = 0; top < c.rows; top += height) {
+      const Index bottom = std::min(top + height, c.rows), last = parts.c == Part::lower ? bottom : c.cols;
+      for (Index left = 0; left < last; left += width) {
+        const Index right = std::min(left + width, last);
+        const auto [begin, end] = parts.terms(top, bottom, left, right, a.cols);
+        gemm(alpha, a.block(top, begin, bottom - top, end - begin), b.block(begin, left, end - begin, right - left),
+             beta, c.block(top, left, bottom - top, right - left));
+      }
+    }
+  }
+
   void syrk(In a, bool hermitian, Out c) const override {
     make_way_for_library(multiply_adds<T>(0.5 * c.rows * c.cols * a.cols));
     hermitian &= is_complex<T>;

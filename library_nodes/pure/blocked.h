@@ -27,7 +27,7 @@ template <class T> struct Solver {
   static constexpr Index leaf = 16, W = host_lanes<T>;
 
   static void subtract_product(In a, In b, Out c, Part part = Part::all) {
-    Product<T>::run(splat<T>(-1), a, b, splat<T>(1), c, part);
+    Product<T>::run(splat<T>(-1), a, b, splat<T>(1), c, {.c = part});
   }
 
   static void trsm(In a, bool lower, bool unit, Out x) {
@@ -154,8 +154,12 @@ template <class T> struct PureEngine : Engine<T> {
     if (a.cols == 0) scale(c, beta);
     else Product<T>::run(alpha, a, b, beta, c);
   }
+  void gemm(T alpha, In a, In b, T beta, Out c, Parts parts) const override {
+    if (a.cols == 0) scale(c, beta);
+    else Product<T>::run(alpha, a, b, beta, c, parts);
+  }
   void syrk(In a, bool hermitian, Out c) const override {
-    Product<T>::run(splat<T>(1), a, a.t().conj(hermitian), T{}, c, Part::lower);
+    Product<T>::run(splat<T>(1), a, a.t().conj(hermitian), T{}, c, {.c = Part::lower});
   }
   // Integers have products only.
   void trsm(In a, bool lower, bool unit, Out x) const override {

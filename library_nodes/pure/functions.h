@@ -226,6 +226,11 @@ template <class T> LG_INLINE T exact(const Site& site, T narrowed, Index origina
   return narrowed;
 }
 
+template <class T> LG_INLINE T promise(const Site& site, T x, bool holds) {
+  if (!holds) site.refuse("it is not");
+  return x;
+}
+
 #undef LG_ANALYTIC
 #undef LG_BINARY
 #undef LG_FUNCTION

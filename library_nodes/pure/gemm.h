@@ -12,11 +12,11 @@ namespace lg::blocked {
 template <class T> class Product {
  public:
   // c = alpha a b + beta c, in one part of c.
-  static void run(T alpha, Matrix<const T> a, Matrix<const T> b, T beta, Matrix<T> c, Part part = Part::all) {
+  static void run(T alpha, Matrix<const T> a, Matrix<const T> b, T beta, Matrix<T> c, Parts parts = {}) {
     if (c.empty()) return;
     if (c.cols > 1 && (c.rows == 1 || std::abs(c.down) < std::abs(c.across)))
-      Product(alpha, b.t(), a.t(), beta, c.t(), transposed(part)).dispatch();
-    else Product(alpha, a, b, beta, c, part).dispatch();
+      Product(alpha, b.t(), a.t(), beta, c.t(), parts.t()).dispatch();
+    else Product(alpha, a, b, beta, c, parts).dispatch();
   }
 
  private:
@@ -26,8 +26,8 @@ template <class T> class Product {
   static constexpr Index depth = 256, panel_cols = (vector_bytes == 64 ? 2048 : 1024) / sizeof(T);
   using Vector = Lanes<T, W>;
 
-  Product(T alpha, Matrix<const T> a, Matrix<const T> b, T beta, Matrix<T> c, Part part)
-      : alpha_(alpha), beta_(beta), a_(a), b_(b), c_(c), part_(part) {}
+  Product(T alpha, Matrix<const T> a, Matrix<const T> b, T beta, Matrix<T> c, Parts parts)
+      : alpha_(alpha), beta_(beta), a_(a), b_(b), c_(c), part_(parts.c), parts_(parts) {}
 
   template <class E> LG_INLINE static void update(E& c, T alpha, E sum, T beta) {
     if (!(alpha == splat<T>(1))) sum = alpha * sum;
@@ -58,8 +58,8 @@ template <class T> class Product {
     const Index half = a_.cols / 2;
     const Workspace<T> space(c_.rows * c_.cols);
     const Matrix<T> second = space.column_major(c_.cols, c_.rows).t(), c = c_;
-    Product(alpha_, a_.col_range(0, half), b_.row_range(0, half), beta_, c, part_).dispatch();
-    Product(alpha_, a_.col_range(half, a_.cols), b_.row_range(half, a_.cols), T{}, second, part_).dispatch();
+    Product(alpha_, a_.col_range(0, half), b_.row_range(0, half), beta_, c, {.c = part_}).dispatch();
+    Product(alpha_, a_.col_range(half, a_.cols), b_.row_range(half, a_.cols), T{}, second, {.c = part_}).dispatch();
     for_each_element(c, part_, [=](Index i, Index j) { c(i, j) = c(i, j) + second(i, j); });
   }
 
@@ -130,19 +130,28 @@ template <class T> class Product {
     Vector* const panel = many.data() ? many.data() : few;
     for (Index k = 0; k < a_.cols; k += step) {
       const Index length = std::min(step, a_.cols - k);
+      // The terms of this step that count for a block, from k on. The first step has to apply beta regardless.
+      const auto terms = [&](Index i, Index i_end, Index j, Index j_end) {
+        const auto [begin, end] = parts_.terms(i, i_end, j, j_end, a_.cols);
+        return std::pair{std::clamp<Index>(begin - k, 0, length), std::clamp<Index>(end - k, 0, length)};
+      };
+      if (const auto [begin, end] = terms(top, bottom, left, right); k && begin == end) continue;
       for (Index j = left; j < right; j += tile_cols)
         pack(b_.block(k, j, length, std::min(tile_cols, right - j)), &panel[(j - left) / W * length]);
       for (Index i = top; i < bottom; i += tile_rows) {
         T rows[tile_rows * depth];
         const Index height = std::min(tile_rows, bottom - i);
+        if (const auto [begin, end] = terms(i, i + height, left, right); k && begin == end) continue;
         const Matrix<const T> a = whole_tile(a_.block(i, k, height, length), rows);
         for (Index j = left; j < right; j += tile_cols) {
           const Index width = std::min(tile_cols, right - j);
           const bool below = holds(part_, i + height - 1, j), above = holds(part_, i, j + width - 1);
-          if (!below && !above) continue;
+          const auto [begin, end] = terms(i, i + height, j, j + width);
+          if ((!below && !above) || (k && begin == end)) continue;
           const auto multiply = width <= W ? &Product::multiply_tile<1> : &Product::multiply_tile<tile_vectors>;
-          (this->*multiply)(a, &panel[(j - left) / W * length], k ? splat<T>(1) : beta_, c_.block(i, j, height, width),
-                            below && above ? Part::all : part_, i - j);
+          (this->*multiply)(a.col_range(begin, end), &panel[(j - left) / W * length + begin * tile_vectors],
+                            k ? splat<T>(1) : beta_, c_.block(i, j, height, width), below && above ? Part::all : part_,
+                            i - j);
         }
       }
     }
@@ -244,6 +253,7 @@ template <class T> class Product {
   Matrix<const T> a_, b_;
   Matrix<T> c_;
   Part part_;
+  Parts parts_;
 };
 
 }  // namespace lg::blocked

@@ -119,6 +119,34 @@ LG_INLINE void matmul(auto& a, auto& b, C& c, auto trans_a, auto trans_b, bool c
   });
 }
 
+// Zeros are not worth skipping here.
+LG_INLINE void structured_matmul(auto& a, auto& b, auto& c, auto trans_a, auto trans_b, bool conj_a, bool conj_b,
+                                 auto alpha, auto beta, auto...) {
+  matmul(a, b, c, trans_a, trans_b, conj_a, conj_b, alpha, beta);
+}
+
+template <class T> LG_INLINE void geam(auto& a, auto& c, auto trans, T alpha, T) {
+  auto&& left = transposed_if(trans, a);
+  unblocked::tabulate(
+      c, [&](Index i, Index j) LG_INLINE_LAMBDA { return alpha == splat<T>(1) ? left(i, j) : alpha * left(i, j); });
+}
+
+template <class T> LG_INLINE void geam(auto& a, auto& b, auto& c, auto trans, T alpha, T beta) {
+  geam(a, c, trans, alpha, beta);
+  unblocked::tabulate(c, [&](Index i, Index j) LG_INLINE_LAMBDA { return plus_product(c(i, j), beta, b(i, j)); });
+}
+
+LG_INLINE void trtri(auto& a, auto& x, auto& status, bool lower) {
+  status(0, 0) = unblocked::first_zero(a);
+  eye_like(a, x);
+  unblocked::substitute(a, lower, false, false, x);
+}
+
+template <class D> LG_INLINE void nonzero(D& diagonal, auto& status) {
+  status(0, 0) = Element<decltype(status)>{};
+  LG_EACH(D, k, 0, diagonal.rows, unblocked::note_failure(status(0, 0), magnitude(diagonal(k, 0)) == 0, k));
+}
+
 template <class C> LG_INLINE void syrk(auto& a, C& c, auto trans, bool conjugate) {
   auto&& tall = transposed_if(trans, a);
   LG_EACH(

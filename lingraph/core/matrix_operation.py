@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from lingraph.core.errors import GraphError, ShapeError
 from lingraph.core.operation import Operation
-from lingraph.core.sizes import Shape, Size, broadcast, same_size, show
+from lingraph.core.sizes import Shape, Size, broadcast, canonical, same_size, show
 from lingraph.core.structure import reshape
 from lingraph.core.values import ArrayType, Value
 
@@ -38,6 +40,19 @@ class MatrixOperation(Operation):
     def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
         """The letters that only outputs have."""
         return {}
+
+    def work(self, **sizes: Size) -> Size:
+        """The operations for one real matrix, from the sizes by their letters. A vector's missing one is 1."""
+        raise TypeError(f"{type(self).__name__} has no cost")
+
+    def flops(self, *inputs: ArrayType) -> Size:
+        sizes: dict[str, Size] = {}
+        batches = [_bind("", x.shape, core, sizes) for x, core in zip(inputs, self.cores(*inputs), strict=False)]
+        letters = {
+            x: canonical(size) for x, size in (dict.fromkeys("mnk", 1) | sizes | self.derived_sizes(sizes)).items()
+        }
+        count = canonical(math.prod(broadcast(batches) or ())) * (4 if inputs[0].dtype.kind == "c" else 1)
+        return count * self.work(**letters)
 
     def dtype_of(self, connector: str, data: np.dtype) -> np.dtype:
         if connector in ("_ipiv", "_res"):

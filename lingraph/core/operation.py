@@ -12,7 +12,7 @@ import numpy as np
 from dace.properties import Property, make_properties
 
 from lingraph.core.errors import GradientError, GraphError, ShapeError
-from lingraph.core.sizes import Shape, same_shape, show
+from lingraph.core.sizes import Shape, Size, same_shape, show
 from lingraph.core.values import INEXACT, ArrayType, Step, Value
 from lingraph.core.window import Window
 
@@ -75,6 +75,10 @@ class Operation(dace.nodes.LibraryNode):
     def unfolded(self, *inputs: Value) -> tuple[Value, ...] | None:
         """The outputs by way of simpler steps, if there are such. Derivatives and rewrites see only the simplest."""
         return None
+
+    def flops(self, *inputs: ArrayType) -> Size:
+        """How many floating-point operations it takes, as a SymPy expression."""
+        raise TypeError(f"{type(self).__name__} has no cost")
 
     def backward(self, inputs: Any, outputs: Any, *gradients: Any) -> Any:
         """The derivative rule, on Terms. It gets a gradient or None for each output, and yields Gradients."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -97,6 +98,14 @@ def show(shape: Iterable[Size]) -> str:
     return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
 
 
-def nominal(size: Size) -> float:
-    """A size to compare others with, where each symbol counts as a thousand."""
-    return float(size if is_fixed(size) else canonical(size).subs({s: 1000 for s in canonical(size).free_symbols}))
+def nominal(size: Size, hints: Mapping[str, int] | None = None) -> float:
+    """A size to compare others with, where each symbol without a hint counts as a thousand."""
+    if not getattr(size, "free_symbols", None):
+        return float(size)
+    return _nominal(size, tuple(sorted((hints or {}).items())))
+
+
+@functools.lru_cache(4096)
+def _nominal(size: Size, hints: tuple[tuple[str, int], ...]) -> float:
+    size = canonical(size)
+    return float(size.subs({symbol: dict(hints).get(symbol.name, 1000) for symbol in size.free_symbols}))

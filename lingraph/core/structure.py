@@ -48,6 +48,21 @@ class Blank(Structure):
 
 
 @dataclass(frozen=True)
+class Assume(Structure):
+    """Its input, whose matrices are promised to have a structure."""
+
+    structure: str
+    #: Who made the promise. Empty where it was seen to hold.
+    origin: str = ""
+
+    def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
+        return inputs
+
+    def key(self) -> Hashable:
+        return Assume, self.structure
+
+
+@dataclass(frozen=True)
 class Scan(Structure):
     """The inputs are carries, then arrays to walk along, then values that stay the same.
 
@@ -87,6 +102,8 @@ class Cond(Structure):
 
     if_true: Function
     if_false: Function
+    #: Whether the second is only a fallback, which costs leave out.
+    likely: bool = False
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         return tuple(value.type for value in self.if_true.results)
@@ -128,6 +145,10 @@ class Opaque(Structure):
 def bodies_of(operation: object) -> dict[str, Function]:
     fields = vars(operation) if isinstance(operation, Structure) else {}
     return {name: value for name, value in fields.items() if isinstance(value, Function)}
+
+
+def carries_of(operation: object) -> int:
+    return len(operation.body.results) if isinstance(operation, While) else getattr(operation, "carries", 0)
 
 
 def own_inputs(operation: object) -> int:

@@ -17,6 +17,8 @@ INEXACT = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex128"))
 INTEGERS = tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 NUMBERS = INEXACT + INTEGERS
 BOOL, INDEX = np.dtype(bool), np.dtype("int64")
+#: How many floating-point numbers an element holds, by its kind.
+REALS = {"f": 1, "c": 2}
 
 #: Numbers the steps in the order of their making.
 next_serial = itertools.count().__next__
@@ -138,20 +140,27 @@ class Function:
 
 def substituted(values: Sequence[Value], better: Mapping[Value, Value]) -> tuple[Value, ...]:
     """The values computed anew, with `better` ones in the place of some behind them, which may be younger."""
-    new: dict[Value, Value] = {}
-    pending = list(reversed(values))
+
+    def sources(value: Value) -> Sequence[Value]:
+        return (better[value],) if value in better else value.step.inputs if value.step else ()
+
+    needed, pending = {}, list(values)
     while pending:
-        value = pending[-1]
-        sources = (better[value],) if value in better else value.step.inputs if value.step else ()
-        if missing := [source for source in sources if source not in new]:
-            pending += sorted(missing, key=lambda source: -source.step.serial if source.step else 0)
-        elif pending.pop() in new:
-            continue
-        elif value in better or not value.step:
-            new[value] = new[better[value]] if value in better else value
-        else:
-            outputs = apply(value.operation, *(new[source] for source in sources))
-            new |= {old: output for old, output in zip(value.step.outputs, outputs, strict=True) if old not in better}
+        if (value := pending.pop()) not in needed:
+            needed[value] = value.step.serial if value.step else -1
+            pending += sources(value)
+    # The steps keep their order as far as they can, which decides what can be done in place.
+    new: dict[Value, Value] = {}
+    pending = sorted(needed, key=needed.__getitem__, reverse=True)
+    while pending:
+        if missing := [source for source in sources(pending[-1]) if source not in new]:
+            pending += reversed(missing)
+        elif (value := pending.pop()) in better:
+            new[value] = new[better[value]]
+        elif value not in new:
+            made = apply(value.operation, *(new[x] for x in sources(value))) if value.step else (value,)
+            outputs = value.step.outputs if value.step else made
+            new |= {old: output for old, output in zip(outputs, made, strict=True) if old not in better}
     return tuple(new[value] for value in values)
 
 

@@ -15,8 +15,6 @@ from lingraph.frontend.tracer import Tracer, as_tracer, value_of
 from lingraph.frontend.trees import Tree, flatten
 from lingraph.frontend.ufuncs import result_type
 
-STRUCTURES = ("spd", "psd", "symmetric", "hermitian", "lower", "upper", "diagonal", "orthogonal")
-
 
 class Bodies:
     """Traces functions apart from the one that they are written in."""
@@ -163,10 +161,3 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     dtypes = list(map(result_type, yes, no))
     closed, captured = bodies.close(*(Function((), tuple(map(value_of, results, dtypes))) for results in (yes, no)))
     return trees[0].build(map(Tracer.of, apply(Cond(*closed), choice, *captured)))
-
-
-def assume(a: Any, structure: str) -> Any:
-    """Returns `a`, with the promise that its matrices have this structure. No pass relies on one yet."""
-    if structure not in STRUCTURES:
-        raise ValueError(f"structure must be one of {', '.join(STRUCTURES)}, not {structure!r}")
-    return a

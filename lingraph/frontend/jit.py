@@ -21,7 +21,9 @@ from lingraph.runtime.program import Program
 from lingraph.runtime.surroundings import Surroundings
 from lingraph.transforms.emit import Argument, emit
 from lingraph.transforms.expand import TARGETS, check_choice
+from lingraph.transforms.explain import Report, report
 from lingraph.transforms.improve import improve
+from lingraph.transforms.promises import verified
 
 
 def jit(
@@ -31,15 +33,19 @@ def jit(
     optimize: bool = True,
     on_failure: str = "raise",
     static_argnums: int | Iterable[int] = (),
+    check_assumptions: bool = False,
 ) -> Any:
     """Compiles a NumPy function, once for each set of shapes and dtypes that it is called with.
 
     The arguments at `static_argnums` are not traced: each value of them is compiled anew.
+    `check_assumptions` verifies at each call what `lg.assume` promised.
     """
     check_choice("target", target, TARGETS)
     check_choice("on_failure", on_failure, ("raise", "nan"))
     static = frozenset([static_argnums] if isinstance(static_argnums, int) else static_argnums)
-    decorate = functools.partial(Jitted, optimize=optimize, on_failure=on_failure, static=static)
+    decorate = functools.partial(
+        Jitted, optimize=optimize, on_failure=on_failure, static=static, verify=check_assumptions
+    )
     return decorate if fun is None else decorate(fun)
 
 
@@ -86,11 +92,14 @@ class Compiled(NamedTuple):
 
 
 class Jitted:
-    def __init__(self, function: Callable[..., Any], optimize: bool, on_failure: str, static: frozenset[int]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], optimize: bool, on_failure: str, static: frozenset[int], verify: bool
+    ) -> None:
         if not callable(function):
             raise TypeError(f"jit takes a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._function, self._optimize, self._on_failure, self._static = function, optimize, on_failure, static
+        self._verify = verify
         self._compiled: dict[tuple[Any, ...], Compiled] = {}
         #: The last one that was called with nothing but arrays and numbers, by position.
         self._last: Compiled | None = None
@@ -128,6 +137,13 @@ class Jitted:
         """The graph for arguments like these. Arrays from outside the function are its last arguments."""
         return self._trace(self._describe(args, kwargs)).sdfg
 
+    def explain(self, /, *args: Any, **kwargs: Any) -> Report:
+        """What runs for arguments like these, before and after rewriting, and what it costs."""
+        call = self._describe(args, kwargs)
+        function, constants, _ = self._graph(call)
+        names = [*(f"arg{i}" for i in range(len(call.leaves))), *(f"constant{i}" for i in range(len(constants)))]
+        return report(function, names, {}, self._optimize)
+
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         positions = {i + len(args) * (i < 0) for i in self._static}
         names = self._parameter_names() if self._static and kwargs else []
@@ -154,7 +170,8 @@ class Jitted:
         except ValueError:
             return []
 
-    def _trace(self, call: Call) -> Traced:
+    def _graph(self, call: Call) -> tuple[Function, tuple[np.ndarray, ...], Tree]:
+        """The function as it is written, the arrays that are its last parameters, and the structure of its result."""
         with scope.entered() as own:
             parameters = tuple(Value(kind.type) for kind in call.kinds)
             stand_ins = [
@@ -166,12 +183,16 @@ class Jitted:
             (function,), captured = close_over([Function(parameters, results)], lambda value: value.step is None)
             if not own.trace.constants.keys() >= set(captured):
                 raise scope.refusal("an array from inside a loop or branch was used outside it; return it from there")
-        if self._optimize:
-            function = improve(function)
+        return function, tuple(own.trace.constants[value] for value in captured), tree
+
+    def _trace(self, call: Call) -> Traced:
+        function, constants, tree = self._graph(call)
+        function = verified(function) if self._verify else function
+        function = improve(function) if self._optimize else function
         arguments = [Argument(f"arg{i}", _layout(kind)) for i, kind in enumerate(call.kinds)]
-        arguments += [Argument(f"constant{i}", Layout.dense(value.shape)) for i, value in enumerate(captured)]
+        arguments += [Argument(f"constant{i}", Layout.dense(value.shape)) for i, value in enumerate(constants)]
         sdfg = emit(function, f"jit_{getattr(self._function, '__name__', 'function')}", arguments)
-        return Traced(sdfg, tuple(own.trace.constants[value] for value in captured), _finisher(tree, results))
+        return Traced(sdfg, constants, _finisher(tree, function.results))
 
 
 def _as_leaf(item: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from lingraph.core.layout import Layout
 from lingraph.core.operation import Operation
-from lingraph.core.structure import Update, broadcast_to, reshape, view
+from lingraph.core.structure import Assume, Update, broadcast_to, reshape, view
 from lingraph.core.values import BOOL, INDEX, NUMBERS, ArrayType, Value, apply
 from lingraph.frontend import scope
 from lingraph.frontend.scope import Scope, refusal
@@ -237,12 +237,20 @@ def _constant(array: np.ndarray) -> Value:
             "where", array.dtype, diagonal, full((), first, supported(array.dtype)), full((), 0, array.dtype)
         )
     constants = scope.current().trace.constants
-    for value, known in constants.items():
-        if value.type == ArrayType(array.shape, array.dtype) and known.tobytes() == content:
-            return value
-    value = Value(ArrayType(array.shape, array.dtype))
+    type_ = ArrayType(array.shape, array.dtype)
+    value = next((v for v, known in constants.items() if v.type == type_ and known.tobytes() == content), Value(type_))
     constants[value] = array
+    for structure in _structures(array):
+        (value,) = apply(Assume(structure), value)
     return value
+
+
+def _structures(array: np.ndarray) -> list[str]:
+    if array.ndim < 2 or array.shape[-1] != array.shape[-2] or array.dtype.kind not in "fc":
+        return []
+    holds = {"lower": not np.triu(array, 1).any(), "upper": not np.tril(array, -1).any()}
+    holds["hermitian"] = np.array_equal(array, array.conj().mT)
+    return [structure for structure, is_so in holds.items() if is_so]
 
 
 def value_of(item: Any, dtype: np.dtype | None = None) -> Value:

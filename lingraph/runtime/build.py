@@ -21,6 +21,7 @@ from lingraph.runtime import cache, libraries
 from lingraph.runtime.entry import entry_source
 from lingraph.runtime.toolchain import toolchain
 from lingraph.transforms.expand import library_nodes, lower
+from lingraph.transforms.optimize import Choices
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,13 @@ class Built:
     slots: list[str]
 
 
-def build(sdfg: dace.SDFG, optimize: bool) -> Built:
+def build(sdfg: dace.SDFG, choices: Choices | None) -> Built:
     # What other nodes expand into depends on code and settings that the key doesn't cover.
     if not all(isinstance(node, Operation) for node, _ in library_nodes(sdfg)):
-        sdfg, optimize = lower(sdfg, None, optimize), False
+        sdfg, choices = lower(sdfg, None, choices), None
     sources = libraries.native_fingerprint(), libraries.fingerprint(".py", ".in")
-    key = cache.digest(*sources, str(optimize), dace_seams.content(sdfg))
-    with cache.entry(f"program-{key}", lambda folder: _compile(lower(sdfg, None, optimize), folder)) as folder:
+    key = cache.digest(*sources, str(choices), dace_seams.content(sdfg))
+    with cache.entry(f"program-{key}", lambda folder: _compile(lower(sdfg, None, choices), folder)) as folder:
         facts = json.loads((folder / "program.json").read_text())
         libraries.runtime()
         for element_type in facts["kernels"]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import dace
@@ -13,23 +13,34 @@ from dace.frontend.python.parser import DaceProgram
 
 from lingraph.runtime.program import Program
 from lingraph.runtime.surroundings import Surroundings
-from lingraph.transforms.expand import TARGETS, as_graph, check_choice
+from lingraph.transforms.expand import TARGETS, as_graph, check_choice, checked_sizes
+from lingraph.transforms.optimize import Choices
 
 
 def compile(  # noqa: A001
-    sdfg: dace.SDFG | DaceProgram, target: str = "cpu", optimize: bool = True, on_failure: str = "raise"
+    sdfg: dace.SDFG | DaceProgram,
+    target: str = "cpu",
+    optimize: bool = True,
+    on_failure: str = "raise",
+    *,
+    size_hints: Mapping[str, int] | None = None,
+    check_assumptions: bool = False,
 ) -> Callable[..., Any]:
     """A function that runs `sdfg`, which is left unchanged.
 
     It takes arrays by name, writes outputs in place, and infers symbols from shapes. A singular or
     indefinite matrix raises a `numpy.linalg.LinAlgError`, or with `on_failure="nan"` gives NaN.
     `optimize=False` runs every node as written, with nothing shared or fused.
+    `size_hints` are typical values of symbols, by which rewrites are chosen. `check_assumptions`
+    verifies what `lg.assume` promised, wherever a rewrite could rely on it.
     """
     check_choice("target", target, TARGETS)
     check_choice("on_failure", on_failure, ("raise", "nan"))
+    hints = checked_sizes(size_hints or {}, sdfg)
+    choices = Choices(tuple(sorted(hints.items())), check_assumptions) if optimize else None
     if isinstance(sdfg, DaceProgram):
-        return PythonProgram(sdfg, on_failure, optimize)
-    return Program(as_graph(sdfg), on_failure, optimize)
+        return PythonProgram(sdfg, on_failure, choices)
+    return Program(as_graph(sdfg), on_failure, choices)
 
 
 class Specialisation(NamedTuple):
@@ -44,8 +55,8 @@ class Specialisation(NamedTuple):
 class PythonProgram:
     """A `@dace.program`, compiled for each kind of unannotated argument, and again when a global changes."""
 
-    def __init__(self, function: DaceProgram, on_failure: str, optimize: bool) -> None:
-        self._function, self._on_failure, self._optimize = function, on_failure, optimize
+    def __init__(self, function: DaceProgram, on_failure: str, choices: Choices | None) -> None:
+        self._function, self._on_failure, self._choices = function, on_failure, choices
         parameters = function.signature.parameters
         self._names = [name for name in parameters if name in function.argnames or name in function.constant_args]
         self._constant = set(function.constant_args)
@@ -74,7 +85,7 @@ class PythonProgram:
         source = function.f if function.methodobj is None else types.MethodType(function.f, function.methodobj)
         ignored = set(self._names) - sdfg.arrays.keys() - sdfg.symbols.keys()
         return Specialisation(
-            Program(sdfg, self._on_failure, self._optimize), closure, ignored, Surroundings(source, contents=False)
+            Program(sdfg, self._on_failure, self._choices), closure, ignored, Surroundings(source, contents=False)
         )
 
 

@@ -16,6 +16,7 @@ from lingraph.runtime import libraries
 from lingraph.runtime.binding import Binding, Signature
 from lingraph.runtime.build import build
 from lingraph.runtime.failures import raise_failure
+from lingraph.transforms.optimize import Choices
 
 # What the caller does with an argument that it has seen before. Numbered as Role in native/plan.h.
 CONSTANT, FLOAT, READ, WRITTEN = range(4)
@@ -39,9 +40,9 @@ def _caller() -> SimpleNamespace:
 class Program:
     """Takes arrays by name, writes its outputs in place, and returns the graph's `__return` arrays."""
 
-    def __init__(self, sdfg: dace.SDFG, on_failure: str, optimize: bool = False) -> None:
+    def __init__(self, sdfg: dace.SDFG, on_failure: str, choices: Choices | None = None) -> None:
         self._signature = Signature(sdfg)
-        built = build(sdfg, optimize)
+        built = build(sdfg, choices)
         self._slots = built.slots
         self._returns_tuple = "__return_0" in self._signature.results
         entry = ctypes.cast(built.library.lingraph_entry, ctypes.c_void_p).value

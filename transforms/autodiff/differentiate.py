@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from lingraph.core.structure import Cond, Let, Opaque, Scan, Update, View, While, every_step
+from lingraph.core.structure import Assume, Cond, Let, Opaque, Scan, Update, View, While, every_step
 from lingraph.core.values import Function
 from lingraph.library_nodes.elementwise import full
 from lingraph.transforms.autodiff import control, views
@@ -14,6 +14,7 @@ from lingraph.transforms.autodiff.sweep import Options, joint
 RULES = {
     View: views.view,
     Update: views.update,
+    Assume: views.assume,
     Scan: control.scan,
     While: control.while_loop,
     Cond: control.cond,

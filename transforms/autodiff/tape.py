@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from lingraph.core.sizes import nominal, symbols_in
-from lingraph.core.structure import Blank, View, free_symbols
+from lingraph.core.structure import Assume, Blank, View, free_symbols
 from lingraph.core.values import Function, Value, close_over, steps_behind
 from lingraph.library_nodes.elementwise import is_made_up
 from lingraph.transforms.autodiff.sweep import Joint
@@ -26,7 +26,7 @@ def split(
             free.update(step.outputs if same else ())
             if same or isinstance(operation, Blank) or is_made_up(value):
                 continue
-        if isinstance(operation, View):
+        if isinstance(operation, View | Assume):
             (base,) = step.inputs
             if base in free or nominal(value.type.size) >= nominal(base.type.size):
                 free.update([value] * (base in free))

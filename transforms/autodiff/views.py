@@ -1,4 +1,4 @@
-"""The derivatives of reading and writing parts of an array."""
+"""The derivatives of reading and writing parts of an array, and of promises about it."""
 
 from __future__ import annotations
 
@@ -29,3 +29,17 @@ def update(sweep: Sweep, step: Step, g: Term) -> Gradients:
     (base, part), layout = map(Term, step.inputs), step.operation.layout
     yield part, g.view(layout)
     yield base, g.updated(layout, g.like(0))
+
+
+def assume(sweep: Sweep, step: Step, g: Term) -> Gradients:
+    """The matrix can only move in ways that keep its structure."""
+    match step.operation.structure:
+        case "spd" | "psd" | "hermitian":
+            g = g.hermitian_part()
+        case "symmetric":
+            g = (g + g.T) * 0.5
+        case "lower" | "upper" as part:
+            g = g.triangle(part == "lower")
+        case "diagonal":
+            g = g.band("equal").where(g)
+    yield Term(step.inputs[0]), g

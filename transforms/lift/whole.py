@@ -13,6 +13,7 @@ from lingraph.core.structure import Blank, Update, free_symbols, unview, view
 from lingraph.core.values import ArrayType, Function, Value, apply
 from lingraph.transforms.lift.control_flow import read_blocks, sequence
 from lingraph.transforms.lift.frame import Doubts, Frame, Memory, Tally, require
+from lingraph.transforms.promises import as_promised
 
 
 class Whole(NamedTuple):
@@ -34,7 +35,8 @@ def lift_whole(sdfg: dace.SDFG, wanted: Collection[str] = ()) -> Whole:
     parameters, memory = {}, frame.memory.values
     for name, layout in layouts.items():
         type_ = frame.type_of(name)
-        value = parameters[name] = Value(ArrayType(layout.shape, type_.dtype))
+        parameters[name] = Value(ArrayType(layout.shape, type_.dtype))
+        value = as_promised(parameters[name], sdfg, name)
         memory[frame.slot(name)] = (
             unview(value, layout, type_.shape) or apply(Update(layout), *apply(Blank(type_)), value)[0]
         )

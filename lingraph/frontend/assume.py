@@ -1,0 +1,38 @@
+"""`lingraph.assume`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import dace
+import numpy as np
+
+from lingraph.core.layout import Layout
+from lingraph.core.sizes import same_size, show
+from lingraph.core.structure import Assume
+from lingraph.core.values import apply
+from lingraph.frontend import scope
+from lingraph.frontend.tracer import Tracer, as_tracer
+from lingraph.transforms.algebra.properties import PROMISES
+from lingraph.transforms.promises import promise
+
+
+def assume(a: Any, structure: str) -> Any:
+    """Returns `a`, with the promise that its matrices have this structure.
+
+    `a` is an array, or the data descriptor of an SDFG's argument, for which it holds as the graph starts.
+    """
+    if structure not in PROMISES:
+        raise ValueError(f"structure must be one of {', '.join(PROMISES)}, not {structure!r}")
+    shape = a.shape if isinstance(a, dace.data.Data) else np.shape(a)
+    if len(shape) < 2 or not (structure in ("lower", "upper", "diagonal") or same_size(*shape[-2:])):
+        raise ValueError(f"an array of shape {show(shape)} can't be {structure}")
+    if isinstance(a, dace.data.Data):
+        promise(a, structure)
+    elif scope.is_tracing():
+        a = as_tracer(a)
+        (value,) = apply(Assume(structure, f"the array at {scope.user_line()}"), a.value)
+        if a.shift or a.layout != Layout.dense(a.cell.value.shape) or a.cell.scope is not scope.current():
+            return Tracer.of(value, "a part of an array that `assume` returned")
+        a.cell.value = value
+    return a

@@ -1,0 +1,1 @@
+"""Rewrites of the linear algebra in a value graph."""

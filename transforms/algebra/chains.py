@@ -1,0 +1,164 @@
+"""Reads products and solves as chains of factors, in which an inverse is a factor like any other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from lingraph.core.sizes import Shape, nominal
+from lingraph.core.structure import View, transposed
+from lingraph.core.values import Value
+from lingraph.library_nodes import Getri, Getrs, MatMul, Potrs, Syrk, Trsm
+from lingraph.library_nodes.elementwise import operands_of
+from lingraph.library_nodes.term import Term, compact, unflipped
+from lingraph.transforms.algebra.properties import Is, is_number
+
+if TYPE_CHECKING:
+    from lingraph.transforms.algebra.facts import Facts
+
+#: Ordering takes the cube of this. A longer chain is cut.
+LONGEST = 12
+
+
+class Factor(NamedTuple):
+    matrix: Value
+    trans: bool = False
+    conj: bool = False
+    inverse: bool = False
+    #: If the matrix is the sum of these, and need not be computed.
+    terms: tuple[Chain, ...] = ()
+    #: If it stands for the product of these, to be computed first. The matrix then only gives the shape.
+    group: tuple[Factor, ...] = ()
+
+    @property
+    def shape(self) -> Shape:
+        *batch, rows, cols = self.matrix.shape
+        return (*batch, cols, rows) if self.trans else (*batch, rows, cols)
+
+
+Factors = tuple[Factor, ...]
+#: "multiply" or "divide" with a number for each matrix, or "negative" with none.
+Scaling = tuple[str, Term | None]
+
+
+class Chain(NamedTuple):
+    factors: Factors
+    scalings: tuple[Scaling, ...] = ()
+
+    @property
+    def length(self) -> int:
+        return sum(sum(term.length for term in factor.terms) or 1 for factor in self.factors)
+
+    def times(self, other: Chain) -> Chain:
+        return Chain(self.factors + other.factors, self.scalings + other.scalings)
+
+    def scaled(self, function: str, number: Term | None = None) -> Chain:
+        return Chain(self.factors, (*self.scalings, (function, number)))
+
+
+def unscaled(value: Value) -> tuple[Value, Scaling] | None:
+    """The matrix that this is a multiple of, and how."""
+    if operands := operands_of(value, "negative"):
+        return operands[0], ("negative", None)
+    for function in ("multiply", "divide"):
+        operands = operands_of(value, function)
+        for matrix, number in [operands, operands[::-1]][: 1 + (function == "multiply")] if operands else ():
+            if is_number(number) and matrix.shape == value.shape:
+                return matrix, (function, Term(number))
+    return None
+
+
+class Reader:
+    """Looks inside the values that it `opens`, and takes the others as they are."""
+
+    def __init__(self, facts: Facts, opens: Callable[[Value], bool]) -> None:
+        self.facts, self.opens = facts, opens
+        self._inside: dict[Value, Chain | None] = {}
+
+    def inside(self, value: Value) -> Chain | None:
+        """None if it is no product, nor a sum of products. Ask in the order of the steps, or this recurses far."""
+        if value not in self._inside:
+            chain = self._read(value, self.operand) if value.type.ndim > 1 and value.dtype.kind in "fc" else None
+            self._inside[value] = self._read(value, self.leaf) if chain and chain.length > LONGEST else chain
+        return self._inside[value]
+
+    def operand(self, value: Value) -> Chain:
+        base, trans, conj = unflipped(value)
+        if self.opens(base) and (chain := self.inside(base)):
+            return self.flipped(chain, trans, conj)
+        return self.leaf(value)
+
+    def leaf(self, value: Value) -> Chain:
+        base, trans, conj = unflipped(value)
+        if base.step and isinstance(base.operation, View):
+            # A view and its transpose have to be one factor: the one with rows in order, or the column.
+            down, across = (abs(nominal(stride)) for stride in base.operation.layout.strides[-2:])
+            if (down < across or base.shape[-2] == 1) and base.shape[-1] != 1:
+                base, trans = transposed(base), not trans
+            base = self.facts.one_of((base.step.inputs, base.operation), base) if base.step else base
+        return self.flipped(Chain((Factor(base),)), trans, conj)
+
+    def flipped(self, chain: Chain, trans: bool, conj: bool) -> Chain:
+        factors = tuple(self.facts.flipped(factor, trans, conj) for factor in chain.factors[:: -1 if trans else 1])
+        scalings = ((function, number.conj() if number and conj else number) for function, number in chain.scalings)
+        return Chain(factors, tuple(scalings))
+
+    def _read(self, value: Value, read: Callable[[Value], Chain]) -> Chain | None:
+        node, step = value.operation, value.step
+        if not step or value.index or getattr(node, "implementation", None):
+            return None
+        if type(node) is MatMul and node.beta == 0:
+            a, b = map(read, step.inputs)
+            chain = self.flipped(a, node.transA, node.conjA).times(self.flipped(b, node.transB, node.conjB))
+            return chain if node.alpha == 1 else chain.scaled("multiply", Term(value).like(node.alpha))
+        if isinstance(node, Syrk):
+            a = read(step.inputs[0])
+            other = self.flipped(a, True, node.conjugate)
+            return other.times(a) if node.trans else a.times(other)
+        if isinstance(node, Getri | Getrs | Potrs | Trsm) and (inverse := self.facts.solvers.inverse_in(step)):
+            flips = getattr(node, "trans", False), getattr(node, "conjugate", False)
+            chain = self.flipped(Chain((inverse,)), *flips)
+            if isinstance(node, Getri):
+                return chain
+            return (
+                read(step.inputs[1]).times(chain)
+                if getattr(node, "right", False)
+                else chain.times(read(step.inputs[1]))
+            )
+        return self._elementwise(value, read) or self._sum(value, read)
+
+    def _elementwise(self, value: Value, read: Callable[[Value], Chain]) -> Chain | None:
+        if found := unscaled(value):
+            # A matrix keeps its own scale, which may be what keeps a product in range.
+            chain = read(found[0])
+            return chain.scaled(*found[1]) if _is_product(chain) else None
+        operands = [Term(compact(x)) for x in operands_of(value, "multiply")]
+        if not operands or 1 in value.shape[-2:]:
+            return None
+        a, b = sorted((x.reshape((1, 1)[len(x.shape) :] + x.shape) for x in operands), key=lambda x: x.shape[-1] != 1)
+        if a.shape[-2:] == (value.shape[-2], 1) and b.shape[-2:] == (1, value.shape[-1]):
+            return read(a.value).times(read(b.value))  # an outer product
+        for matrix, vector in ((a, b), (b, a)):
+            if matrix.shape == value.shape and vector.shape[-2:] in ((value.shape[-2], 1), (1, value.shape[-1])):
+                scale = self.leaf(self.facts.diagonal_matrix(vector))
+                return scale.times(read(matrix.value)) if vector.shape[-1] == 1 else read(matrix.value).times(scale)
+        return None
+
+    def _sum(self, value: Value, read: Callable[[Value], Chain]) -> Chain | None:
+        """Only with a product among its terms, whose rounding error is as large as any that distributing brings."""
+        operands = operands_of(value, "add", "subtract")
+        if not operands or any(x.shape[-2:] != value.shape[-2:] for x in operands):
+            return None
+        a, b = map(read, operands)
+        terms = a, b.scaled("negative") if operands_of(value, "subtract") else b
+        chain = Chain((Factor(value, terms=terms),))
+        return chain if any(map(self._rounds, terms)) else None
+
+    def _rounds(self, chain: Chain) -> bool:
+        """A product with a diagonal matrix rounds too little."""
+        dense = [factor for factor in chain.factors if Is.DIAGONAL not in self.facts.of(factor.matrix)]
+        return _is_product(Chain(tuple(dense))) if dense else False
+
+
+def _is_product(chain: Chain) -> bool:
+    return len(chain.factors) > 1 or chain.factors[0].inverse or bool(chain.factors[0].terms)

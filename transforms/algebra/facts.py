@@ -1,0 +1,220 @@
+"""Infers the structure of matrices from promises, constants and the operations that make them."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Hashable, Sequence
+
+from lingraph.core.layout import Layout
+from lingraph.core.sizes import same_size, tidy
+from lingraph.core.structure import Assume, View
+from lingraph.core.values import Value, steps_behind
+from lingraph.library_nodes import Potrf, Reduce
+from lingraph.library_nodes.elementwise import Elementwise, band_of, literal_of, operands_of
+from lingraph.library_nodes.structured import StructuredMatMul, Trtri
+from lingraph.library_nodes.term import Term, compact, unflipped
+from lingraph.transforms.algebra.chains import Factor, Factors, Reader, Scaling, unscaled
+from lingraph.transforms.algebra.context import Context
+from lingraph.transforms.algebra.properties import NOTHING, PROMISES, SYMMETRIES, TRIANGLES, Is, is_number, mirrored
+from lingraph.transforms.algebra.solvers import Solvers
+
+
+class Facts:
+    def __init__(self, context: Context, given: Sequence[Is] = ()) -> None:
+        """`given` is what is known of the function's parameters."""
+        self.context, self.solvers = context, Solvers(context, self)
+        self._known = dict(zip(context.function.parameters, given, strict=False))
+        self._first: dict[Hashable, Value] = {}
+        # A symmetric part stays whole, so that it can be the middle of a longer chain.
+        self._reader = Reader(
+            self, lambda value: not self.of(value) & SYMMETRIES and not operands_of(value, "add", "subtract")
+        )
+
+    def of(self, value: Value) -> Is:
+        for step in steps_behind([value], self._known.__contains__):
+            for output in step.outputs:
+                if output not in self._known:
+                    self._known[output] = self._complete(output)
+        return self._known.get(value, NOTHING)
+
+    def one_of(self, key: Hashable, value: Value) -> Value:
+        """The first value that came with this key."""
+        return self._first.setdefault(key, value)
+
+    def diagonal_matrix(self, vector: Term) -> Value:
+        """From a row or a column."""
+        column = vector if vector.shape[-1] == 1 else vector.T
+        step = column.value.step
+        key = (step.inputs, step.operation) if step and isinstance(step.operation, View) else column.value
+        return self.one_of(("diagonal", key), column.as_diagonal().value)
+
+    def flipped(self, factor: Factor, trans: bool, conj: bool) -> Factor:
+        """With one spelling for equal matrices."""
+        trans, conj, known = trans != factor.trans, conj != factor.conj, self.of(factor.matrix)
+        if trans and known & SYMMETRIES:
+            trans, conj = False, conj == (Is.SYMMETRIC in known)
+        return factor._replace(trans=trans, conj=conj and factor.matrix.dtype.kind == "c")
+
+    def reversed(self, factors: Factors, conj: bool) -> Factors:
+        """Those of the transposed product."""
+        return tuple(self.flipped(factor, True, conj) for factor in factors[::-1])
+
+    def of_factor(self, factor: Factor) -> Is:
+        known = self.of_product(factor.group) if factor.group else self.of(factor.matrix)
+        known = _unpromised(known) & ~Is.ZERO if factor.inverse else known
+        return mirrored(known) if factor.trans else known
+
+    def of_product(self, factors: Factors) -> Is:
+        each = [self.of_factor(factor) for factor in factors]
+        if len(each) == 1:
+            return each[0]
+        known = functools.reduce(operator.and_, each) & (TRIANGLES | Is.ORTHOGONAL)
+        known |= Is.ZERO if any(Is.ZERO in fact for fact in each) else NOTHING
+        bare = tuple(map(self._bare, factors))
+        for symmetry in (Is.SYMMETRIC, Is.HERMITIAN):
+            if self.reversed(bare, symmetry == Is.HERMITIAN) == bare:
+                known |= symmetry
+        if Is.HERMITIAN in known:  # Xᴴ S X is semidefinite if S is, whatever the rank of X
+            is_exact = self.reversed(factors, True) == factors
+            middle = each[len(each) // 2] if len(each) % 2 else Is.SEMIDEFINITE
+            known |= middle & (Is.SEMIDEFINITE if is_exact else Is.LIKELY_DEFINITE)
+        return known
+
+    def _bare(self, factor: Factor) -> Factor:
+        """Without the real numbers that scale it."""
+        while (found := unscaled(factor.matrix)) and not (found[1][1] and found[1][1].is_complex):
+            (inner,) = self._reader.leaf(found[0]).factors
+            factor = self.flipped(inner._replace(inverse=factor.inverse), factor.trans, factor.conj)
+        return factor
+
+    def _complete(self, value: Value) -> Is:
+        if value.type.ndim < 2 or value.dtype.kind not in "fc":
+            return NOTHING
+        known = self._infer(value)
+        if not same_size(*value.shape[-2:]):
+            return known & Is.ZERO
+        known |= Is.DIAGONAL if TRIANGLES in known or Is.ZERO in known else NOTHING
+        return known | SYMMETRIES if known & SYMMETRIES and value.dtype.kind == "f" else known
+
+    def _infer(self, value: Value) -> Is:
+        assert value.step
+        node, inputs = value.operation, value.step.inputs
+        match node:
+            case Assume(structure):
+                return self.of(inputs[0]) | PROMISES[structure]
+            case View(layout):
+                return self._viewed(inputs[0], layout)
+            case Potrf() | Trtri() if not value.index and getattr(node, "clean", True):
+                return Is.LOWER if node.lower else Is.UPPER
+            case StructuredMatMul() if node.symmetric:
+                return Is.HERMITIAN if node.hermitian else Is.SYMMETRIC
+        known = self._elementwise(value) if isinstance(node, Elementwise) and not node.tables else NOTHING
+        chain = None if operands_of(value, "add", "subtract") else self._reader.inside(value)
+        return known | functools.reduce(_scaled, chain.scalings, self.of_product(chain.factors)) if chain else known
+
+    def _viewed(self, base: Value, layout: Layout) -> Is:
+        """It must take whole matrices."""
+        if base.type.ndim < 2 or not (known := self.of(base)):
+            return NOTHING
+        area, matrix = tidy(base.shape[-2] * base.shape[-1]), Layout.dense(base.shape[-2:]).axes
+        if area == 0 or any(tidy(step % area) != 0 for step in (layout.offset, *layout.strides[:-2])):
+            return known & Is.ZERO
+        axes = layout.axes[-2:]
+        return known if axes == matrix else mirrored(known) if axes == matrix[::-1] else known & Is.ZERO
+
+    def _elementwise(self, value: Value) -> Is:
+        assert value.step
+        function, operands = value.operation.lines[-1].function, value.step.inputs
+        if literal_of(value) == 0:
+            return Is.ZERO
+        if not operands_of(value, function):
+            return NOTHING
+        # Each operand as it is broadcast.
+        each = [self.of(x) if x.shape[-2:] == value.shape[-2:] else NOTHING for x in operands]
+        each = [
+            Is.SYMMETRIC | (Is.HERMITIAN if x.dtype.kind != "c" else NOTHING) if is_number(x) else k
+            for x, k in zip(operands, each, strict=True)
+        ]
+        symmetry = functools.reduce(operator.and_, each) & (
+            SYMMETRIES if function in ("add", "subtract", "multiply") else Is.SYMMETRIC
+        )
+        if found := unscaled(value):
+            return _scaled(self.of(found[0]), found[1])
+        match function:
+            case "cast" if band_of(operands[0]) == (0, 0):
+                return Is.IDENTITY
+            case "cast" | "conjugate" | "stop_gradient" | "positive" if (
+                value.dtype.kind >= operands[0].dtype.kind or operands[0].dtype.kind == "f"
+            ):
+                if operands[0].dtype.kind == "c" and value.dtype.kind == "f":
+                    return NOTHING
+                return _unpromised(each[0]) & ~Is.ORTHOGONAL if function == "cast" else each[0]
+            case "where" if (diagonals := band_of(operands[0])) and literal_of(operands[2]) == 0:
+                if operands[0].shape != value.shape[-2:]:
+                    return NOTHING
+                if diagonals == (0, 0):
+                    return Is.IDENTITY if literal_of(operands[1]) == 1 else Is.DIAGONAL | _definiteness(operands[1])
+                return (
+                    (Is.LOWER if diagonals[1] <= 0 else NOTHING)
+                    | (Is.UPPER if diagonals[0] >= 0 else NOTHING)
+                    | each[1] & TRIANGLES
+                )
+            case "add":
+                return symmetry | _summed(*each) | _mirror_sum(*operands)
+            case "subtract":
+                return symmetry | each[0] & each[1] & (
+                    TRIANGLES | Is.LIKELY_DEFINITE if each[1] & Is.HERMITIAN else TRIANGLES
+                )
+            case "multiply":
+                zeros = (each[0] | each[1]) & TRIANGLES
+                is_real_diagonal = zeros == TRIANGLES and value.dtype.kind == "f"
+                return symmetry | zeros | (Is.LIKELY_DEFINITE if is_real_diagonal else each[0] & each[1] & Is.DEFINITE)
+        return symmetry
+
+
+def _unpromised(known: Is) -> Is:
+    return known & ~Is.PROMISED | known & Is.DEFINITE
+
+
+def _summed(a: Is, b: Is) -> Is:
+    known = a & b & (TRIANGLES | Is.ZERO)
+    if Is.SEMIDEFINITE in a & b:
+        return known | (a | b) & Is.DEFINITE
+    return known | (a | b) & Is.LIKELY_DEFINITE if Is.HERMITIAN in a & b else known
+
+
+def _mirror_sum(a: Value, b: Value) -> Is:
+    (x, *flips), (y, *others) = (unflipped(v) if v.type.ndim > 1 else (v, False, False) for v in (a, b))
+    if x is not y or flips[0] == others[0]:
+        return NOTHING
+    return Is.SYMMETRIC if flips[1] == others[1] else Is.HERMITIAN
+
+
+def _scaled(known: Is, scaling: Scaling) -> Is:
+    number = scaling[1]
+    kept = Is.DIAGONAL | Is.ZERO | (_definiteness(number.value) if number else Is.HERMITIAN)
+    return known & kept
+
+
+def _definiteness(value: Value, depth: int = 6) -> Is:
+    """What a diagonal matrix of these numbers is."""
+    value = compact(value)
+    if (number := literal_of(value)) is not None:
+        return NOTHING if number.imag else Is.DEFINITE if number > 0 else Is.HERMITIAN
+    if operands := operands_of(value, "cast"):
+        return _definiteness(operands[0], depth)
+    if value.dtype.kind == "c":
+        return NOTHING
+    if operands_of(value, "exp"):
+        return Is.DEFINITE
+    if operands_of(value, "square", "absolute", "sqrt", "length"):
+        return Is.SEMIDEFINITE
+    is_sum = isinstance(value.operation, Reduce) and value.operation.kind == "sum" and not value.operation.identity
+    passes_on = (
+        is_sum or isinstance(value.operation, View) or operands_of(value, "add", "multiply", "divide", "reciprocal")
+    )
+    if value.step and passes_on and depth:
+        each = [_definiteness(x, depth - 1) for x in value.step.inputs]
+        return functools.reduce(operator.and_, each) & (Is.SEMIDEFINITE if is_sum else Is.DEFINITE)
+    return Is.HERMITIAN if operands_of(value, "negative") else Is.LIKELY_DEFINITE

@@ -1,0 +1,131 @@
+"""The gradient of a likelihood that is written with a Cholesky factor L, in the time of one symmetric inverse.
+
+Potrf's rule is L⁻ᵀ S L⁻¹, where S mirrors the lower triangle of Lᵀ G. Here G is a diagonal D, from the logarithm of
+the determinant, plus thin products C, from the solves. If Lᵀ C is symmetric as it is, the result is
+C L⁻¹ + L⁻ᵀ diag(L) D L⁻¹.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections import Counter
+
+from lingraph.core.layout import Layout
+from lingraph.core.structure import Update, View
+from lingraph.core.values import Value
+from lingraph.library_nodes import MatMul, Trsm
+from lingraph.library_nodes.elementwise import band_of, literal_of, operands_of
+from lingraph.library_nodes.structured import Trtri
+from lingraph.library_nodes.term import SMALLEST_STRUCTURED, Term, run, unflipped
+from lingraph.transforms.algebra.chains import Chain, Factor, Reader, unscaled
+from lingraph.transforms.algebra.facts import Facts
+
+LOWER = (-math.inf, 0)
+
+
+def cholesky_likelihood(value: Value, facts: Facts) -> Value | None:
+    match = _potrf_rule(value)
+    if not match or facts.context.size(value.shape[-1]) < SMALLEST_STRUCTURED:
+        return None
+    factor, gradient = match
+    diagonals, products = _parts(gradient, False)
+    reader = Reader(facts, lambda value: True)
+    for step in facts.context.function.steps:
+        reader.inside(step.outputs[0])
+    assert value.step
+    inverse = facts.solvers.inverse_in(value.step)
+    if not inverse or not _is_symmetric(
+        [c for p in products for c in _expanded(reader.operand(p.value), reader)], inverse, facts
+    ):
+        return None
+    terms = [run(value.operation, factor, product) for product in products]
+    if diagonals:
+        weights = functools.reduce(Term.__add__, diagonals) * factor.diagonal()
+        half = run(Trtri("trtri", check=False), factor)
+        terms.append(half.T @ (weights.reshape((*weights.shape, 1)) * half))
+    return functools.reduce(Term.__add__, terms).broadcast_to(value.shape).value if terms else None
+
+
+def _potrf_rule(value: Value) -> tuple[Term, Value] | None:
+    """L and G."""
+
+    def solved(x: Value, trans: bool) -> tuple[Value, ...]:
+        node = x.operation
+        fits = isinstance(node, Trsm) and (node.lower, node.unit_diagonal, node.trans, node.right) == (
+            True,
+            False,
+            trans,
+            not trans,
+        )
+        return x.step.inputs if x.step and fits and not x.index else ()
+
+    if value.dtype.kind != "f" or not (outer := solved(value, False)) or not (inner := solved(outer[1], True)):
+        return None
+    mask, product, mirror = operands_of(inner[1], "where") or (value,) * 3
+    node = product.operation
+    if band_of(mask) != LOWER or type(node) is not MatMul or unflipped(mirror) != (product, True, False):
+        return None
+    assert product.step
+    left = Term(product.step.inputs[0]).flipped(not node.transA).value
+    masked = operands_of(left, "where")
+    left = masked[1] if masked and band_of(masked[0]) == LOWER and literal_of(masked[2]) == 0 else left
+    is_triangle = masked or getattr(unflipped(left)[0].operation, "clean", False)
+    if (
+        not is_triangle
+        or len({unflipped(x) for x in (left, inner[0], outer[0])}) > 1
+        or (node.alpha, node.beta) != (1, 0)
+    ):
+        return None
+    return Term(outer[0]), Term(product.step.inputs[1]).flipped(node.transB).value
+
+
+def _parts(value: Value, trans: bool, depth: int = 12) -> tuple[list[Term], list[Term]]:
+    """Diagonals and other matrices, whose sum has the lower triangle of the value, or of its transpose."""
+    base, flipped, _ = unflipped(value)
+    trans, step = trans != flipped, base.step
+    if literal_of(base) == 0:
+        return [], []
+    if depth and (masked := operands_of(base, "where")) and all(x.shape[-2:] == base.shape[-2:] for x in masked[:2]):
+        if band_of(masked[0]) == ((0, math.inf) if trans else LOWER) and literal_of(masked[2]) == 0:
+            return _parts(masked[1], trans, depth - 1)
+    if depth and (both := operands_of(base, "add")) and all(x.shape == base.shape for x in both):
+        (a, b), (c, d) = (_parts(x, trans, depth - 1) for x in both)
+        return a + c, b + d
+    if depth and step and base.operation == Update(layout := Layout.dense(base.shape).diagonal()):
+        whole, new = step.inputs
+        old, added = operands_of(new, "add") or (new, new)
+        if old.step and old.operation == View(layout) and old.step.inputs[0] is whole:
+            diagonals, others = _parts(whole, trans, depth - 1)
+            return [*diagonals, Term(added).broadcast_to(layout.shape)], others
+    return [], [Term(base).flipped(trans)]
+
+
+def _expanded(chain: Chain, reader: Reader, depth: int = 4) -> list[Chain]:
+    """With every sum multiplied out, and every number taken out of the factors."""
+    choices = []
+    for factor in chain.factors:
+        inner: list[Chain] = []
+        if depth and not factor.inverse and (found := unscaled(factor.matrix)):
+            inner = [reader.operand(found[0]).scaled(*found[1])]
+        elif depth and not factor.inverse and (both := operands_of(factor.matrix, "add")):
+            inner = [reader.operand(x) for x in both] if all(x.shape == factor.matrix.shape for x in both) else []
+        flipped = [reader.flipped(term, factor.trans, False) for term in inner]
+        choices.append([c for term in flipped for c in _expanded(term, reader, depth - 1)] or [_alone(factor)])
+    combined = itertools.islice(itertools.product(*choices), 65)
+    expanded = [functools.reduce(Chain.times, choice, Chain((), chain.scalings)) for choice in combined]
+    return expanded if len(expanded) <= 64 else [chain]
+
+
+def _alone(factor: Factor) -> Chain:
+    is_number = factor.shape[-2:] == (1, 1) and not factor.inverse
+    return Chain((), (("multiply", Term(factor.matrix)),)) if is_number else Chain((factor,))
+
+
+def _is_symmetric(chains: list[Chain], inverse: Factor, facts: Facts) -> bool:
+    """Whether Lᵀ times their sum is: each starts with L⁻ᵀ, and the rest is its own transpose or that of another."""
+    if any(chain.factors[:1] != (facts.flipped(inverse, True, False),) for chain in chains):
+        return False
+    rests = [(chain.factors[1:], frozenset(Counter(chain.scalings).items())) for chain in chains]
+    return Counter(rests) == Counter((facts.reversed(factors, False), scalings) for factors, scalings in rests)

@@ -1,0 +1,274 @@
+"""Finds the cheapest way to compute a chain, or its diagonal, by dynamic programming."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from lingraph.core.sizes import Shape, broadcast
+from lingraph.core.values import ArrayType, Value
+from lingraph.library_nodes import Syrk
+from lingraph.library_nodes.structured import share_of_work
+from lingraph.library_nodes.term import SMALLEST_STRUCTURED, Term, run, unflipped
+from lingraph.transforms.algebra.chains import Chain, Factor, Factors
+from lingraph.transforms.algebra.facts import Facts
+from lingraph.transforms.algebra.properties import NOTHING, SYMMETRIES, Is, part
+from lingraph.transforms.algebra.solvers import Cholesky, Either, Solver
+from lingraph.transforms.cost import PER_ELEMENT, PER_STEP
+
+#: Distributing adds steps and rounding errors, so it has to save this much.
+DISTRIBUTING = 1.25
+
+
+class Plan(NamedTuple):
+    cost: float
+    make: Callable[[], Term]
+
+
+def cheapest(plans: Iterator[Plan]) -> Plan:
+    return min(plans, key=lambda plan: plan.cost)
+
+
+def shape_of(factors: Factors) -> Shape:
+    return (*(broadcast(factor.shape[:-2] for factor in factors) or ()), factors[0].shape[-2], factors[-1].shape[-1])
+
+
+class Planner:
+    """What it has made once is free afterwards, transposed or not."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts, self.context = facts, facts.context
+        self.made: dict[Factors, Term] = {}
+        self.plans: dict[Factors, Plan] = {}
+        #: The rules that what was made has used.
+        self.fired: list[str] = []
+
+    def matrix(self, chain: Chain) -> Term:
+        self.plans.clear()
+        return _scaled(self._plan(chain.factors).make(), chain)
+
+    def diagonal(self, chain: Chain, summed: bool) -> Term:
+        """As a column, or its sum as a 1×1 matrix. A sum is the same wherever the chain starts."""
+        self.plans.clear()
+        fs = chain.factors
+        column = cheapest(p for i in range(len(fs) if summed else 1) for p in self._diagonals(fs[i:] + fs[:i])).make()
+        return _scaled(column.sum([-2]) if summed else column, chain)
+
+    def _price(self, factors: Factors, operations: float, elements: float) -> float:
+        """Of work on each matrix of their product."""
+        batch = self.context.size(math.prod(shape_of(factors)[:-2]))
+        weight = self.context.weight(value for factor in factors for value in _matrices(factor))
+        return (batch * (operations + PER_ELEMENT * elements) + PER_STEP) * weight
+
+    def _sides(self, factors: Factors) -> tuple[float, float]:
+        return self.context.size(factors[0].shape[-2]), self.context.size(factors[-1].shape[-1])
+
+    def _noted(self, rule: str, term: Term) -> Term:
+        self.fired.append(rule)
+        return term
+
+    def _plan(self, factors: Factors) -> Plan:
+        if factors not in self.plans:
+            self.plans[factors] = self._known(factors) or self._new(factors)
+        return self.plans[factors]
+
+    def _known(self, factors: Factors) -> Plan | None:
+        for conj in (False, True)[: 1 + (factors[0].matrix.dtype.kind == "c")]:
+            same = tuple(self.facts.flipped(factor, False, conj) for factor in factors)
+            for trans, key in ((False, same), (True, self.facts.reversed(factors, conj))):
+                if term := self.made.get(key):
+                    return Plan(0, lambda: term.flipped(trans, conj))  # noqa: B023 - it returns at once
+        return None
+
+    def _new(self, factors: Factors) -> Plan:
+        shape, known = shape_of(factors), [self.facts.of_factor(factor) for factor in factors]
+        rest = tuple(factor for factor, fact in zip(factors, known, strict=True) if Is.IDENTITY not in fact)
+        if len(factors) > 1 and any(Is.ZERO in fact for fact in known):
+            best = Plan(0, lambda: self._noted("zero factor", Term(factors[0].matrix).like(0, shape)))
+        elif 0 < len(rest) < len(factors):
+            inner = self._plan(rest)
+            best = Plan(inner.cost, lambda: self._noted("identity factor", inner.make().broadcast_to(shape)))
+        else:
+            best = self._single(factors[0]) if len(factors) == 1 else cheapest(self._products(factors))
+
+        def make() -> Term:
+            if made := self._known(factors):
+                return made.make()
+            return self.made.setdefault(factors, best.make())
+
+        return Plan(best.cost, make)
+
+    def _single(self, factor: Factor) -> Plan:
+        (rows, cols), flips = self._sides((factor,)), (factor.trans, factor.conj)
+        if factor.inverse and Is.ORTHOGONAL in self.facts.of(factor.matrix):
+            return Plan(0, lambda: self._noted("orthogonal inverse", Term(factor.matrix).H.flipped(*flips)))
+        if factor.inverse:
+            cost = self._price((factor,), self.facts.solvers[factor.matrix].inverting * rows**3, 2 * rows**2)
+            return Plan(cost, lambda: self.through(factor, lambda solver: solver.inverse()).flipped(*flips))
+        if factor.group:  # which its maker pays for
+            return Plan(0, lambda: self._plan(factor.group).make().flipped(*flips))
+        if factor.terms:
+            total = self._sum(factor.terms)
+            return Plan(total.cost + self._price((factor,), 0, rows * cols), lambda: total.make().flipped(*flips))
+        return Plan(0, lambda: Term(factor.matrix).flipped(*flips))
+
+    def through(self, inverse: Factor, work: Callable[[Solver], Term]) -> Term:
+        solver = self.facts.solvers[inverse.matrix]
+        self.fired += [solver.rule] * (inverse.matrix in self.facts.solvers.replaced)
+        return solver.using(lambda solver: [work(solver)])[0]
+
+    def _sum(self, terms: tuple[Chain, ...]) -> Plan:
+        (a, b), (first, second) = terms, (self._plan(term.factors) for term in terms)
+        if b.scalings[-1:] == (("negative", None),):
+            b = b._replace(scalings=b.scalings[:-1])
+            return Plan(first.cost + second.cost, lambda: _scaled(first.make(), a) - _scaled(second.make(), b))
+        return Plan(first.cost + second.cost, lambda: _scaled(first.make(), a) + _scaled(second.make(), b))
+
+    def _products(self, factors: Factors) -> Iterator[Plan]:
+        """Of those that cost the same, the first is taken."""
+        if half := self._mirrored_half(factors):
+            yield from self._congruences(factors, *half)
+        for cut in reversed(range(1, len(factors))):
+            left, right = factors[:cut], factors[cut:]
+            solves = [
+                self._solve(*pair) for pair in ((left, right, False), (right, left, True)) if self._solves(*pair[:2])
+            ]
+            yield from solves or [self._product(left, right)]
+            for one, other, is_right in ((left, right, False), (right, left, True)):
+                if len(one) == 1 and one[0].terms and not (len(other) == 1 and other[0].inverse):
+                    yield self._distributed(one[0], other, is_right)
+
+    def _solves(self, one: Factors, other: Factors) -> bool:
+        """An inverse is never formed to be multiplied with, unless by a diagonal matrix."""
+        if len(one) > 1 or not one[0].inverse or Is.ORTHOGONAL in (known := self.facts.of(one[0].matrix)):
+            return False
+        return Is.DIAGONAL in known or Is.DIAGONAL not in self.facts.of_product(other)
+
+    def _solve(self, inverse: Factors, other: Factors, is_right: bool) -> Plan:
+        (factor,), b = inverse, self._plan(other)
+        n, area = self._sides(inverse)[0], math.prod(self._sides(other))
+        solving = self.facts.solvers[factor.matrix].solving
+        cost = self._price(
+            other + inverse if is_right else inverse + other, solving * n * area, solving * n * n / 2 + 2 * area
+        )
+
+        def make() -> Term:
+            rhs, flips = b.make(), (factor.trans, factor.conj)
+            return self.through(factor, lambda s: (s.solve_right if is_right else s.solve)(rhs, *flips))
+
+        return Plan(b.cost + cost, make)
+
+    def _product(self, left: Factors, right: Factors) -> Plan:
+        a, b, whole = self._plan(left), self._plan(right), left + right
+        (m, k), (_, n), known = self._sides(left), self._sides(right), [self.facts.of_product(x) for x in (left, right)]
+        if any(Is.DIAGONAL in fact for fact in known):
+            cost = self._price(whole, m * n, m * n if Is.DIAGONAL not in known[0] & known[1] else n)
+            return Plan(
+                a.cost + b.cost + cost, lambda: self._noted("diagonal scaling", _rescaled(a.make(), b.make(), *known))
+            )
+        symmetry = self.facts.of_product(whole) & SYMMETRIES if k >= SMALLEST_STRUCTURED / 2 else NOTHING
+        parts = part(known[0]), part(known[1])
+        if min(m, n) < SMALLEST_STRUCTURED or (parts == ("all", "all") and not symmetry):
+            cost = self._price(whole, 2 * m * k * n, m * k + k * n + m * n)
+            return Plan(a.cost + b.cost + cost, lambda: a.make() @ b.make())
+        cost = self._price(whole, 2 * m * k * n * float(share_of_work(*parts, bool(symmetry))), m * k + k * n + m * n)
+        hermitian = Is.SYMMETRIC not in symmetry if symmetry else None
+        rule = "symmetric product" if symmetry else "triangular product"
+        return Plan(
+            a.cost + b.cost + cost, lambda: self._noted(rule, a.make().structured_product(b.make(), *parts, hermitian))
+        )
+
+    def _distributed(self, total: Factor, other: Factors, is_right: bool) -> Plan:
+        """The other side is computed first, and once, which keeps the error that of the sum."""
+        stand_in = Value(ArrayType(shape_of(other), total.matrix.dtype))
+        group = other if len(other) == 1 and not other[0].terms else (Factor(stand_in, group=other),)
+        terms = []
+        for term in total.terms:
+            flipped = tuple(
+                self.facts.flipped(f, total.trans, total.conj) for f in term.factors[:: -1 if total.trans else 1]
+            )
+            scalings = tuple((name, x.conj() if x and total.conj else x) for name, x in term.scalings)
+            terms.append(Chain(group + flipped if is_right else flipped + group, scalings))
+        whole, inner = other + (total,) if is_right else (total, *other), self._sum(tuple(terms))
+        cost = self._plan(other).cost + inner.cost + self._price(whole, 0, math.prod(self._sides(whole)))
+        return Plan(DISTRIBUTING * cost, lambda: self._noted("distribute over a sum", inner.make()))
+
+    def _mirrored_half(self, factors: Factors) -> tuple[Factors, bool] | None:
+        """If the chain is Xᵀ X or Xᵀ S X: X, and whether that transpose is conjugated."""
+        half = factors[(len(factors) + 1) // 2 :]
+        return next(((half, c) for c in (True, False) if self.facts.reversed(half, c) == factors[: len(half)]), None)
+
+    def _is_whitening(self, factors: Factors, conj: bool) -> bool:
+        """Whether the middle is the inverse of a matrix that has a Cholesky factor."""
+        middle = factors[len(factors) // 2]
+        is_plain = len(factors) % 2 and conj and middle.inverse and not middle.conj and not middle.trans
+        return bool(is_plain) and isinstance(self.facts.solvers[middle.matrix], Cholesky | Either)
+
+    def _congruences(self, factors: Factors, half: Factors, conj: bool) -> Iterator[Plan]:
+        x, (k, n) = self._plan(half), self._sides(half)
+        if len(factors) % 2 == 0 and min(n, k) > 1 and part(self.facts.of_product(half)) == "all":
+            cost = self._price(factors, n * (n + 1) * k, n * k + 1.25 * n * n)
+            yield Plan(x.cost + cost, lambda: self._noted("Gram matrix", _gram(x.make(), conj)))
+        elif self._is_whitening(factors, conj):
+            cost = self._price(factors, k * k * n + n * (n + 1) * k, k * k / 2 + 3 * n * k + 1.25 * n * n)
+            yield Plan(
+                x.cost + cost,
+                lambda: self._whitened(factors, x.make(), lambda a, b: _gram(a, True) if a == b else a.H @ b),
+            )
+
+    def _whitened(self, factors: Factors, x: Term, combine: Callable[[Term, Term], Term]) -> Term:
+        """Xᴴ S⁻¹ X is Zᴴ Z for Z = L⁻¹ X. `combine` takes the two sides of that product."""
+
+        def work(solver: Solver) -> Term:
+            if isinstance(solver, Cholesky):
+                return combine(z := solver.half.solve(x, False, False), z)
+            return combine(x, solver.solve(x, False, False))
+
+        return self._noted("quadratic form", self.through(factors[len(factors) // 2], work))
+
+    def _diagonals(self, factors: Factors) -> Iterator[Plan]:
+        whole = self._plan(factors)
+        yield Plan(whole.cost, lambda: whole.make().diagonal_column())
+        for cut in range(1, len(factors)):
+            yield self._dots(factors[:cut], factors[cut:])
+        if (found := self._mirrored_half(factors)) and found[0] and self._is_whitening(factors, found[1]):
+            x, (k, n) = self._plan(found[0]), self._sides(found[0])
+            cost = x.cost + self._price(factors, k * k * n + 2 * k * n, k * k / 2 + 3 * n * k)
+            yield Plan(cost, lambda: self._whitened(factors, x.make(), lambda a, b: (a.conj() * b).sum([-2]).T))
+
+    def _dots(self, left: Factors, right: Factors) -> Plan:
+        """Each row of one side with the same column of the other."""
+        a, b, area = self._plan(left), self._plan(self.facts.reversed(right, False)), math.prod(self._sides(left))
+
+        def make() -> Term:
+            x, y = a.make(), b.make()
+            return (x.T * y.T).sum([-2]).T if unflipped(x.value)[1] and unflipped(y.value)[1] else (x * y).sum([-1])
+
+        return Plan(a.cost + b.cost + self._price(left + right, 2 * area, 2 * area), make)
+
+
+def _matrices(factor: Factor) -> list[Value]:
+    return [value for inner in factor.group for value in _matrices(inner)] or [factor.matrix]
+
+
+def _scaled(term: Term, chain: Chain) -> Term:
+    for function, number in chain.scalings:
+        term = term.map(function, *[number] * bool(number))
+    return term
+
+
+def _rescaled(a: Term, b: Term, left: Is, right: Is) -> Term:
+    """The product where one is diagonal, in the layout that the other has."""
+    if Is.DIAGONAL in left & right:
+        return (a.diagonal_column() * b.diagonal_column()).as_diagonal()
+    matrix, scale = (b, a.diagonal_column()) if Is.DIAGONAL in left else (a, b.diagonal_column().T)
+    return (matrix.T * scale.T).T if unflipped(matrix.value)[1] else matrix * scale
+
+
+def _gram(x: Term, conj: bool) -> Term:
+    """Xᵀ X, or Xᴴ X."""
+    base, trans, conjugated = unflipped(x.value)
+    is_hermitian = conj and x.is_complex
+    gram = run(Syrk("syrk", trans=not trans, conjugate=is_hermitian), Term(base))
+    return gram.flipped(False, conjugated != (trans and is_hermitian))

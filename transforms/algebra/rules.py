@@ -1,0 +1,135 @@
+"""Rules that each look at one value, and give a better one or None."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+from lingraph.core.layout import Layout
+from lingraph.core.sizes import nominal
+from lingraph.core.structure import View, broadcast_to, view
+from lingraph.core.values import Step, Value, apply, steps_behind
+from lingraph.library_nodes import Getri, Getrs, MatMul, Potrs, Syrk, Trsm
+from lingraph.library_nodes.elementwise import Elementwise, literal_of, operands_of
+from lingraph.library_nodes.term import Term
+from lingraph.transforms.algebra.chains import unscaled
+from lingraph.transforms.algebra.context import Context
+from lingraph.transforms.algebra.facts import Facts
+
+PRODUCTS = MatMul | Syrk | Getri | Getrs | Potrs | Trsm
+
+
+def slice_before_elementwise(value: Value, facts: Facts) -> Value | None:
+    """`diag(K - A @ B)` is `diag(K) - diag(A @ B)`, which lets the product see what is read of it."""
+    if not value.step or not isinstance(value.operation, View):
+        return None
+    (source,), layout = value.step.inputs, value.operation.layout
+    if nominal(layout.size) < nominal(source.type.size) and _hides_a_product(source, facts.context):
+        return _sliced(source, layout, facts.context)
+    return None
+
+
+def _hides_a_product(value: Value, context: Context, depth: int = 6) -> bool:
+    node = value.operation
+    if not value.step or not isinstance(node, Elementwise) or node.tables or node.can_fail() or node.shape:
+        return False
+    inner = (x for x in value.step.inputs if x.shape == value.shape and depth and len(context.users[value]) == 1)
+    return any(isinstance(x.operation, PRODUCTS) or _hides_a_product(x, context, depth - 1) for x in inner)
+
+
+def _sliced(value: Value, layout: Layout, context: Context) -> Value:
+    assert value.step
+
+    def part(x: Value) -> Value:
+        if x.shape == value.shape and _hides_a_product(x, context):
+            return _sliced(x, layout, context)
+        return view(broadcast_to(x, value.shape), layout) if x.shape else x
+
+    return apply(value.operation, *map(part, value.step.inputs))[0]
+
+
+def common_factor(value: Value, facts: Facts) -> Value | None:
+    """`A @ B + A @ C` is `A @ (B + C)`, on either side and for solves too."""
+    context = facts.context
+    terms = list(_terms(value, False, context))[::-1] if operands_of(value, "add", "subtract") else []
+    products = [(i, term.step) for i, (term, _) in enumerate(terms) if term.step and _is_lone_product(term, context)]
+    for (i, a), (j, b) in ((x, y) for x in products for y in products if x[0] < y[0]):
+        if (side := _differing_operand(a, b)) is None:
+            continue
+        (_, negated), (_, other) = terms[i], terms[j]
+        combined = Term(a.inputs[side]).map("add" if negated == other else "subtract", Term(b.inputs[side]))
+        merged = apply(a.operation, *a.inputs[:side], combined.value, *a.inputs[side + 1 :])[0]
+        if context.is_better(steps_behind([merged], {*a.inputs, *b.inputs}.__contains__), [a, b]):
+            rest = [(merged, negated) if k == i else term for k, term in enumerate(terms) if k != j]
+            signed = (-Term(x) if minus else Term(x) for x, minus in rest)
+            return functools.reduce(Term.__add__, signed).broadcast_to(value.shape).value
+    return None
+
+
+def _is_lone_product(value: Value, context: Context) -> bool:
+    node = value.operation
+    is_plain = isinstance(node, Getrs | Potrs | Trsm) or (type(node) is MatMul and node.beta == 0)
+    return is_plain and not value.index and len(context.users[value]) == 1
+
+
+def _terms(value: Value, negated: bool, context: Context, depth: int = 8) -> Iterator[tuple[Value, bool]]:
+    """From the last to the first. A part of the sum that holds no product stays whole, as it may cancel exactly."""
+    a, b = operands_of(value, "add", "subtract")
+    for x, minus in ((b, negated != bool(operands_of(value, "subtract"))), (a, negated)):
+        is_sum = depth and operands_of(x, "add", "subtract") and len(context.users[x]) == 1
+        inner = list(_terms(x, minus, context, depth - 1)) if is_sum else []
+        yield from inner if any(_is_lone_product(term, context) for term, _ in inner) else [(x, minus)]
+
+
+def _differing_operand(a: Step, b: Step) -> int | None:
+    """The only one, if the steps are linear in it."""
+    differing = [i for i, (x, y) in enumerate(zip(a.inputs, b.inputs, strict=False)) if x is not y]
+    if a.operation.key() != b.operation.key() or len(differing) != 1:
+        return None
+    (side,) = differing
+    return (
+        side if (side == 1 or isinstance(a.operation, MatMul)) and a.inputs[side].type == b.inputs[side].type else None
+    )
+
+
+def outer_product(value: Value, facts: Facts) -> Value | None:
+    """A product of a column and a row is elementwise work, which need not be stored."""
+    node = value.operation
+    if not value.step or type(node) is not MatMul or node.beta != 0 or node.implementation:
+        return None
+    a, b = Term(value.step.inputs[0]).flipped(node.transA, node.conjA), Term(value.step.inputs[1])
+    if a.shape[-1] != 1 or max(map(facts.context.size, value.shape[-2:])) <= 32:
+        return None
+    return (a * a.like(node.alpha) * b.flipped(node.transB, node.conjB)).value
+
+
+def scale_and_add(value: Value, facts: Facts) -> Value | None:
+    """`alpha * (A @ B) + beta * C` is one call."""
+
+    def multiple(x: Value, alone: bool = True) -> tuple[Value, complex]:
+        found = unscaled(x) if not alone or len(facts.context.users[x]) == 1 else None
+        if not found or found[1][0] == "divide" or not (number := literal_of(found[1][1].value) if found[1][1] else -1):
+            return x, 1
+        inner, more = multiple(found[0])
+        return inner, more * number
+
+    def is_foldable(x: Value, alpha: complex) -> bool:
+        plain = type(x.operation) is MatMul and x.operation.beta == 0 and not x.operation.free_symbols
+        return plain and x.type == value.type and len(facts.context.users[x]) == 1 and 1e-8 < abs(alpha) < 1e8
+
+    if value.dtype.kind not in "fc":
+        return None
+    terms = [multiple(x) for x in operands_of(value, "add", "subtract")]
+    if operands_of(value, "subtract"):
+        terms[1] = terms[1][0], -terms[1][1]
+    for (product, alpha), (addend, beta) in [terms[::-1], terms] if terms else ():
+        if product.step and is_foldable(product, alpha) and addend.type == value.type and 1e-8 < abs(beta) < 1e8:
+            node = product.operation
+            flags = {name: getattr(node, name) for name in ("transA", "transB", "conjA", "conjB")}
+            folded = MatMul(node.name, alpha=alpha * node.alpha, beta=beta, **flags)
+            folded.implementation = node.implementation
+            return folded(*product.step.inputs, addend)[0]
+    product, alpha = multiple(value, alone=False)
+    if product.step and product is not value and is_foldable(product, alpha):
+        return apply(product.operation.but(alpha=alpha * product.operation.alpha), *product.step.inputs)[0]
+    return None

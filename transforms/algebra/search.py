@@ -1,0 +1,92 @@
+"""Chooses which products to look inside, by the cost of the whole function that comes of it.
+
+A product that has several users is better computed once, unless all of them can do without it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from lingraph.core.values import Function, Value, substituted
+from lingraph.library_nodes import Getri
+from lingraph.library_nodes.det import LuDet
+from lingraph.library_nodes.slogdet import LuSlogdet
+from lingraph.transforms import cost
+from lingraph.transforms.algebra.chains import Reader
+from lingraph.transforms.algebra.facts import Facts
+from lingraph.transforms.algebra.order import Planner
+from lingraph.transforms.algebra.requests import Request, leaves, request
+from lingraph.transforms.simplify import share
+
+#: The search ends when the functions that it has tried have this many steps together.
+BUDGET = 4000
+#: A shared product with fewer operations is not worth a try.
+SMALLEST_TRIED = 20_000
+
+
+class Version(NamedTuple):
+    function: Function
+    fired: list[str]
+    opened: frozenset[Value]
+
+
+def plan_chains(facts: Facts) -> Version:
+    context, steps = facts.context, facts.context.function.steps
+    everything = Reader(facts, lambda value: True)
+    products = [step.outputs[0] for step in steps if everything.inside(step.outputs[0])]
+    written = best = _version(facts, frozenset())
+    single = frozenset(value for value in products if context.uses(value) == 1)
+    large = [v for v in products if v.step and context.size(cost.flops(v.step)) * context.loop.trips >= SMALLEST_TRIED]
+    tried, tries = {best.opened}, max(3, BUDGET // max(len(steps), 1))
+
+    def improves(opened: frozenset[Value]) -> bool:
+        nonlocal best
+        if opened in tried or len(tried) >= tries:
+            return False
+        tried.add(opened)
+        new = _version(facts, opened)
+        best = new if context.is_better(new.function.steps, best.function.steps) else best
+        return best is new
+
+    # One at a time, only if they don't gain together, as where a size is unknown.
+    doubtful = [value for value in large if value not in single] if improves(single) else large
+    improves(single.union(large, (value for value in products if isinstance(value.operation, Getri))))
+    while any([improves(best.opened ^ {value}) for value in doubtful]):  # noqa: C419 - each gets its turn
+        pass
+    if best is not written:
+        solves = sum(isinstance(s.operation, Getri) for s in written.function.steps) - sum(
+            isinstance(s.operation, Getri) for s in best.function.steps
+        )
+        best.fired.extend(["chain order", *["inverse to solve"] * solves])
+    return best
+
+
+def _version(facts: Facts, opened: Collection[Value]) -> Version:
+    function, reader, planner = facts.context.function, Reader(facts, opened.__contains__), Planner(facts)
+    for step in function.steps:
+        reader.inside(step.outputs[0])
+
+    requests: dict[Value, Request] = {}
+    pending, needed = list(function.results), set()
+    while pending:
+        if (value := pending.pop()) not in needed and value.step:
+            needed.add(value)
+            if facts.context.users[value] and (found := request(value, reader)):
+                requests[value] = found
+            pending += leaves(requests[value].chain.factors) if value in requests else value.step.inputs
+
+    better: dict[Value, Value] = {}
+    for step in function.steps:
+        if found := requests.get(value := step.outputs[0]):
+            chain, kind, rule, finish = found
+            term = planner.matrix(chain) if kind == "matrix" else planner.diagonal(chain, kind == "trace")
+            better[value] = finish(term).reshape(value.shape).value
+            planner.fired += [rule] * bool(rule)
+        elif isinstance(node := step.operation, LuDet | LuSlogdet) and (inverse := facts.solvers.inverse_in(step)):
+            solver = facts.solvers[inverse.matrix]
+            first, *rest = solver.using(lambda solver: solver.determinant(node))
+            better |= zip(step.outputs, (x.value for x in (first.flipped(False, inverse.conj), *rest)), strict=True)
+            planner.fired += [solver.rule] * (inverse.matrix in facts.solvers.replaced)
+    new = share(Function(function.parameters, substituted(function.results, better)))
+    return Version(new, planner.fired, frozenset(opened))

@@ -1,0 +1,288 @@
+"""The ways to apply an inverse, and the ladder that picks one for a matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from lingraph.core.structure import Blank, Cond
+from lingraph.core.values import ArrayType, Function, Step, Value, apply, close_over, next_serial
+from lingraph.library_nodes import Getrf, Getri, Getrs, Potrf, Potrs, Trsm
+from lingraph.library_nodes.det import LuDet
+from lingraph.library_nodes.elementwise import iota
+from lingraph.library_nodes.slogdet import LuSlogdet
+from lingraph.library_nodes.structured import Nonzero, Trtri
+from lingraph.library_nodes.term import Term, run, unflipped
+from lingraph.transforms.algebra.chains import Factor
+from lingraph.transforms.algebra.context import Context
+from lingraph.transforms.algebra.properties import TRIANGLES, Is
+
+if TYPE_CHECKING:
+    from lingraph.transforms.algebra.facts import Facts
+
+#: Below this side, a factorisation is too cheap to be worth trying another first.
+SMALLEST_TRIED = 24
+
+
+@dataclass
+class Blame:
+    """Whether a singular matrix raises, and what the error then names."""
+
+    origin: str
+    check: bool
+
+    def __call__(self, node: Any) -> Any:
+        node.origin, node.check = self.origin, self.check
+        return node
+
+
+@dataclass(frozen=True)
+class Solver:
+    blame: Blame
+    #: The rule that chose it, for reports.
+    rule: ClassVar[str] = ""
+    #: The operations of a solve over n² for each column, and of the inverse over n³.
+    solving: ClassVar[float] = 2
+    inverting: ClassVar[float] = 4 / 3
+
+    def solve(self, b: Term, trans: bool, conj: bool) -> Term:
+        raise TypeError(f"{type(self).__name__} can't solve")
+
+    def solve_right(self, b: Term, trans: bool, conj: bool) -> Term:
+        return self.solve(b.T, not trans, conj).T
+
+    def inverse(self) -> Term:
+        raise TypeError(f"{type(self).__name__} can't invert")
+
+    def determinant(self, node: LuDet | LuSlogdet) -> Sequence[Term]:
+        raise TypeError(f"{type(self).__name__} has no determinant")
+
+    def using(self, work: Callable[[Solver], Sequence[Term]]) -> Sequence[Term]:
+        """The results of work that may depend on the kind of solver."""
+        return work(self)
+
+
+@dataclass(frozen=True)
+class Lu(Solver):
+    lu: Term
+    pivots: Term
+
+    def solve(self, b: Term, trans: bool, conj: bool) -> Term:
+        return run(self.blame(Getrs("getrs", trans=trans, conjugate=conj)), self.lu, b, self.pivots)
+
+    def inverse(self) -> Term:
+        return run(self.blame(Getri("getri")), self.lu, self.pivots)
+
+    def determinant(self, node: LuDet | LuSlogdet) -> Sequence[Term]:
+        return [*map(Term, node(self.lu.value, self.pivots.value))]
+
+
+@dataclass(frozen=True)
+class Triangular(Solver):
+    a: Term
+    lower: bool
+    unit: bool = False
+    rule, solving, inverting = "triangular solve", 1, 1 / 3
+
+    def _trsm(self, b: Term, **options: bool) -> Term:
+        a, trans, conj = unflipped(self.a.value)
+        options["trans"] ^= trans
+        options["conjugate"] ^= conj
+        return run(self.blame(Trsm("trsm", self.lower != trans, unit_diagonal=self.unit, **options)), Term(a), b)
+
+    def solve(self, b: Term, trans: bool, conj: bool) -> Term:
+        return self._trsm(b, trans=trans, conjugate=conj)
+
+    def solve_right(self, b: Term, trans: bool, conj: bool) -> Term:
+        return self._trsm(b, trans=trans, conjugate=conj, right=True)
+
+    def inverse(self) -> Term:
+        if self.unit:
+            return self.solve(self.a.identity(), False, False)
+        return run(self.blame(Trtri("trtri", self.lower)), self.a)
+
+    def determinant(self, node: LuDet | LuSlogdet) -> Sequence[Term]:
+        unmoved = (Term(iota(self.a.shape[-1])) + 1).astype(np.dtype("int32"))
+        return Lu(self.blame, self.a, unmoved).determinant(node)
+
+
+@dataclass(frozen=True)
+class Diagonal(Solver):
+    column: Term
+    rule, solving, inverting = "diagonal solve", 0, 0
+
+    def _divisors(self) -> Term:
+        return run(self.blame(Nonzero("nonzero")), self.column)
+
+    def solve(self, b: Term, trans: bool, conj: bool) -> Term:
+        return b / self._divisors().flipped(False, conj)
+
+    def solve_right(self, b: Term, trans: bool, conj: bool) -> Term:
+        return b / self._divisors().flipped(True, conj)
+
+    def inverse(self) -> Term:
+        return self._divisors().map("reciprocal").as_diagonal()
+
+    def determinant(self, node: LuDet | LuSlogdet) -> Sequence[Term]:
+        square = self.column.broadcast_to((*self.column.shape[:-1], self.column.shape[-2]))
+        return Triangular(self.blame, square, True).determinant(node)
+
+
+@dataclass(frozen=True)
+class Cholesky(Solver):
+    factor: Term
+    lower: bool
+    rule, inverting = "Cholesky solve", 2 / 3
+
+    @property
+    def half(self) -> Triangular:
+        """L in A = L Lᴴ."""
+        return Triangular(self.blame, self.factor if self.lower else self.factor.H, True)
+
+    def solve(self, b: Term, trans: bool, conj: bool) -> Term:
+        other = trans != conj  # the transpose is the conjugate
+        return run(self.blame(Potrs("potrs", self.lower)), self.factor, b.flipped(False, other)).flipped(False, other)
+
+    def inverse(self) -> Term:
+        half = self.half.inverse()
+        return half.H.structured_product(half, "upper", "lower", hermitian=True)
+
+    def determinant(self, node: LuDet | LuSlogdet) -> Sequence[Term]:
+        first, *logarithm = Triangular(self.blame, self.factor, True).determinant(node)
+        return [first, logarithm[0] * 2] if logarithm else [first * first]
+
+
+@dataclass(frozen=True)
+class Either(Solver):
+    """Cholesky if that went well, and else LU."""
+
+    went_well: Term
+    cholesky: Cholesky
+    lu: Lu
+    rule, inverting = "Cholesky, or else LU", 2 / 3
+
+    def using(self, work: Callable[[Solver], Sequence[Term]]) -> Sequence[Term]:
+        return _either(self.went_well, lambda: work(self.cholesky), lambda: work(self.lu))
+
+
+def _either(choice: Term, likely: Callable[[], Sequence[Term]], other: Callable[[], Sequence[Term]]) -> Sequence[Term]:
+    start = next_serial()
+    bodies = [Function((), tuple(term.value for term in branch())) for branch in (likely, other)]
+    closed, captured = close_over(bodies, lambda value: not value.step or value.step.serial < start)
+    return [*map(Term, apply(Cond(closed[0], closed[1], likely=True), choice.value, *captured))]
+
+
+def _tried(a: Term, blame: Blame) -> Either:
+    """A pivot that is all rounding error counts as a failure too: whether that matrix raises is for LU to say."""
+    factor, status = map(Term, Potrf("potrf", clean=True, check=False)(a.value))
+    noise = a.diagonal().real * a.real.like(a.shape[-1]) * float(16 * np.finfo(a.dtype).eps)
+    sound = noise.map("less", factor.diagonal().real.map("square")).sum([-1], "a and b").reshape(status.shape)
+    went_well = (sound & status.equals(0)).sum(range(len(status.shape)), "a and b").reshape(())
+    getrf = Getrf("getrf", check=False)
+    getrf.implementation = "auto"  # which keeps it from being rewritten again
+    types = getrf.infer(a.value.type)[:2]
+    factors = _either(went_well, lambda: [run(Blank(t)) for t in types], lambda: [*map(Term, getrf(a.value)[:2])])
+    return Either(blame, went_well, Cholesky(blame, factor, True), Lu(blame, *factors))
+
+
+class Factorised:
+    """Stands for the matrix behind LU factors that came from elsewhere. It is never computed."""
+
+    def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
+        return inputs[:1]
+
+    def key(self) -> object:
+        return self
+
+
+class Solvers:
+    """The solver of each matrix that a function inverts."""
+
+    def __init__(self, context: Context, facts: Facts) -> None:
+        self.context, self.facts = context, facts
+        self._solvers: dict[Value, Solver] = {}
+        #: The matrices whose solver is not the one that was written.
+        self.replaced: set[Value] = set()
+        self._inverses: dict[Step, Factor | None] = {}
+
+    def __getitem__(self, matrix: Value) -> Solver:
+        return self._solvers[matrix]
+
+    def inverse_in(self, step: Step) -> Factor | None:
+        """The inverse that a step solves with, or takes the determinant of. None if the step has to stay."""
+        if step not in self._inverses:
+            node = step.operation
+            is_watched = "_res" in node.outputs and self.context.users[step.outputs[-1]]
+            factor = self._inverses[step] = None if is_watched or node.implementation else self._find(step)
+            if factor and getattr(node, "check", False) and not (blame := self[factor.matrix].blame).check:
+                blame.origin, blame.check = node.describe(), True
+        return self._inverses[step]
+
+    def _find(self, step: Step) -> Factor:
+        node, a, blame = step.operation, Term(step.inputs[0]), Blame(step.operation.describe(), False)
+        if isinstance(node, Potrs):
+            half = a.triangle(node.lower).flipped(not node.lower, not node.lower)
+            return self._given(("potrs", a, node.lower), half @ half.H, Cholesky(blame, a, node.lower))
+        if isinstance(node, Trsm):
+            base, trans, conj = unflipped(a.value)
+            a, lower, unit = Term(base), node.lower != trans, node.unit_diagonal
+            is_clean = (Is.LOWER if lower else Is.UPPER) in self.facts.of(base) and not unit
+            matrix = a if is_clean else a.triangle(lower, unit) + a.identity() if unit else a.triangle(lower)
+            return self._given(("trsm", a, lower, unit), matrix, Triangular(blame, a, lower, unit))._replace(
+                trans=trans, conj=conj
+            )
+        pivots, getrf = Term(step.inputs[-1]), a.value.step
+        lu = Lu(blame, a, pivots)
+        if (
+            not getrf
+            or not isinstance(getrf.operation, Getrf)
+            or pivots.value is not getrf.outputs[1]
+            or not self._only_solves(getrf)
+        ):
+            return self._given(("getrs", a, pivots), run(Factorised(), a, pivots), lu)
+        matrix = Term(getrf.inputs[0])
+        blame.origin, blame.check = (
+            (getrf.operation.describe(), True) if getrf.operation.check else (blame.origin, False)
+        )
+        base, trans, conj = unflipped(matrix.value)
+        twin = next((u for u in self.context.users[base] if u and isinstance(u.operation, Getrf)), None)
+        if base not in self._solvers and (better := self._ladder(Term(base), blame)):
+            self._solvers[base] = better
+            self.replaced.add(base)
+        elif base not in self._solvers and twin:
+            self._solvers[base] = Lu(blame, *map(Term, twin.outputs[:2]))
+        if base not in self._solvers:
+            return self._given(("getrs", a, pivots), matrix, lu)
+        return Factor(base, trans, conj, inverse=True)
+
+    def _given(self, key: Any, matrix: Term, solver: Solver) -> Factor:
+        value = self.facts.one_of(key, matrix.value)
+        self._solvers.setdefault(value, solver)
+        return Factor(value, inverse=True)
+
+    def _only_solves(self, getrf: Step) -> bool:
+        users = [user for value in getrf.outputs for user in self.context.users[value]]
+        solves = all(user and isinstance(user.operation, Getrs | Getri | LuSlogdet | LuDet) for user in users)
+        return solves and not getrf.operation.implementation
+
+    def _ladder(self, a: Term, blame: Blame) -> Solver | None:
+        known = self.facts.of(a.value)
+        if Is.DIAGONAL in known:
+            return Diagonal(blame, a.diagonal_column())
+        if known & TRIANGLES:
+            return Triangular(blame, a, Is.LOWER in known)
+        if Is.HERMITIAN in known:
+            for user in self.context.users[a.value]:
+                if user and isinstance(user.operation, Potrf) and user.operation.check:
+                    return Cholesky(blame, Term(user.outputs[0]), user.operation.lower)
+        # In a loop that may not run, only what can't raise is moved out.
+        if Is.PROMISED in known and (self.context.loop.surely_runs or not self.context.is_invariant(a.value)):
+            potrf = Potrf("potrf", clean=True)
+            potrf.origin = f"{blame.origin}, of a matrix assumed to be spd"
+            return Cholesky(blame, run(potrf, a), True)
+        if Is.LIKELY_DEFINITE in known and self.context.size(a.shape[-1]) >= SMALLEST_TRIED:
+            return _tried(a, blame)
+        return None

@@ -1,0 +1,179 @@
+"""`lingraph.explain`: a program before and after its rewrites, with what each step costs."""
+
+from __future__ import annotations
+
+import html
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import dace
+import sympy
+from dace.frontend.python.parser import DaceProgram
+
+from lingraph.core.dace_seams import editing
+from lingraph.core.errors import GraphError
+from lingraph.core.sizes import Size, canonical
+from lingraph.core.structure import Assume, Blank, Cond, Opaque, Scan, View, bodies_of, own_inputs
+from lingraph.core.values import Function, Step, Value
+from lingraph.library_nodes.elementwise import FormulaNode, is_made_up, literal_of
+from lingraph.library_nodes.matmul import MatMul
+from lingraph.library_nodes.term import unflipped
+from lingraph.transforms import cost
+from lingraph.transforms.algebra import properties
+from lingraph.transforms.algebra.context import Context, Loop, Settings
+from lingraph.transforms.algebra.facts import Facts
+from lingraph.transforms.algebra.rewrite import known_inside, rewrite
+from lingraph.transforms.expand import adopted, as_graph, checked_sizes
+from lingraph.transforms.fuse import fuse
+from lingraph.transforms.lift.frame import Barrier
+from lingraph.transforms.lift.whole import lift_whole
+from lingraph.transforms.prune import prune
+from lingraph.transforms.simplify import hoist, share, unfold
+
+TITLES = ("step", "shape", "structure", "kernel", "flops", "bytes")
+
+
+class Listing(NamedTuple):
+    #: Text for each of TITLES. A step in a loop has the cost of one trip.
+    rows: list[tuple[str, ...]]
+    flops: Size
+    bytes: Size
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    before: Listing
+    after: Listing
+    #: How often each rule fired.
+    rules: dict[str, int]
+
+    @property
+    def flops(self) -> Size:
+        """Of the program that runs: a number, or a SymPy expression if a size is unknown."""
+        return self.after.flops
+
+    @property
+    def bytes(self) -> Size:
+        """What the program's kernels read and write, as if no cache held any of it."""
+        return self.after.bytes
+
+    def __repr__(self) -> str:
+        rows = [TITLES, *self.before.rows, *self.after.rows]
+        widths = [max(len(row[column]) for row in rows) for column in range(len(TITLES))]
+
+        def table(title: str, listing: Listing) -> str:
+            lines = (
+                "  ".join((str.rjust if i > 3 else str.ljust)(cell, widths[i]) for i, cell in enumerate(row))
+                for row in (TITLES, *listing.rows)
+            )
+            return "\n  ".join([f"{title}: {_count(listing.flops)} flops, {_count(listing.bytes)} bytes", *lines])
+
+        fired = ", ".join(rule + f" ({count}×)" * (count > 1) for rule, count in self.rules.items())
+        return "\n".join(
+            [table("As written", self.before), f"Rules: {fired or 'none'}", table("As it runs", self.after)]
+        )
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def explain(sdfg: dace.SDFG | DaceProgram, /, **sizes: int) -> Report:
+    """What `lg.compile(sdfg, size_hints=sizes)` makes of a graph, and what that costs at those sizes."""
+    graph = adopted(as_graph(sdfg))
+    sizes = checked_sizes(sizes, graph)
+    with editing(graph):
+        try:
+            whole = lift_whole(graph)
+        except Barrier as barrier:
+            raise GraphError(f"{graph.name} can't be explained, because of {barrier}") from None
+    return report(whole.function, whole.arguments, sizes, optimized=True)
+
+
+def report(function: Function, names: Sequence[str], sizes: Mapping[str, int], optimized: bool) -> Report:
+    settings = Settings(sizes)
+    written = _listing(unfold(function), unfold(function), names, settings)
+    if not optimized:
+        return Report(written, written, {})
+    rewritten = hoist(rewrite(prune(share(function)), settings), keep_promises=True)
+    return Report(written, _listing(rewritten, fuse(hoist(rewritten)), names, settings), dict(settings.fired))
+
+
+def _listing(shown: Function, counted: Function, names: Sequence[str], settings: Settings) -> Listing:
+    """The totals are those after fusion, which stores less than the steps that are shown."""
+    totals = (_at(cost.total(counted.steps, measure), settings.hints) for measure in (cost.flops, cost.traffic))
+    return Listing(list(_rows(shown, names, (), settings, (f"t{i}" for i in itertools.count(1)))), *totals)
+
+
+def _at(size: Size, sizes: Mapping[str, int]) -> Size:
+    size = canonical(size)
+    size = sympy.expand(size.subs({symbol: sizes[symbol.name] for symbol in size.free_symbols if symbol.name in sizes}))
+    return size if size.free_symbols else round(float(size))
+
+
+def _count(size: Size) -> str:
+    return f"{size:,}" if isinstance(size, int) else str(size)
+
+
+def _rows(
+    function: Function, arguments: Sequence[str], given: Sequence[Any], settings: Settings, fresh: Iterator[str]
+) -> Iterator[tuple[str, ...]]:
+    facts = Facts(Context(function, settings, Loop()), given)
+    names = dict(zip(function.parameters, arguments, strict=True))
+    for step in function.steps:
+        node, value = step.operation, step.outputs[0]
+        if (short := _inline(step, names, facts)) is not None:
+            names[value] = short
+            continue
+        used = [output for output in step.outputs if facts.context.users[output]]
+        names |= {output: next(fresh) for output in used}
+        operands = [names[x] for x in step.inputs]
+        if isinstance(node, MatMul):
+            flips = (node.transA, node.conjA), (node.transB, node.conjB)
+            operands[:2] = (_flipped(name, *flip) for name, flip in zip(operands, flips, strict=False))
+        title = type(node).__name__.lower()
+        title = node.lines[-1].function if isinstance(node, FormulaNode) else getattr(node, "kind", title)
+        yield (
+            f"{', '.join(names[x] for x in used)} = {title.removeprefix('structured')}({', '.join(operands)})",
+            "×".join(str(_at(size, settings.hints)) for size in value.shape),
+            properties.name(facts.of(value)),
+            _kernel(step),
+            *(_count(_at(measure(step), settings.hints)) for measure in (cost.flops, cost.traffic)),
+        )
+        for name, body in bodies_of(node).items():
+            if not (name == "if_false" and node.likely):
+                inner = _rows(body, operands[own_inputs(node) :], known_inside(step, facts), settings, fresh)
+                yield from ((f"{'else' if name == 'if_false' else '':<2} {text}", *rest) for text, *rest in inner)
+
+
+def _flipped(name: str, trans: bool, conj: bool) -> str:
+    return name + ".H" if trans and conj else name + ".T" * trans + ".conj()" * conj
+
+
+def _inline(step: Step, names: Mapping[Value, str], facts: Facts) -> str | None:
+    """The text for a step that costs nothing, and gets no line of its own."""
+    node, value = step.operation, step.outputs[0]
+    if isinstance(node, Assume | View):
+        (source,) = step.inputs
+        if isinstance(node, View) and value.type.ndim > 1 and unflipped(value) == (source, True, False):
+            return names[source] + ".T"
+        return names[source] + "[…]" * (value.type.size != source.type.size)
+    if isinstance(node, Blank) or is_made_up(value):
+        number = literal_of(value)
+        return str(number) if number is not None else "I" if properties.Is.IDENTITY in facts.of(value) else "·"
+    return None
+
+
+def _kernel(step: Step) -> str:
+    node = step.operation
+    match node:
+        case MatMul() if type(node) is MatMul:
+            return ("gemm", "gemv", "dot")[step.outputs[0].shape[-2:].count(1)]
+        case Scan():
+            return f"{node.length} trips"
+        case Cond() if node.likely:
+            return "or else by LU"
+        case Opaque():
+            return "not counted"
+    return str(getattr(node, "routine", getattr(node, "kernel", "")))
