@@ -155,6 +155,8 @@ class Term:
         operands = operands_of(base, "where", "cast", "add", "subtract", "multiply", "divide", "negative")
         if band_of(base) == (0, 0):
             column = Term(full((), True, BOOL))
+        elif (chosen := operands_of(base, "where")) and band_of(chosen[0]) == (0, 0):
+            column = Term(broadcast_to(chosen[1], base.shape)).diagonal_column(depth - 1)
         elif operands and depth and base.shape[-2:] == self.shape[-2:] and _holds_a_band(base, depth):
             parts = (
                 Term(broadcast_to(x, base.shape)) if x.shape[-2:] != base.shape[-2:] else Term(x) for x in operands

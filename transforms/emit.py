@@ -166,8 +166,7 @@ class Emitter:
 
     def overwrite(self, function: Function, arguments: Sequence[Place], targets: Sequence[Place]) -> None:
         """Emits a function whose results may go where its arguments are."""
-        used = {value for step in function.steps for value in step.inputs}.union(function.results)
-        sources = [(p, value) for p, value in zip(arguments, function.parameters, strict=True) if value in used]
+        sources = [(p, value) for p, value in zip(arguments, function.parameters, strict=True) if function.users[value]]
         results = dict(zip(targets, function.results, strict=True))
         sources.sort(key=lambda source: source[0] not in results)
         both = [place for place, _ in sources if place in results]

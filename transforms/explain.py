@@ -15,7 +15,7 @@ from dace.frontend.python.parser import DaceProgram
 from lingraph.core.dace_seams import editing
 from lingraph.core.errors import GraphError
 from lingraph.core.sizes import Size, canonical
-from lingraph.core.structure import Assume, Blank, Cond, Opaque, Scan, View, bodies_of, own_inputs
+from lingraph.core.structure import Assume, Blank, Cond, Opaque, Scan, View, bodies_of, carries_of, own_inputs
 from lingraph.core.values import Function, Step, Value
 from lingraph.library_nodes.elementwise import FormulaNode, is_made_up, literal_of
 from lingraph.library_nodes.matmul import MatMul
@@ -141,9 +141,12 @@ def _rows(
             _kernel(step),
             *(_count(_at(measure(step), settings.hints)) for measure in (cost.flops, cost.traffic)),
         )
+        operands = operands[own_inputs(node) :]
+        for i in range(carries_of(node)):
+            operands[i] = f"carry{i}"
         for name, body in bodies_of(node).items():
             if not (name == "if_false" and node.likely):
-                inner = _rows(body, operands[own_inputs(node) :], known_inside(step, facts), settings, fresh)
+                inner = _rows(body, operands, known_inside(step, facts), settings, fresh)
                 yield from ((f"{'else' if name == 'if_false' else '':<2} {text}", *rest) for text, *rest in inner)
 
 

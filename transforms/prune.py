@@ -24,8 +24,7 @@ def prune(function: Function) -> Function:
 
 
 def _used(function: Function) -> set[int]:
-    values = {value for step in function.steps for value in step.inputs}.union(function.results)
-    return {i for i, parameter in enumerate(function.parameters) if parameter in values}
+    return {i for i, parameter in enumerate(function.parameters) if function.users[parameter]}
 
 
 def _narrowed(step: Step, wanted: set[int]) -> tuple[Any, Sequence[int], Sequence[int]]:

@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import is_fixed
 from lingraph.core.structure import (
@@ -21,7 +23,8 @@ from lingraph.core.structure import (
     view,
 )
 from lingraph.core.values import Function, Step, Value, apply, close_over
-from lingraph.library_nodes.elementwise import is_made_up
+from lingraph.library_nodes.elementwise import Elementwise, full, is_made_up, literal_of, operands_of
+from lingraph.library_nodes.term import compact
 
 
 class Pass(NamedTuple):
@@ -58,6 +61,8 @@ def _simplified(function: Function, how: Pass) -> Function:
             return seen.setdefault((joined.operation.key(), joined.step.inputs), (joined,)) if is_view else (joined,)  # type: ignore[union-attr]
         if how.forgets and isinstance(operation, Assume):
             return inputs
+        if how.shares and isinstance(operation, Elementwise) and (folded := _folded(apply(operation, *inputs)[0])):
+            return (folded,)
         if isinstance(operation, Operation):
             parameters = tuple(Value(value.type) for value in inputs)
             if parts := operation.unfolded(*parameters):
@@ -76,6 +81,21 @@ def _simplified(function: Function, how: Pass) -> Function:
         return seen[key]
 
     return function.rewritten(rule)
+
+
+def _folded(value: Value) -> Value | None:
+    """Arithmetic on known numbers, and products with 1. A gradient starts from 1, which leaves many."""
+    operands = (
+        operands_of(value, "add", "subtract", "multiply", "divide", "negative") if value.dtype.kind == "f" else ()
+    )
+    numbers = [literal_of(compact(x)) for x in operands]
+    if operands and None not in numbers:
+        with np.errstate(all="ignore"):
+            result = getattr(np, value.operation.lines[0].function)(*map(value.dtype.type, numbers))
+        return broadcast_to(full((), result, value.dtype), value.shape)
+    if 1 in numbers and operands_of(value, "multiply"):
+        return broadcast_to(operands[1 - numbers.index(1)], value.shape)
+    return None
 
 
 def can_fail(function: Function) -> bool:

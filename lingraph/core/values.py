@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -121,6 +122,17 @@ class Function:
     @cached_property
     def steps(self) -> list[Step]:
         return steps_behind(self.results)
+
+    @cached_property
+    def users(self) -> dict[Value, list[Step | None]]:
+        """None stands for the function's results."""
+        users: dict[Value, list[Step | None]] = defaultdict(list)
+        for step in self.steps:
+            for value in step.inputs:
+                users[value].append(step)
+        for value in self.results:
+            users[value].append(None)
+        return users
 
     def __call__(self, *arguments: Value, rule: Rule = unchanged) -> tuple[Value, ...]:
         new = replay(self.steps, dict(zip(self.parameters, arguments, strict=True)), rule)

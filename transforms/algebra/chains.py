@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from lingraph.core.layout import Layout
 from lingraph.core.sizes import Shape, nominal
 from lingraph.core.structure import View, transposed
 from lingraph.core.values import Value
@@ -86,6 +87,15 @@ class Reader:
         base, trans, conj = unflipped(value)
         if self.opens(base) and (chain := self.inside(base)):
             return self.flipped(chain, trans, conj)
+        if base.step and isinstance(base.operation, View) and 1 not in base.shape[-2:]:
+            layout, ones = base.operation.layout, Term(base).like
+            for axis in (axis for axis in (-1, -2) if layout.strides[axis] == 0):  # a row or a column, repeated
+                one = self.leaf(Term(base).view(Layout.dense(base.shape).sliced(axis, 0, 1)).value)
+                spread = self.leaf(
+                    self.facts.one_of(("ones", base.shape[axis], base.dtype), ones(1, (base.shape[axis], 1)).value)
+                )
+                chain = spread.times(one) if axis == -2 else one.times(self.flipped(spread, True, False))
+                return self.flipped(chain, trans, conj)
         return self.leaf(value)
 
     def leaf(self, value: Value) -> Chain:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -34,13 +34,7 @@ class Loop:
 class Context:
     def __init__(self, function: Function, settings: Settings, loop: Loop) -> None:
         self.function, self.hints, self.loop = function, settings.hints, loop
-        #: None stands for the function's results.
-        self.users: dict[Value, list[Step | None]] = defaultdict(list)
-        for step in function.steps:
-            for value in step.inputs:
-                self.users[value].append(step)
-        for value in function.results:
-            self.users[value].append(None)
+        self.users = function.users
         self._invariant = {value: i in loop.invariant for i, value in enumerate(function.parameters)}
 
     def uses(self, value: Value) -> int:

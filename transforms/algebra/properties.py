@@ -11,20 +11,16 @@ from lingraph.library_nodes.term import compact
 class Is(enum.Flag):
     """Each includes the bits of what it implies. Only a square matrix has any, unless it is zero."""
 
-    LOWER = 1
-    UPPER = 2
-    SYMMETRIC = 4
-    HERMITIAN = 8
-    ORTHOGONAL = 16
+    LOWER, UPPER, SYMMETRIC, HERMITIAN, ORTHOGONAL, ZERO = 1, 2, 4, 8, 16, 32
+    _LIKELY, _NOT_NEGATIVE, _POSITIVE, _PROMISED, _ONES = 64, 128, 256, 512, 1024
     #: Worth trying a Cholesky factorisation on.
-    LIKELY_DEFINITE = 32 | HERMITIAN
-    SEMIDEFINITE = 64 | LIKELY_DEFINITE
-    DEFINITE = 128 | SEMIDEFINITE
+    LIKELY_DEFINITE = _LIKELY | HERMITIAN
+    SEMIDEFINITE = _NOT_NEGATIVE | LIKELY_DEFINITE
+    DEFINITE = _POSITIVE | SEMIDEFINITE
     #: Definite on the user's word, and so even after rounding.
-    PROMISED = 256 | DEFINITE
+    PROMISED = _PROMISED | DEFINITE
     DIAGONAL = LOWER | UPPER | SYMMETRIC
-    IDENTITY = 512 | DIAGONAL | DEFINITE | ORTHOGONAL
-    ZERO = 1024
+    IDENTITY = _ONES | DIAGONAL | DEFINITE | ORTHOGONAL
 
 
 NOTHING = Is(0)

@@ -8,12 +8,13 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from lingraph.core.values import Function, Value, substituted
+from lingraph.core.values import Function, Step, Value, substituted
 from lingraph.library_nodes import Getri
 from lingraph.library_nodes.det import LuDet
 from lingraph.library_nodes.slogdet import LuSlogdet
 from lingraph.transforms import cost
 from lingraph.transforms.algebra.chains import Reader
+from lingraph.transforms.algebra.context import Context
 from lingraph.transforms.algebra.facts import Facts
 from lingraph.transforms.algebra.order import Planner
 from lingraph.transforms.algebra.requests import Request, leaves, request
@@ -21,7 +22,7 @@ from lingraph.transforms.simplify import share
 
 #: The search ends when the functions that it has tried have this many steps together.
 BUDGET = 4000
-#: A shared product with fewer operations is not worth a try.
+#: A shared product is worth a try with this many operations, or with a thousand times that over all trips of its loop.
 SMALLEST_TRIED = 20_000
 
 
@@ -37,7 +38,7 @@ def plan_chains(facts: Facts) -> Version:
     products = [step.outputs[0] for step in steps if everything.inside(step.outputs[0])]
     written = best = _version(facts, frozenset())
     single = frozenset(value for value in products if context.uses(value) == 1)
-    large = [v for v in products if v.step and context.size(cost.flops(v.step)) * context.loop.trips >= SMALLEST_TRIED]
+    large = [value for value in products if value.step and _is_worth_a_try(value.step, context)]
     tried, tries = {best.opened}, max(3, BUDGET // max(len(steps), 1))
 
     def improves(opened: frozenset[Value]) -> bool:
@@ -60,6 +61,10 @@ def plan_chains(facts: Facts) -> Version:
         )
         best.fired.extend(["chain order", *["inverse to solve"] * solves])
     return best
+
+
+def _is_worth_a_try(step: Step, context: Context) -> bool:
+    return context.size(cost.flops(step)) * max(1, context.loop.trips / 1000) >= SMALLEST_TRIED
 
 
 def _version(facts: Facts, opened: Collection[Value]) -> Version:

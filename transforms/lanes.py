@@ -1,0 +1,116 @@
+"""Joins the primitives on a batch of small matrices into chains, each of which sweeps the batch once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lingraph.core.matrix_operation import batch_of
+from lingraph.core.structure import View
+from lingraph.core.values import Function, Step, Value, apply, close_over, substituted
+from lingraph.library_nodes.base import Primitive
+from lingraph.library_nodes.chain import Link
+from lingraph.library_nodes.cpu.small import is_batched, is_small
+from lingraph.library_nodes.elementwise import literal_of, operands_of
+from lingraph.library_nodes.fused import Fused
+from lingraph.library_nodes.structured import Geam
+from lingraph.library_nodes.term import compact, unflipped
+
+# Each link holds tiles on the stack.
+LONGEST_CHAIN = 12
+
+
+def bridge_chains(function: Function) -> Function:
+    """Makes primitives of the sums, multiples and transposes that lie between two that could share a sweep."""
+    groups = {value: _lane_group(step) for step in function.steps for value in step.outputs}
+    if not any(groups.values()):
+        return function
+    bridges: dict[Value, Value] = {}
+    for step in function.steps:
+        if (geam := _as_geam(step.outputs[0])) and geam.step and (group := _lane_group(geam.step)):
+            if any(groups.get(source) == group for source in geam.step.inputs):
+                bridges[step.outputs[0]], groups[step.outputs[0]] = geam, group
+    wanted: dict[Value, Value] = {}
+    for step in reversed(function.steps):
+        if isinstance(step.operation, Primitive) or step.outputs[0] in wanted:
+            wanted |= {x: bridges[x] for x in step.inputs if x in bridges and groups[x] == groups[step.outputs[0]]}
+    return Function(function.parameters, substituted(function.results, wanted))
+
+
+def _as_geam(value: Value) -> Value | None:
+    if value.type.ndim < 3 or value.dtype.kind not in "fc" or not value.step:
+        return None
+    if isinstance(value.operation, View) and unflipped(value) == (value.step.inputs[0], True, False):
+        return Geam("transpose", trans=True)(*value.step.inputs)[0]
+    operands = operands_of(value, "add", "subtract", "negative", "multiply")
+    function, matrices = operands and value.operation.lines[0].function, [x for x in operands if x.shape == value.shape]
+    if function in ("add", "subtract") and all(x.shape[-2:] == value.shape[-2:] for x in operands):
+        return Geam(function, 1, 1 if function == "add" else -1)(*operands)[0]
+    numbers = [-1] if function == "negative" else [literal_of(compact(x)) for x in operands if x not in matrices]
+    return (
+        Geam("scale", numbers[0])(*matrices)[0]
+        if function in ("negative", "multiply") and any(numbers) and matrices
+        else None
+    )
+
+
+def _lane_group(step: Step) -> object:
+    """Equal for steps that can share a sweep over a batch, and None for those that can't join one."""
+    node = step.operation
+    if not isinstance(node, Primitive) or node.implementation not in (None, "auto", "pure"):
+        return None
+    types = dict(zip(node.inputs + node.outputs, (value.type for value in (*step.inputs, *step.outputs)), strict=True))
+    link = Link(node, {}, types)
+    # A tile is a row or a column, while the same vector may be either to the next node.
+    has_vector = any("1" in link.cores()[name] for name in node.inputs if name != "_ipiv")
+    if has_vector or not is_batched([link]) or not is_small([link]):
+        return None
+    return step.inputs[0].dtype, batch_of(step.outputs[0].shape, link.cores()[node.outputs[0]])
+
+
+def _chains(function: Function) -> dict[Step, list[Step]]:
+    """The steps that each step runs with. One joins a chain that it reads from, unless that makes a cycle."""
+    chain_of = {step: [step] for step in function.steps}
+    groups = {step: _lane_group(step) for step in function.steps}
+    # The most chains that have to run, one after another, before a step's results exist.
+    depth: dict[Step, int] = {}
+    for step in function.steps:
+        sources = [value.step for value in step.inputs if value.step]
+        depth[step] = max((depth[source] for source in sources), default=0)
+        if groups[step] is None:
+            continue
+        chain = next((chain_of[s] for s in sources if groups[s] == groups[step] and depth[s] == depth[step]), [])
+        if 0 < len(chain) < LONGEST_CHAIN and all(s in chain or depth[s] < depth[step] for s in sources):
+            chain.append(step)
+            chain_of[step] = chain
+        else:
+            depth[step] += 1
+    return chain_of
+
+
+def fuse_chains(function: Function) -> Function:
+    chain_of, users = _chains(function), function.users
+    new = {value: value for value in function.parameters}
+    done: set[Step] = set()
+    pending = list(reversed(function.steps))
+    while pending:
+        chain = chain_of[pending[-1]]
+        if needed := [
+            v.step for step in chain for v in step.inputs if v.step and v.step not in chain and v.step not in done
+        ]:
+            pending += needed
+        elif pending.pop() not in done:
+            done.update(chain)
+            operation, inputs, outputs = _as_one(chain, users)
+            new.update(zip(outputs, apply(operation, *(new[value] for value in inputs)), strict=True))
+    return Function(function.parameters, tuple(new[value] for value in function.results))
+
+
+def _as_one(chain: list[Step], users: dict[Value, list[Step | None]]) -> tuple[Any, Sequence[Value], Sequence[Value]]:
+    if len(chain) == 1:
+        return chain[0].operation, chain[0].inputs, chain[0].outputs
+    outputs = tuple(
+        value for step in chain for value in step.outputs if any(user not in chain for user in users[value])
+    )
+    (body,), inputs = close_over([Function((), outputs)], lambda value: value.step not in chain)
+    return Fused("chain", body), inputs, outputs
