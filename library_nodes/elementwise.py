@@ -203,7 +203,11 @@ def band(comparison: str, rows: Size, cols: Size, k: int = 0) -> Value:
 
 def band_of(mask: Value) -> tuple[float, float] | None:
     """The lowest and highest diagonal on which it is true, if `band` made it."""
-    comparisons = {"equal": (0, 0), "less": (-math.inf, -1), "less_equal": (-math.inf, 0)}
+    comparisons: dict[str, tuple[float, float]] = {
+        "equal": (0, 0),
+        "less": (-math.inf, -1),
+        "less_equal": (-math.inf, 0),
+    }
     comparisons |= {"greater": (1, math.inf), "greater_equal": (0, math.inf)}
     if not (operands := operands_of(mask, *comparisons)) or (k := literal_of(operands[1])) is None:
         return None

@@ -13,7 +13,7 @@ it computes in, or one of these:
     index(i, n)      i as an index into n elements, counted from the end if negative; else IndexError
     exponent(i)      i, or ValueError if it is negative
     exact(a, b)      the integer a, or ValueError if it differs from b
-    promise(x, ok)   x, or ValueError unless ok
+    promise(x, ok)   x, or unless ok, a ValueError with the node's origin
 """
 
 from __future__ import annotations

@@ -155,7 +155,11 @@ class Term:
         operands = operands_of(base, "where", "cast", "add", "subtract", "multiply", "divide", "negative")
         if band_of(base) == (0, 0):
             column = Term(full((), True, BOOL))
-        elif (chosen := operands_of(base, "where")) and band_of(chosen[0]) == (0, 0):
+        elif (
+            (chosen := operands_of(base, "where"))
+            and band_of(chosen[0]) == (0, 0)
+            and chosen[0].shape == base.shape[-2:]
+        ):
             column = Term(broadcast_to(chosen[1], base.shape)).diagonal_column(depth - 1)
         elif operands and depth and base.shape[-2:] == self.shape[-2:] and _holds_a_band(base, depth):
             parts = (

@@ -215,7 +215,7 @@ def test_indices_from_data():
     arrays = {"values": dense(5), "x": dense(3), "y": dense(3)}
     program = lg.compile(check(sparse, ["y"], ["values", "x"], **arrays, **pattern))
     pattern["columns"][1] = 3
-    with pytest.raises((ValueError, IndexError), match="outside its array|out of bounds"):
+    with pytest.raises((ValueError, IndexError), match=r"outside its array|out of bounds"):
         program(**arrays, **pattern, **{f"grad_{name}": a.copy() for name, a in arrays.items()})
 
 
@@ -272,5 +272,5 @@ def test_refusals(sdfg, outputs, inputs, message):
 def test_a_memlet_outside_its_array_still_raises():
     sdfg = one_node(Transpose("t"), {"_inp": "A[0:2, 0:k]"}, {"_out": "X"}, A=(n, n), X=(k, 2))
     program = lg.compile(lg.backward(sdfg, "X", "A"))
-    with pytest.raises(IndexError, match=r"A\[0:2, 0:k\]"):
+    with pytest.raises(ValueError, match=r"A\[0:2, 0:k\] reaches outside its array"):
         program(A=dense(4, 4), X=dense(5, 2), grad_X=dense(5, 2), grad_A=dense(4, 4))

@@ -245,3 +245,18 @@ def test_counting_truths_in_bool_is_refused():
 
     with pytest.raises(lg.GraphError, match="astype"):
         lg.compile(f)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_overlapping_sums_in_a_map_dont_race(optimize):
+    sdfg = new_graph(a=(n,), c=(2 * n - 1,))
+    reads, write = (
+        {"x": dace.Memlet("a[i]"), "y": dace.Memlet("a[j]")},
+        dace.Memlet("c[i + j]", wcr="lambda a, b: a + b"),
+    )
+    sdfg.add_state().add_mapped_tasklet(
+        "m", {"i": "0:n", "j": "0:n"}, reads, "z = x * y", {"z": write}, external_edges=True
+    )
+    a, c = dense(2000, dtype="int64").astype(float), np.zeros(3999)
+    lg.compile(sdfg, optimize=optimize)(a=a, c=c)
+    np.testing.assert_array_equal(c, np.convolve(a, a))

@@ -225,7 +225,7 @@ def test_what_might_change_its_meaning_is_left(code, target, source):
     sdfg = new_graph(A=(n, n), X=(n, n))
     add_map(sdfg.add_state(), code, target, p=source)
     before = sdfg.start_state
-    optimize(sdfg, always=True)
+    optimize(sdfg, Choices(always=True))
     assert sdfg.start_state is before
 
 

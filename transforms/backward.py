@@ -11,10 +11,7 @@ from dace.frontend.python.parser import DaceProgram
 from lingraph.core.dace_seams import editing
 from lingraph.core.errors import GradientError
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import Size
-from lingraph.core.structure import reshape
-from lingraph.core.values import INDEX, ArrayType, Function, Value
-from lingraph.library_nodes.elementwise import evaluate, full
+from lingraph.core.values import Function
 from lingraph.transforms.algebra.context import Settings
 from lingraph.transforms.autodiff.differentiate import differentiate
 from lingraph.transforms.emit import Emitter
@@ -86,9 +83,7 @@ def _emit(
         else emitter.storage.adopt(name, layout)
         for name, layout in layouts.items()
     }
-    for description, margins in whole.doubts.margins.items():
-        check = Function((), (_in_bounds(description, margins),))
-        emitter.call(improve(check), [], [emitter.storage.allocate(ArrayType((), INDEX), "bounds")])
+    emitter.check_bounds(whole.margins)
 
     parameters = dict(zip([*whole.arguments, *(f"grad_{name}" for name in outputs)], joint.parameters, strict=True))
     results = dict(zip([*whole.results, *(f"grad_{name}" for name in inputs)], joint.results, strict=True))
@@ -96,11 +91,3 @@ def _emit(
     function = improve(Function(tuple(parameters.values()), tuple(results.values())), settings)
     emitter.overwrite(function, [places[name] for name in parameters], [places[name] for name in results])
     return sdfg
-
-
-def _in_bounds(memlet: str, margins: tuple[Size, Size]) -> Value:
-    """Fails for a negative margin, unless the memlet is empty."""
-    margin, extent = (full((), size, INDEX) for size in margins)
-    is_outside = evaluate("minimum", INDEX, evaluate("negative", INDEX, margin), extent)
-    position = evaluate("maximum", INDEX, is_outside, full((), 0, INDEX))
-    return reshape(evaluate("index", INDEX, position, full((), 1, INDEX), origin=f"the memlet {memlet}"), ())

@@ -92,7 +92,8 @@ def _matrices(step: Step, inputs: tuple[Value, ...], batch: Batch) -> Sequence[V
 
 
 def _reduce(step: Step, inputs: tuple[Value, ...], batch: Batch) -> Sequence[Value]:
-    return step.operation.but(axes=[axis + 1 for axis in step.operation.folded_axes(step.inputs[0].type)])(*inputs)
+    axes = [axis + 1 for axis in step.operation.folded_axes(step.inputs[0].type)]
+    return apply(step.operation.but(axes=axes), *inputs)
 
 
 def _cumsum(step: Step, inputs: tuple[Value, ...], batch: Batch) -> Sequence[Value]:

@@ -12,6 +12,7 @@ from lingraph.core.operation import Operation
 from lingraph.core.sizes import Size, canonical, is_fixed, nominal
 from lingraph.core.structure import Cond, Scan, Update, While, bodies_of
 from lingraph.core.values import Step
+from lingraph.library_nodes.base import Primitive
 from lingraph.library_nodes.elementwise import Elementwise, is_made_up
 from lingraph.library_nodes.term import compact
 
@@ -39,13 +40,20 @@ def traffic(step: Step) -> Size:
 
 
 def effort(step: Step) -> Size:
-    """Its time, in operations. An elementwise step will mostly be fused with others."""
+    """Its time, in operations. An elementwise step will mostly be fused with others, but is stored for a primitive."""
     if not isinstance(step.operation, Operation):
         return _inside(step, effort)
     if is_made_up(step.outputs[0]):
         return 0
-    weight = PER_ELEMENT // (4 if isinstance(step.operation, Elementwise) else 1)
-    return flops(step) + weight * traffic(step) // step.outputs[0].dtype.itemsize + PER_STEP
+    elements = traffic(step) // step.outputs[0].dtype.itemsize
+    if isinstance(step.operation, Elementwise):
+        return flops(step) + PER_ELEMENT * elements // 4 + PER_STEP
+    stored = (
+        x.type.size
+        for x in step.inputs
+        if isinstance(x.operation, Elementwise) and isinstance(step.operation, Primitive)
+    )
+    return flops(step) + PER_ELEMENT * (elements + sum(stored)) + PER_STEP
 
 
 def total(steps: Iterable[Step], measure: Callable[[Step], Size]) -> Size:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -14,27 +13,22 @@ from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
 
 from lingraph.core.layout import Layout
 from lingraph.core.operation import Operation
-from lingraph.core.sizes import nominal, symbols_in
+from lingraph.core.sizes import Size, symbols_in
 from lingraph.core.structure import (
-    Assume,
-    Blank,
     Cond,
     Let,
     Opaque,
     Scan,
-    Update,
-    View,
     While,
-    bodies_of,
-    carries_of,
     every_step,
-    own_inputs,
 )
-from lingraph.core.values import ArrayType, Function, Step, Value
+from lingraph.core.values import BOOL, INDEX, ArrayType, Function
 from lingraph.library_nodes import formula
 from lingraph.library_nodes.cpu.cpp import identifier
-from lingraph.library_nodes.elementwise import Elementwise
-from lingraph.transforms.storage import Place, Storage, column_major, fits_on_stack
+from lingraph.library_nodes.elementwise import Elementwise, evaluate, full
+from lingraph.library_nodes.term import Term
+from lingraph.transforms.placement import Placement, carried_in_place
+from lingraph.transforms.storage import Place, Storage
 
 
 class Argument(NamedTuple):
@@ -112,6 +106,14 @@ class Emitter:
         """A copy of an argument that is passed by value, which has no views."""
         return self.storage.hold(self.copied(self.storage.adopt(name, Layout.dense(shape))))
 
+    def check_bounds(self, margins: Iterable[tuple[str, Size, Size]]) -> None:
+        """Raises for a memlet with a negative margin, unless its extent is 0."""
+        for memlet, *sizes in dict.fromkeys(margins):
+            margin, extent = (Term(full((), size, INDEX)) for size in sizes)
+            holds = margin.map("greater_equal", 0) | extent.map("less", 1)
+            check = evaluate("promise", BOOL, holds.value, holds.value, origin=f"{memlet} reaches outside its array")
+            self.storage.release(*self.call(Function((), (check,)), [], [None]))
+
     def nest(self, inner: dace.SDFG, read: Mapping[str, str], written: Mapping[str, str], symbols: Any = ()) -> None:
         """Runs an SDFG on whole arrays, given by the names that it has for them."""
         state, mapping = self.append(dace.SDFGState(self.label("nested"), self.sdfg)), dict(symbols)
@@ -149,7 +151,7 @@ class Emitter:
 
         A result goes to its target if it has one. The places of the others are returned, held.
         """
-        return _Body(self, function, arguments, targets, owned).emit()
+        return Placement(self, function, arguments, targets, owned).emit()
 
     def iterate(
         self, body: Function, carries: Sequence[Place], others: Sequence[Place], slices: Sequence[Place] = ()
@@ -195,9 +197,9 @@ class Emitter:
         a, b = scan.carries, scan.carries + scan.sliced
         others = [*slices(inputs[a:b]), *inputs[b:]]
         varies = counter in symbols_in(*(s for step in every_step(scan.body) for v in step.outputs for s in v.shape))
-        with self.inside(self.append(loop)):
-            with self.apart([*outputs[:a], *others], outputs) if varies else nullcontext(self) as emitter:
-                emitter.iterate(scan.body, outputs[:a], others, slices(outputs[a:]))
+        scope = self.apart([*outputs[:a], *others], outputs) if varies else nullcontext(self)
+        with self.inside(self.append(loop)), scope as emitter:
+            emitter.iterate(scan.body, outputs[:a], others, slices(outputs[a:]))
 
     def while_loop(self, loop: While, inputs: Sequence[Place], carries: Sequence[Place]) -> None:
         fixed = inputs[len(carries) :]
@@ -241,184 +243,5 @@ class Emitter:
 
 
 def _operands(operation: Cond | Let, inputs: Sequence[Place], outputs: Sequence[Place]) -> list[Place]:
-    moved = {source: outputs[i] for i, source in _carried(operation).items()}
+    moved = {source: outputs[i] for i, source in carried_in_place(operation).items()}
     return [moved.get(i, place) for i, place in enumerate(inputs)]
-
-
-def _carried(operation: Any) -> dict[int, int]:
-    """The outputs of control flow that start out as an input and are changed in place, and that input."""
-    if isinstance(operation, Scan | While):
-        return {i: i for i in range(carries_of(operation))}
-    carried: dict[int, int] = {}
-    for branch in bodies_of(operation).values():
-        for i, value in enumerate(branch.results):
-            origin = value
-            while origin.step and (
-                sources := {0: 0} if isinstance(origin.operation, Update) else _carried(origin.operation)
-            ):
-                if origin.index not in sources:
-                    break
-                origin = origin.step.inputs[sources[origin.index]]
-            if not origin.step and not fits_on_stack(value.type):
-                if (source := branch.parameters.index(origin) + own_inputs(operation)) not in carried.values():
-                    carried.setdefault(i, source)
-    return carried
-
-
-class _Body:
-    """Gives each value of one function a place, for as long as it is needed."""
-
-    def __init__(
-        self,
-        emitter: Emitter,
-        function: Function,
-        arguments: Sequence[Place],
-        targets: Sequence[Place | None],
-        owned: int,
-    ) -> None:
-        self.emitter, self.storage, self.function, self.targets = emitter, emitter.storage, function, targets
-        self.uses = Counter([*(value for step in function.steps for value in step.inputs), *function.results])
-        self.places: dict[Value, Place] = {}
-        #: How many of this function's values are in each array that it may overwrite.
-        self.residents: Counter[str] = Counter()
-        self.own = {place.array for place in arguments[:owned]}
-        self.wanted = _wanted(function, targets, self.uses)
-        for value, place in zip(function.parameters, arguments, strict=True):
-            self._settle(value, place)
-
-    def emit(self) -> list[Place]:
-        self._retire(self.function.parameters)
-        for step in self.function.steps:
-            for value, place in zip(step.outputs, self._step(step), strict=True):
-                if place:
-                    self._settle(value, place)
-            self.uses.subtract(step.inputs)
-            self._retire((*step.inputs, *step.outputs))
-        kept = []
-        for value, target in zip(self.function.results, self.targets, strict=True):
-            if target:
-                self.emitter.copy(self.places[value], target)
-            else:
-                kept.append(self.storage.hold(self.places[value]))
-        self.uses.subtract(self.function.results)
-        self._retire(self.function.results)
-        return kept
-
-    def _settle(self, value: Value, place: Place) -> None:
-        self.places[value] = self.storage.hold(place)
-        self.residents[place.array] += 1
-
-    def _retire(self, values: Sequence[Value]) -> None:
-        for value in values:
-            if not self.uses[value] and (place := self.places.pop(value, None)):
-                self.residents[place.array] -= 1
-                self.storage.release(place)
-
-    def _fresh(self, value: Value, layout: Layout | None = None) -> Place:
-        if value in self.wanted:
-            return self.wanted[value]
-        hint = getattr(value.operation, "name", type(value.operation).__name__.lower())
-        place = self.storage.allocate(value.type, identifier(hint), layout)
-        self.own.add(place.array)
-        return place
-
-    def _is_spent(self, value: Value, uses: int = 1) -> bool:
-        """Whether this step, with its `uses` of the value, is the last to need the array that holds it."""
-        array, layout = self.places[value]
-        alone = array in self.own and self.residents[array] == 1 and self.uses[value] == uses
-        return alone and layout.is_dense and layout.size == self.storage.whole[array].size
-
-    def _successor(self, old: Value, new: Value) -> Place:
-        """A place for `new` that starts out holding `old`."""
-        place = self.places[old]
-        if place.array in self.own and self.uses[old] == 1 and not fits_on_stack(old.type):
-            self._evacuate(old)
-        if place != self.wanted.get(new) and (new in self.wanted or not self._is_spent(old)):
-            place = self._fresh(new)
-            self.emitter.copy(self.places[old], place)
-        return place
-
-    def _evacuate(self, whole: Value) -> None:
-        """Copies out the small views that are still needed, so that the array itself need not be copied."""
-        array = self.places[whole].array
-        views = [value for value, place in self.places.items() if place.array == array and value is not whole]
-        if 2 * sum(nominal(value.type.size) for value in views) <= nominal(whole.type.size):
-            for value in views:
-                old = self.places[value]
-                self._settle(value, self.emitter.copied(old))
-                self.residents[array] -= 1
-                self.storage.release(old)
-
-    def _step(self, step: Step) -> Sequence[Place | None]:
-        operation, emitter = step.operation, self.emitter
-        inputs = [self.places[value] for value in step.inputs]
-        match operation:
-            case View(layout):
-                base = inputs[0] if layout.within(inputs[0].layout) else emitter.copied(inputs[0])
-                return [Place(base.array, _within(layout, base))]
-            case Assume():
-                return inputs
-            case Blank():
-                return [self._fresh(step.outputs[0])]
-            case Update(layout):
-                base = self._successor(step.inputs[0], step.outputs[0])
-                emitter.copy(self.places[step.inputs[1]], Place(base.array, _within(layout, base)))
-                return [base]
-            case Scan() | While() | Cond() | Let() | Opaque():
-                return self._control_flow(step)
-        outputs = [self._output(step, value) for value in step.outputs]
-        if any(place and place.layout.size for place in outputs) or operation.can_fail():
-            emitter.run(operation, inputs, outputs)
-        return outputs
-
-    def _control_flow(self, step: Step) -> list[Place]:
-        operation, emitter, carried = step.operation, self.emitter, _carried(step.operation)
-        # A carry has an array of its own, because it is read, written and moved as a whole.
-        for i in carried:
-            self.wanted.pop(step.outputs[i], None)
-        outputs = [
-            self.storage.hold(self._successor(step.inputs[carried[i]], value) if i in carried else self._fresh(value))
-            for i, value in enumerate(step.outputs)
-        ]
-        writers: dict[type, Any] = {Scan: emitter.scan, While: emitter.while_loop, Cond: emitter.cond}
-        writers |= {Let: emitter.let, Opaque: emitter.opaque}
-        writers[type(operation)](operation, [self.places[value] for value in step.inputs], outputs)
-        self.storage.holders.subtract(place.array for place in outputs)
-        return outputs
-
-    def _output(self, step: Step, value: Value) -> Place | None:
-        node = step.operation
-        connector = node.outputs[value.index]
-        if connector in node.optional and not self.uses[value]:
-            return None
-        if connector in getattr(node, "column_major", ()) and not fits_on_stack(value.type):
-            return self._fresh(value, column_major(value.shape))
-        for source in step.inputs if value not in self.wanted else ():
-            connectors = [name for name, other in zip(node.inputs, step.inputs, strict=True) if other is source]
-            fits = source.type == value.type and all(node.may_overwrite(connector, name) for name in connectors)
-            place = self.places[source]
-            if fits and self._is_spent(source, len(connectors)) and place.layout == self.storage.whole[place.array]:
-                return place
-        return self._fresh(value)
-
-
-def _within(layout: Layout, base: Place) -> Layout:
-    joined = layout.within(base.layout)
-    assert joined is not None
-    return joined
-
-
-def _wanted(function: Function, targets: Sequence[Place | None], uses: Mapping[Value, int]) -> dict[Value, Place]:
-    """The values that can be computed straight into a target, and that target."""
-    wanted: dict[Value, Place] = {}
-    for value, target in zip(function.results, targets, strict=True):
-        while target and target.layout.is_dense and value.step and value not in wanted:
-            wanted[value], operation = target, value.operation
-            reshapes = isinstance(operation, View) and operation.layout == Layout.dense(value.shape)
-            if not (reshapes or isinstance(operation, Update)):
-                break
-            value = value.step.inputs[0]  # noqa: PLW2901
-            if value.type.size != target.layout.size or uses[value] > 1:
-                break
-            target = Place(target.array, Layout.dense(value.shape, target.layout.offset))  # noqa: PLW2901
-    return wanted

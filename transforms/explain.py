@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import copy
 import html
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,6 +31,7 @@ from lingraph.transforms.expand import adopted, as_graph, checked_sizes
 from lingraph.transforms.fuse import fuse
 from lingraph.transforms.lift.frame import Barrier
 from lingraph.transforms.lift.whole import lift_whole
+from lingraph.transforms.optimize import Choices, lifts_whole, optimize
 from lingraph.transforms.prune import prune
 from lingraph.transforms.simplify import hoist, share, unfold
 
@@ -85,10 +88,16 @@ def explain(sdfg: dace.SDFG | DaceProgram, /, **sizes: int) -> Report:
     sizes = checked_sizes(sizes, graph)
     with editing(graph):
         try:
-            whole = lift_whole(graph)
+            written = lift_whole(copy.deepcopy(graph))
+            if lifts_whole(graph):
+                return report(written.function, written.arguments, sizes, optimized=True)
+            # Only the parts between its barriers are rewritten.
+            optimize(graph, choices := Choices(tuple(sizes.items()), fired=collections.Counter()))
+            rewritten = lift_whole(graph)
         except Barrier as barrier:
             raise GraphError(f"{graph.name} can't be explained, because of {barrier}") from None
-    return report(whole.function, whole.arguments, sizes, optimized=True)
+    before, after = (report(x.function, x.arguments, sizes, optimized=False).before for x in (written, rewritten))
+    return Report(before, after, dict(choices.fired or {}))
 
 
 def report(function: Function, names: Sequence[str], sizes: Mapping[str, int], optimized: bool) -> Report:
@@ -161,7 +170,7 @@ def _inline(step: Step, names: Mapping[Value, str], facts: Facts) -> str | None:
         (source,) = step.inputs
         if isinstance(node, View) and value.type.ndim > 1 and unflipped(value) == (source, True, False):
             return names[source] + ".T"
-        return names[source] + "[…]" * (value.type.size != source.type.size)
+        return names[source] + ("" if value.type.size == source.type.size else "[…]")
     if isinstance(node, Blank) or is_made_up(value):
         number = literal_of(value)
         return str(number) if number is not None else "I" if properties.Is.IDENTITY in facts.of(value) else "·"

@@ -27,9 +27,9 @@ def bridge_chains(function: Function) -> Function:
         return function
     bridges: dict[Value, Value] = {}
     for step in function.steps:
-        if (geam := _as_geam(step.outputs[0])) and geam.step and (group := _lane_group(geam.step)):
-            if any(groups.get(source) == group for source in geam.step.inputs):
-                bridges[step.outputs[0]], groups[step.outputs[0]] = geam, group
+        geam = _as_geam(value := step.outputs[0])
+        if geam and geam.step and (group := _lane_group(geam.step)) and group in map(groups.get, geam.step.inputs):
+            bridges[value], groups[value] = geam, group
     wanted: dict[Value, Value] = {}
     for step in reversed(function.steps):
         if isinstance(step.operation, Primitive) or step.outputs[0] in wanted:

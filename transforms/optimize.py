@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
@@ -11,15 +12,17 @@ import dace
 from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
 
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import symbols_in
+from lingraph.core.sizes import Size, symbols_in
 from lingraph.core.structure import Assume, Blank, Cond, View, bodies_of, every_step
 from lingraph.core.values import Function, Value, steps_behind
 from lingraph.library_nodes.wiring import is_read
 from lingraph.transforms.algebra.context import Settings
 from lingraph.transforms.emit import Emitter
 from lingraph.transforms.improve import improve
-from lingraph.transforms.lift.control_flow import TRIPS, counter_of, names_outside, outliving, read_blocks, sequence
+from lingraph.transforms.lift.bodies import names_outside, outliving
+from lingraph.transforms.lift.control_flow import counter_of, read_blocks, sequence
 from lingraph.transforms.lift.frame import Barrier, Counter, Frame, Memory, Slot, Tally, require
+from lingraph.transforms.lift.loops import TRIPS
 from lingraph.transforms.promises import as_promised, verified
 from lingraph.transforms.storage import Place
 
@@ -34,6 +37,7 @@ class Lifted(NamedTuple):
     replaced: list[Slot]
     #: How many kernels and loops the blocks run.
     tally: int
+    margins: list[tuple[str, Size, Size]]
 
 
 class Choices(NamedTuple):
@@ -42,6 +46,8 @@ class Choices(NamedTuple):
     check_assumptions: bool = False
     #: Replace what can be lifted even if that gains nothing.
     always: bool = False
+    #: Where to count the rules that fire.
+    fired: collections.Counter[str] | None = None
 
 
 def optimize(sdfg: dace.SDFG, choices: Choices) -> None:
@@ -81,7 +87,14 @@ def lift(blocks: Sequence[Any], counters: Mapping[str, Counter]) -> Lifted:
     # Temporaries are allocated as the call starts.
     sizes = symbols_in(*(size for step in every_step(function) for value in step.outputs for size in value.shape))
     require(sizes <= frame.sdfg.free_symbols, "a size that is set as the graph runs")
-    return Lifted(function, updated, read, replaced, frame.tally.count)
+    return Lifted(function, updated, read, replaced, frame.tally.count, frame.margins)
+
+
+def lifts_whole(sdfg: dace.SDFG) -> bool:
+    try:
+        return bool(lift(sequence(sdfg), {}))
+    except Barrier:
+        return False
 
 
 def _try(blocks: Sequence[Any], counters: Mapping[str, Counter]) -> Lifted | None:
@@ -145,6 +158,8 @@ def _rewrite(
     copies = sum(value.step is None or isinstance(value.operation, View) for value in function.results)
     is_checked = choices.check_assumptions and any(isinstance(s.operation, Assume) for s in lifted.function.steps)
     if choices.always or is_checked or settings.fired or _tally(function) + copies < lifted.tally:
+        if choices.fired is not None:
+            choices.fired.update(settings.fired)
         _replace(region, blocks, lifted._replace(function=function))
     return True
 
@@ -163,6 +178,7 @@ def _replace(region: ControlFlowRegion, blocks: Sequence[Any], lifted: Lifted) -
     region.start_block = region.node_id(start)
 
     emitter = Emitter(sdfg, new)
+    emitter.check_bounds(lifted.margins)
 
     def places(slots: Sequence[Slot], values: Sequence[Value]) -> list[Place]:
         return [emitter.storage.adopt(slot.name, Layout.dense(v.shape)) for slot, v in zip(slots, values, strict=True)]

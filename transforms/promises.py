@@ -39,7 +39,7 @@ def verified(function: Function) -> Function:
     def rule(step: Step, inputs: tuple[Value, ...]) -> Sequence[Value]:
         operation = step.operation
         if isinstance(operation, Assume) and operation.origin:
-            origin = f"{operation.origin}, assumed to be {operation.structure}"
+            origin = f"{operation.origin}, assumed to be {operation.structure}: it is not"
             holds = _holds(Term(inputs[0]), operation.structure)
             inputs = (evaluate("promise", inputs[0].dtype, inputs[0], holds.value, origin=origin),)
         elif bodies := bodies_of(operation):

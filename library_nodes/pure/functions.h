@@ -227,7 +227,7 @@ template <class T> LG_INLINE T exact(const Site& site, T narrowed, Index origina
 }
 
 template <class T> LG_INLINE T promise(const Site& site, T x, bool holds) {
-  if (!holds) site.refuse("it is not");
+  if (!holds) site.refuse("");
   return x;
 }
 

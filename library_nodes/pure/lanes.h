@@ -1,6 +1,8 @@
 // Small matrices on the stack, W entries of a batch at a time, one in each vector lane.
 #pragma once
 
+#include <bit>
+
 #include "../cpu/threads.h"
 #include "shuffle.h"
 #include "unblocked.h"
@@ -23,6 +25,26 @@ template <class E, Index Rows, Index Cols> struct Tile {
   LG_INLINE Transposed<Tile> t() { return {*this}; }
 };
 
+// How many elements of a row one vector takes, if `left` remain.
+template <class T> constexpr int piece_of(Index left) {
+  return std::min<int>(host_lanes<T>, std::bit_floor(unsigned(left)));
+}
+
+// In the pieces that products work on, so that these can stay in registers.
+template <class M, Index From = 0, class T> LG_INLINE void copy_rows(const T* from, T* to) {
+  if constexpr (!M::unrolled || is_complex<T>) {
+    std::memcpy(to, from, M::rows * M::cols * sizeof(T));
+  } else {
+    constexpr int W = piece_of<T>(M::cols - From);
+    Lanes<T, W> piece;
+    LG_EACH(M, i, 0, M::rows, {
+      std::memcpy(&piece, from + i * M::cols + From, sizeof piece);
+      std::memcpy(to + i * M::cols + From, &piece, sizeof piece);
+    });
+    if constexpr (From + W < M::cols) copy_rows<M, From + W>(from, to);
+  }
+}
+
 // The entries of a batch that are in the lanes. Past the end of the batch the last entry repeats,
 // so every lane may load and store.
 template <class T, int W> class Group {
@@ -40,7 +62,7 @@ template <class T, int W> class Group {
     const Real<S>* entries[W];
     locate(from, entries);
     if constexpr (W == 1 && holds_exactly<M, S> && Run == M::rows * M::cols) {
-      std::memcpy(tile.at, entries[0], sizeof tile.at);
+      copy_rows<M>(reinterpret_cast<const S*>(entries[0]), tile.at);
     } else if constexpr (W > 1 && holds_exactly<M, S>) {
       runs<Run>(tile, from,
                 [&](auto* vectors, Index at) LG_INLINE_LAMBDA { to_lanes<W, Run * parts<S>>(entries, at, vectors); });
@@ -57,7 +79,7 @@ template <class T, int W> class Group {
     Real<S>* entries[W];
     locate(to, entries);
     if constexpr (W == 1 && holds_exactly<M, S> && Run == M::rows * M::cols) {
-      std::memcpy(entries[0], tile.at, sizeof tile.at);
+      copy_rows<M>(tile.at, reinterpret_cast<S*>(entries[0]));
     } else if constexpr (W > 1 && holds_exactly<M, S>) {
       runs<Run>(tile, to,
                 [&](auto* vectors, Index at) LG_INLINE_LAMBDA { from_lanes<W, Run * parts<S>>(vectors, entries, at); });

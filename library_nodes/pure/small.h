@@ -108,10 +108,34 @@ LG_INLINE void eye_like(auto&, auto& x) {
   unblocked::tabulate(x, [](Index i, Index j) LG_INLINE_LAMBDA { return splat<Element<decltype(x)>>(i == j); });
 }
 
+// For one real matrix: columns [From, From + W) of c as vectors, and then the rest in narrower ones.
+template <Index From, class B, class C, class T> LG_INLINE void by_rows(auto& a, B& b, C& c, T alpha, T beta) {
+  constexpr int W = piece_of<T>(C::cols - From);
+  Lanes<T, W> rows[B::rows];
+  LG_EACH(B, k, 0, B::rows, std::memcpy(rows + k, &b(k, From), sizeof *rows));
+  LG_EACH(C, i, 0, C::rows, {
+    Lanes<T, W> sum = a(i, 0) * rows[0], old;
+    LG_EACH(B, k, 1, B::rows, sum += a(i, k) * rows[k]);
+    if (alpha != 1) sum *= alpha;
+    if (beta != 0) std::memcpy(&old, &c(i, From), sizeof old), sum += beta * old;
+    std::memcpy(&c(i, From), &sum, sizeof sum);
+  });
+  if constexpr (From + W < C::cols) by_rows<From + W>(a, b, c, alpha, beta);
+}
+
 template <class C, class T>
 LG_INLINE void matmul(auto& a, auto& b, C& c, auto trans_a, auto trans_b, bool conj_a, bool conj_b, T alpha, T beta) {
   auto&& left = transposed_if(trans_a, a);
   auto&& right = transposed_if(trans_b, b);
+  if constexpr (std::is_floating_point_v<Element<C>>) {
+    if constexpr (C::cols > 1 && !trans_b) {
+      return by_rows<0>(left, b, c, alpha, beta);
+    } else if constexpr (C::cols > 1) {
+      Tile<T, std::remove_cvref_t<decltype(b)>::cols, C::cols> turned;
+      unblocked::tabulate(turned, [&](Index i, Index j) LG_INLINE_LAMBDA { return right(i, j); });
+      return by_rows<0>(left, turned, c, alpha, beta);
+    }
+  }
   unblocked::tabulate(c, [&](Index i, Index j) LG_INLINE_LAMBDA {
     Element<C> sum = unblocked::dot(left, conj_a, right, conj_b, i, j);
     if (!(alpha == splat<T>(1))) sum = alpha * sum;

@@ -81,7 +81,8 @@ class Layout:
 
     def inverse(self, shape: Shape) -> tuple[Layout, Layout] | None:
         """If this view has each element of an array of `shape` once, the two views in turn that give that back."""
-        dense, order = Layout.dense(self.shape), []
+        dense = Layout.dense(self.shape)
+        order: list[int] = []
         pending, step = [axis for axis, extent in enumerate(self.shape) if extent != 1], 1
         first: Size = 0
         while found := [axis for axis in pending if self.strides[axis] in (step, -step)]:

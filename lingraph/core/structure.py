@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lingraph.core.layout import Layout
@@ -13,7 +13,8 @@ from lingraph.core.values import ArrayType, Function, Step, Value, apply
 
 class Structure:
     def key(self) -> Hashable:
-        return type(self), *(field.key if isinstance(field, Function) else field for field in vars(self).values())
+        fields: list[Any] = [x.key if isinstance(x, Function) else x for x in vars(self).values()]
+        return type(self).__name__, *fields
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class Cond(Structure):
     if_true: Function
     if_false: Function
     #: Whether the second is only a fallback, which costs leave out.
-    likely: bool = False
+    likely: bool = field(default=False, kw_only=True)
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         return tuple(value.type for value in self.if_true.results)

@@ -32,7 +32,8 @@ class Pullback:
                         f"argument {position} holds {leaf.dtype}, which has no gradient; make it a float"
                     )
         leaves, self.arguments = flatten(tuple(primals.values()))
-        leaves, returned = [as_tracer(leaf) for leaf in leaves], []
+        leaves = [as_tracer(leaf) for leaf in leaves]
+        returned: list[Any] = []
 
         def flat(*stand_ins: Tracer) -> list[Any]:
             result = fun(*self.arguments.build(stand_ins))

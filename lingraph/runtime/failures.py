@@ -25,4 +25,4 @@ def raise_failure(
     if cause == INDEFINITE:
         message = f"{where}: {matrix} is not positive definite (its leading minor of order {status} is not). {REMEDY}"
         raise NotPositiveDefiniteError(message, node, index, status)
-    raise {MEMORY: MemoryError, INDEX: IndexError}.get(cause, ValueError)(f"{where}: {detail}")
+    raise {MEMORY: MemoryError, INDEX: IndexError}.get(cause, ValueError)(f"{where}: {detail}" if detail else where)

@@ -65,7 +65,7 @@ def unscaled(value: Value) -> tuple[Value, Scaling] | None:
         operands = operands_of(value, function)
         for matrix, number in [operands, operands[::-1]][: 1 + (function == "multiply")] if operands else ():
             if is_number(number) and matrix.shape == value.shape:
-                return matrix, (function, Term(number))
+                return matrix, (function, Term(compact(number)))
     return None
 
 

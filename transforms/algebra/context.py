@@ -29,6 +29,8 @@ class Loop:
     invariant: frozenset[int] = frozenset()
     trips: float = 1
     surely_runs: bool = True
+    #: The positions of the parameters that have an LU factorisation outside.
+    factorised: frozenset[int] = frozenset()
 
 
 class Context:
@@ -72,4 +74,4 @@ class Context:
             return False
         counts = [cost.total(steps, cost.flops) for steps in (new, old)]
         is_known = all(s.name in self.hints for count in counts for s in getattr(count, "free_symbols", ()))
-        return is_known or cost.never_more(*counts, self.hints)
+        return is_known or cost.never_more(counts[0], counts[1], self.hints)

@@ -6,6 +6,8 @@ import functools
 import operator
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import same_size, tidy
 from lingraph.core.structure import Assume, View
@@ -54,7 +56,7 @@ class Facts:
         trans, conj, known = trans != factor.trans, conj != factor.conj, self.of(factor.matrix)
         if trans and known & SYMMETRIES:
             trans, conj = False, conj == (Is.SYMMETRIC in known)
-        return factor._replace(trans=trans, conj=conj and factor.matrix.dtype.kind == "c")
+        return factor._replace(trans=trans, conj=conj and factor.matrix.dtype.kind == "c" and SYMMETRIES not in known)
 
     def reversed(self, factors: Factors, conj: bool) -> Factors:
         """Those of the transposed product."""
@@ -124,64 +126,54 @@ class Facts:
         return known if axes == matrix else mirrored(known) if axes == matrix[::-1] else known & Is.ZERO
 
     def _elementwise(self, value: Value) -> Is:
-        assert value.step
-        function, operands = value.operation.lines[-1].function, value.step.inputs
-        if literal_of(value) == 0:
-            return Is.ZERO
-        if not operands_of(value, function):
-            return NOTHING
-        # Each operand as it is broadcast.
-        each = [self.of(x) if x.shape[-2:] == value.shape[-2:] else NOTHING for x in operands]
-        each = [
-            Is.SYMMETRIC | (Is.HERMITIAN if x.dtype.kind != "c" else NOTHING) if is_number(x) else k
-            for x, k in zip(operands, each, strict=True)
-        ]
-        symmetry = functools.reduce(operator.and_, each) & (
-            SYMMETRIES if function in ("add", "subtract", "multiply") else Is.SYMMETRIC
-        )
+        function = value.operation.lines[-1].function
+        if not (operands := operands_of(value, function)):
+            return Is.ZERO if literal_of(value) == 0 else NOTHING
         if found := unscaled(value):
             return _scaled(self.of(found[0]), found[1])
+        each = [self._as_broadcast(x, value) for x in operands]
+        common, some = functools.reduce(operator.and_, each), functools.reduce(operator.or_, each)
         match function:
-            case "cast" if band_of(operands[0]) == (0, 0):
+            case "cast" if self._band(operands[0], value) == (0, 0):
                 return Is.IDENTITY
-            case "cast" | "conjugate" | "stop_gradient" | "positive" if (
-                value.dtype.kind >= operands[0].dtype.kind or operands[0].dtype.kind == "f"
-            ):
-                if operands[0].dtype.kind == "c" and value.dtype.kind == "f":
-                    return NOTHING
-                return _unpromised(each[0]) & ~Is.ORTHOGONAL if function == "cast" else each[0]
-            case "where" if (diagonals := band_of(operands[0])) and literal_of(operands[2]) == 0:
-                if operands[0].shape != value.shape[-2:]:
-                    return NOTHING
+            case "cast" if np.can_cast(operands[0].dtype, value.dtype, "same_kind"):
+                return common if Is.IDENTITY in common else _unpromised(common) & ~Is.ORTHOGONAL
+            case "conjugate" | "stop_gradient" | "positive":
+                return common
+            case "where" if (diagonals := self._band(operands[0], value)) and literal_of(operands[2]) == 0:
                 if diagonals == (0, 0):
                     return Is.IDENTITY if literal_of(operands[1]) == 1 else Is.DIAGONAL | _definiteness(operands[1])
-                return (
-                    (Is.LOWER if diagonals[1] <= 0 else NOTHING)
-                    | (Is.UPPER if diagonals[0] >= 0 else NOTHING)
-                    | each[1] & TRIANGLES
-                )
+                zeros = (Is.LOWER if diagonals[1] <= 0 else NOTHING) | (Is.UPPER if diagonals[0] >= 0 else NOTHING)
+                return zeros | each[1] & TRIANGLES
             case "add":
-                return symmetry | _summed(*each) | _mirror_sum(*operands)
-            case "subtract":
-                return symmetry | each[0] & each[1] & (
-                    TRIANGLES | Is.LIKELY_DEFINITE if each[1] & Is.HERMITIAN else TRIANGLES
+                definiteness = Is.DEFINITE if Is.SEMIDEFINITE in common else Is.LIKELY_DEFINITE
+                known = common & (TRIANGLES | SYMMETRIES | Is.ZERO) | _mirror_sum(*operands)
+                return known | some & definiteness if Is.HERMITIAN in common else known
+            case "subtract":  # as in a Schur complement
+                return common & (TRIANGLES | SYMMETRIES) | (
+                    each[0] & Is.LIKELY_DEFINITE if Is.HERMITIAN in common else NOTHING
                 )
             case "multiply":
-                zeros = (each[0] | each[1]) & TRIANGLES
-                is_real_diagonal = zeros == TRIANGLES and value.dtype.kind == "f"
-                return symmetry | zeros | (Is.LIKELY_DEFINITE if is_real_diagonal else each[0] & each[1] & Is.DEFINITE)
-        return symmetry
+                is_real_diagonal = TRIANGLES in some and value.dtype.kind == "f"
+                return (
+                    common & (Is.SYMMETRIC | Is.DEFINITE)
+                    | some & TRIANGLES
+                    | (Is.LIKELY_DEFINITE if is_real_diagonal else NOTHING)
+                )
+        return common & Is.SYMMETRIC
+
+    def _as_broadcast(self, operand: Value, result: Value) -> Is:
+        if is_number(operand):
+            return Is.SYMMETRIC if operand.dtype.kind == "c" else SYMMETRIES
+        return self.of(operand) if operand.shape[-2:] == result.shape[-2:] else NOTHING
+
+    @staticmethod
+    def _band(mask: Value, result: Value) -> tuple[float, float] | None:
+        return band_of(mask) if mask.shape == result.shape[-2:] else None
 
 
 def _unpromised(known: Is) -> Is:
     return known & ~Is.PROMISED | known & Is.DEFINITE
-
-
-def _summed(a: Is, b: Is) -> Is:
-    known = a & b & (TRIANGLES | Is.ZERO)
-    if Is.SEMIDEFINITE in a & b:
-        return known | (a | b) & Is.DEFINITE
-    return known | (a | b) & Is.LIKELY_DEFINITE if Is.HERMITIAN in a & b else known
 
 
 def _mirror_sum(a: Value, b: Value) -> Is:

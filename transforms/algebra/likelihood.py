@@ -13,8 +13,8 @@ import math
 from collections import Counter
 
 from lingraph.core.layout import Layout
-from lingraph.core.structure import Update, View
-from lingraph.core.values import Value
+from lingraph.core.structure import Update, View, broadcast_to, reshape
+from lingraph.core.values import Value, apply
 from lingraph.library_nodes import MatMul, Trsm
 from lingraph.library_nodes.elementwise import band_of, literal_of, operands_of
 from lingraph.library_nodes.structured import Trtri
@@ -69,9 +69,8 @@ def _potrf_rule(value: Value) -> tuple[Term, Value] | None:
         return None
     assert product.step
     left = Term(product.step.inputs[0]).flipped(not node.transA).value
-    masked = operands_of(left, "where")
-    left = masked[1] if masked and band_of(masked[0]) == LOWER and literal_of(masked[2]) == 0 else left
-    is_triangle = masked or getattr(unflipped(left)[0].operation, "clean", False)
+    is_triangle = _masked(left, LOWER) or getattr(unflipped(left)[0].operation, "clean", False)
+    left = _masked(left, LOWER) or left
     if (
         not is_triangle
         or len({unflipped(x) for x in (left, inner[0], outer[0])}) > 1
@@ -81,15 +80,20 @@ def _potrf_rule(value: Value) -> tuple[Term, Value] | None:
     return Term(outer[0]), Term(product.step.inputs[1]).flipped(node.transB).value
 
 
+def _masked(value: Value, diagonals: tuple[float, float]) -> Value | None:
+    """The matrix of which this is that triangle."""
+    mask, kept, other = operands_of(value, "where") or (value,) * 3
+    return kept if band_of(mask) == diagonals and literal_of(other) == 0 and kept.shape == value.shape else None
+
+
 def _parts(value: Value, trans: bool, depth: int = 12) -> tuple[list[Term], list[Term]]:
     """Diagonals and other matrices, whose sum has the lower triangle of the value, or of its transpose."""
     base, flipped, _ = unflipped(value)
     trans, step = trans != flipped, base.step
     if literal_of(base) == 0:
         return [], []
-    if depth and (masked := operands_of(base, "where")) and all(x.shape[-2:] == base.shape[-2:] for x in masked[:2]):
-        if band_of(masked[0]) == ((0, math.inf) if trans else LOWER) and literal_of(masked[2]) == 0:
-            return _parts(masked[1], trans, depth - 1)
+    if depth and (kept := _masked(base, (0, math.inf) if trans else LOWER)):
+        return _parts(kept, trans, depth - 1)
     if depth and (both := operands_of(base, "add")) and all(x.shape == base.shape for x in both):
         (a, b), (c, d) = (_parts(x, trans, depth - 1) for x in both)
         return a + c, b + d
@@ -107,15 +111,26 @@ def _expanded(chain: Chain, reader: Reader, depth: int = 4) -> list[Chain]:
     choices = []
     for factor in chain.factors:
         inner: list[Chain] = []
-        if depth and not factor.inverse and (found := unscaled(factor.matrix)):
+        matrix = _unreshaped(factor.matrix)
+        if depth and not factor.inverse and (found := unscaled(matrix)):
             inner = [reader.operand(found[0]).scaled(*found[1])]
-        elif depth and not factor.inverse and (both := operands_of(factor.matrix, "add")):
-            inner = [reader.operand(x) for x in both] if all(x.shape == factor.matrix.shape for x in both) else []
+        elif depth and not factor.inverse and (both := operands_of(matrix, "add")):
+            inner = [reader.operand(x) for x in both] if all(x.shape == matrix.shape for x in both) else []
         flipped = [reader.flipped(term, factor.trans, False) for term in inner]
         choices.append([c for term in flipped for c in _expanded(term, reader, depth - 1)] or [_alone(factor)])
     combined = itertools.islice(itertools.product(*choices), 65)
     expanded = [functools.reduce(Chain.times, choice, Chain((), chain.scalings)) for choice in combined]
     return expanded if len(expanded) <= 64 else [chain]
+
+
+def _unreshaped(value: Value) -> Value:
+    """Arithmetic on vectors, as the same on their columns."""
+    if not value.step or value.operation != View(Layout.dense(value.shape)):
+        return value
+    (base,) = value.step.inputs
+    operands = operands_of(base, "add", "multiply", "divide", "negative") if base.type.size == value.type.size else ()
+    columns = (reshape(broadcast_to(x, base.shape), value.shape) for x in operands)
+    return apply(base.operation, *columns)[0] if operands else value
 
 
 def _alone(factor: Factor) -> Chain:

@@ -134,7 +134,9 @@ class Planner:
             solves = [
                 self._solve(*pair) for pair in ((left, right, False), (right, left, True)) if self._solves(*pair[:2])
             ]
-            yield from solves or [self._product(left, right)]
+            yield from solves
+            if not solves or (len(factors) == 2 and all(factor.inverse for factor in factors)):
+                yield self._product(left, right)
             for one, other, is_right in ((left, right, False), (right, left, True)):
                 if len(one) == 1 and one[0].terms and not (len(other) == 1 and other[0].inverse):
                     yield self._distributed(one[0], other, is_right)
@@ -190,7 +192,7 @@ class Planner:
             )
             scalings = tuple((name, x.conj() if x and total.conj else x) for name, x in term.scalings)
             terms.append(Chain(group + flipped if is_right else flipped + group, scalings))
-        whole, inner = other + (total,) if is_right else (total, *other), self._sum(tuple(terms))
+        whole, inner = (*other, total) if is_right else (total, *other), self._sum(tuple(terms))
         cost = self._plan(other).cost + inner.cost + self._price(whole, 0, math.prod(self._sides(whole)))
         return Plan(DISTRIBUTING * cost, lambda: self._noted("distribute over a sum", inner.make()))
 

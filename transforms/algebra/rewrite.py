@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from lingraph.core.sizes import is_fixed
 from lingraph.core.structure import Scan, While, bodies_of, carries_of, own_inputs
@@ -69,7 +70,7 @@ def _matches(rule: Rule, facts: Facts) -> dict[Value, Value]:
     return better
 
 
-def _with_bodies(step: Step, facts: Facts, settings: Settings) -> object:
+def _with_bodies(step: Step, facts: Facts, settings: Settings) -> Any:
     operation = step.operation
     if not (bodies := bodies_of(operation)) or getattr(operation, "likely", False):
         return operation
@@ -80,6 +81,8 @@ def _with_bodies(step: Step, facts: Facts, settings: Settings) -> object:
         loop = Loop(frozenset(fixed), facts.context.size(operation.length), runs)
     elif isinstance(operation, While):
         loop = Loop(frozenset(range(len(step.outputs), len(step.inputs))), WHILE_TRIPS, surely_runs=False)
+    factorised = (i for i in loop.invariant if facts.solvers.has_lu(step.inputs[i]))
+    loop = dataclasses.replace(loop, factorised=frozenset(factorised))
     return dataclasses.replace(operation, **{name: rewrite(f, settings, given, loop) for name, f in bodies.items()})
 
 

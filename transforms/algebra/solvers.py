@@ -248,15 +248,21 @@ class Solvers:
             (getrf.operation.describe(), True) if getrf.operation.check else (blame.origin, False)
         )
         base, trans, conj = unflipped(matrix.value)
-        twin = next((u for u in self.context.users[base] if u and isinstance(u.operation, Getrf)), None)
         if base not in self._solvers and (better := self._ladder(Term(base), blame)):
             self._solvers[base] = better
             self.replaced.add(base)
-        elif base not in self._solvers and twin:
-            self._solvers[base] = Lu(blame, *map(Term, twin.outputs[:2]))
+        elif base not in self._solvers and self.has_lu(base):
+            self._solvers[base] = Lu(blame, *map(Term, getrf.operation(base)[:2]))
         if base not in self._solvers:
             return self._given(("getrs", a, pivots), matrix, lu)
         return Factor(base, trans, conj, inverse=True)
+
+    def has_lu(self, matrix: Value) -> bool:
+        """Its transpose is otherwise factorised as it is written, because which pivots are zero depends on that."""
+        outside = (self.context.function.parameters[i] for i in self.context.loop.factorised)
+        return matrix in outside or any(
+            user and isinstance(user.operation, Getrf) for user in self.context.users[matrix]
+        )
 
     def _given(self, key: Any, matrix: Term, solver: Solver) -> Factor:
         value = self.facts.one_of(key, matrix.value)

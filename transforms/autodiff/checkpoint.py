@@ -23,10 +23,10 @@ def in_blocks(scan: Scan, inputs: Sequence[Value], names: Iterator[str]) -> tupl
         size = max(math.isqrt(scan.length), 1)
         return _blocks(scan, inputs, next(names), size, *divmod(scan.length, size)), True
     length = Term(full((), scan.length, INDEX)).map("maximum", 0)
-    size = length.astype(np.dtype(float)).map("sqrt").astype(INDEX).map("maximum", 1)
+    root = length.astype(np.dtype(float)).map("sqrt").astype(INDEX).map("maximum", 1)
     symbols, parameters = (next(names), next(names), next(names)), tuple(Value(value.type) for value in inputs)
     outputs = _blocks(scan, parameters, next(names), *(dace.symbol(name, dace.int64) for name in symbols))
-    sizes = size, length.map("floor_divide", size), length.map("remainder", size)
+    sizes = root, length.map("floor_divide", root), length.map("remainder", root)
     return apply(Let(symbols, Function(parameters, outputs)), *(x.value for x in sizes), *inputs), False
 
 

@@ -110,16 +110,15 @@ def cond(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:
 
     # Each branch leaves the other's part of the tape blank.
     tapes = [[value for value in needed if value.step] for _, needed in halves]
+    tape = [*tapes[0], *tapes[1]]
     taping = [
-        Function(
-            branch.parameters, (*branch.results, *(v if v in own else apply(Blank(v.type))[0] for v in sum(tapes, [])))
-        )
+        Function(branch.parameters, (*branch.results, *(v if v in own else apply(Blank(v.type))[0] for v in tape)))
         for branch, own in zip(branches, tapes, strict=True)
     ]
     outputs = apply(Cond(*taping), choice, *operands)
     sweep.better |= dict(zip(step.outputs, outputs, strict=False))
 
-    outer = dict(zip(sum(tapes, []), outputs[count:], strict=True))
+    outer = dict(zip(tape, outputs[count:], strict=True))
     for branch in branches:
         outer |= dict(zip(branch.parameters, operands, strict=True)) | {branch.seeds[k]: v for k, v in seeds.items()}
     opened = [Function((), backward(*(outer[value] for value in needed))) for backward, needed in halves]

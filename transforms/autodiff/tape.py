@@ -18,20 +18,19 @@ def split(
 
     It computes again what is cheap: views of what it is `given`, and all that follows from what stays the `same`.
     """
-    stored, free, constant = set(), set(given), set(same)
+    stored: set[Value] = set()
+    free, constant = set(given), set(same)
     for step in steps_behind(joint.results):
         value, operation = step.outputs[0], step.operation
-        if constant.issuperset(step.inputs) and counter not in free_symbols(step):
+        if isinstance(operation, Blank) or is_made_up(value):
+            constant.update([value] * (counter not in free_symbols(step)))
+        elif same and constant.issuperset(step.inputs) and counter not in free_symbols(step):
             constant.update(step.outputs)
-            free.update(step.outputs if same else ())
-            if same or isinstance(operation, Blank) or is_made_up(value):
-                continue
-        if isinstance(operation, View | Assume):
-            (base,) = step.inputs
-            if base in free or nominal(value.type.size) >= nominal(base.type.size):
-                free.update([value] * (base in free))
-                continue
-        # What changes its shape between trips can't be stacked.
-        stored.update(v for v in step.outputs if counter not in symbols_in(*v.shape))
+            free.update(step.outputs)
+        elif isinstance(operation, View | Assume) and step.inputs[0] in free:
+            free.add(value)
+        elif not isinstance(operation, View | Assume) or nominal(value.type.size) < nominal(step.inputs[0].type.size):
+            # What changes its shape between trips can't be stacked.
+            stored.update(output for output in step.outputs if counter not in symbols_in(*output.shape))
     (backward,), captured = close_over([Function((), tuple(gradients))], stored.__contains__)
     return backward, captured

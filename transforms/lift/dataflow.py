@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import dace
 import numpy as np
@@ -22,23 +22,15 @@ from lingraph.library_nodes.elementwise import cast
 from lingraph.library_nodes.reduce import NEUTRAL
 from lingraph.library_nodes.wiring import is_observed
 from lingraph.transforms.lift.frame import Barrier, Counter, Frame, Memory, dtype_of, require
+from lingraph.transforms.lift.loops import read_trips
 from lingraph.transforms.lift.memlets import Memlets, end_of_copy, reshaped
 from lingraph.transforms.lift.opaque import read_opaque
 from lingraph.transforms.lift.tasklets import TaskletReader
 
 
-class LoopReader(Protocol):
-    def __call__(
-        self, frame: Frame, name: str, counter: Counter, read: Callable[[Frame], None], outside: set[str]
-    ) -> None:
-        """Reads a counted loop, given how to read its body and the names that are mentioned outside it."""
-
-
 class StateReader:
-    def __init__(
-        self, frame: Frame, state: dace.SDFGState, read_nested: Callable[[Frame], None], loop: LoopReader
-    ) -> None:
-        self.frame, self.state, self.read_nested, self.loop = frame, state, read_nested, loop
+    def __init__(self, frame: Frame, state: dace.SDFGState, read_nested: Callable[[Frame], None]) -> None:
+        self.frame, self.state, self.read_nested = frame, state, read_nested
         self.memlets = Memlets(frame, state)
         self.tasklets = TaskletReader(self.memlets)
 
@@ -66,13 +58,13 @@ class StateReader:
 
     def _as_loops(self, frame: Frame, entry: dace.nodes.MapEntry, depth: int) -> None:
         if depth == len(entry.map.params):
-            return StateReader(frame, self.state, self.read_nested, self.loop).read(entry)
+            return StateReader(frame, self.state, self.read_nested).read(entry)
         require(all(name.startswith("IN_") for name in entry.in_connectors), "a range from data")
         start, last, step = frame.shape(entry.map.range.ndrange()[depth])
         inside = self.state.scope_subgraph(entry).nodes()
         outside = {node.data for state in frame.sdfg.states() for node in state.data_nodes() if node not in inside}
         inner = partial(self._as_loops, entry=entry, depth=depth + 1)
-        return self.loop(frame, entry.map.params[depth], Counter(start, step, last), inner, outside)
+        return read_trips(frame, entry.map.params[depth], Counter(start, step, last), inner, outside)
 
     def _copies(self, node: dace.nodes.AccessNode) -> None:
         runs_once = self.frame.doubts and type(self.frame.memory) is Memory

@@ -85,11 +85,8 @@ class Tally:
 
 @dataclass
 class Doubts:
-    """The accesses that can't be shown to be in bounds, and are checked as the graph runs."""
-
+    #: Whether an access in a loop or branch can't be shown to be in bounds, so that views are checked as they run.
     unproven: bool = False
-    #: For each memlet that surely runs: what must not be negative, unless the second size is 0.
-    margins: dict[str, tuple[Size, Size]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -107,6 +104,8 @@ class Frame:
     assigned: frozenset[str] = frozenset()
     #: Given where everything is to be lifted, even if it then runs slower.
     doubts: Doubts | None = None
+    #: For each memlet that surely runs, and may be out of bounds: its name, what must not be negative, and its extent.
+    margins: list[tuple[str, Size, Size]] = field(default_factory=list)
 
     def attempt(self, read: Callable[[], None], otherwise: Callable[[Barrier], None]) -> None:
         """Where everything is to be lifted, a barrier undoes the first way of reading, and the second is tried."""
@@ -171,15 +170,16 @@ class Frame:
 
     def check_inside(self, span: Span, limit: Size, counters: Mapping[str, Counter], memlet: str) -> None:
         """What is in bounds for every value of the symbols needs no checks."""
-
-        def doubt(_: Barrier) -> None:
-            assert self.doubts
-            self.doubts.unproven = True
-            if type(self.memory) is Memory and not symbols_in(*span) & counters.keys():
+        try:
+            self._prove_inside(span, limit, counters)
+        except Barrier:
+            if type(self.memory) is Memory and is_fixed(span.step) and not symbols_in(*span) & counters.keys():
                 margin = sympy.Min(span.start, span.last, span.size - 1 - span.start, span.size - 1 - span.last)
-                self.doubts.margins[memlet] = margin, span.extent
-
-        self.attempt(lambda: self._prove_inside(span, limit, counters), doubt)
+                self.margins.append((memlet, margin, span.extent))
+            elif self.doubts:
+                self.doubts.unproven = True
+            else:
+                raise
 
     def _prove_inside(self, span: Span, limit: Size, counters: Mapping[str, Counter]) -> None:
         require(is_fixed(span.step) and not symbols_in(span.extent, span.size) & counters.keys(), "a varying range")

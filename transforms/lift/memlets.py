@@ -10,6 +10,7 @@ import dace
 from dace.sdfg.utils import get_view_edge
 
 from lingraph.core.layout import Layout
+from lingraph.core.operation import Operation
 from lingraph.core.sizes import Size, same_shape
 from lingraph.core.values import ArrayType, Value
 from lingraph.core.window import Span, spans_of
@@ -29,15 +30,15 @@ class Memlets:
     frame: Frame
     state: dace.SDFGState
 
-    def access(self, node: Any, subset: Any, counters: Mapping[str, Counter] | None = None) -> Access:
+    def access(self, node: Any, subset: Any, counters: Mapping[str, Counter] | None = None, owner: str = "") -> Access:
         """The elements that a subset of an access node's array, or of its view, selects."""
         frame = self.frame
         require(isinstance(node, dace.nodes.AccessNode) and type(subset) is dace.subsets.Range, "a memlet")
         require(all(tile == 1 for tile in subset.tile_sizes), "a tiled memlet")
         array = node.desc(frame.sdfg)
         spans = [Span(*frame.shape(span)) for span in spans_of(frame.sdfg, node.data, subset)]
-        for axis, (span, (_, limit, _)) in enumerate(zip(spans, subset.ndrange(), strict=True)):
-            where = f"{node.data}[{subset}] along axis {axis}"
+        for span, (_, limit, _) in zip(spans, subset.ndrange(), strict=True):
+            where = f"{owner}the memlet {node.data}[{subset}]"
             frame.check_inside(span, frame.size(limit), {**frame.counters, **(counters or {})}, where)
         if isinstance(array, dace.data.ArrayView):
             edge = get_view_edge(self.state, node)
@@ -62,7 +63,10 @@ class Memlets:
         path = self.state.memlet_path(edge)
         node = path[0].src if reads else path[-1].dst
         require(getattr(node, "data", None) == edge.data.data, "a memlet of another array")
-        return self.access(node, edge.data.subset, counters)
+        user = edge.dst if reads else edge.src
+        return self.access(
+            node, edge.data.subset, counters, f"{user.describe()}: " if isinstance(user, Operation) else ""
+        )
 
     def conflict(self, wcr: str, access: Access) -> str:
         """DaCe's max and min lose NaN, so only a sum is the same when lifted."""

@@ -9,6 +9,7 @@ import dace
 from dace.transformation.passes.simplification.control_flow_raising import ControlFlowRaising
 
 from lingraph.core.layout import Layout
+from lingraph.core.sizes import Size
 from lingraph.core.structure import Blank, Update, free_symbols, unview, view
 from lingraph.core.values import ArrayType, Function, Value, apply
 from lingraph.transforms.lift.control_flow import read_blocks, sequence
@@ -23,6 +24,7 @@ class Whole(NamedTuple):
     results: list[str]
     layouts: dict[str, Layout]
     doubts: Doubts
+    margins: list[tuple[str, Size, Size]]
 
 
 def lift_whole(sdfg: dace.SDFG, wanted: Collection[str] = ()) -> Whole:
@@ -49,4 +51,4 @@ def lift_whole(sdfg: dace.SDFG, wanted: Collection[str] = ()) -> Whole:
     function = Function(tuple(parameters.values()), tuple(view(memory[frame.slot(n)], layouts[n]) for n in results))
     unknown = free_symbols(*function.steps) - known
     require(not unknown, f"{', '.join(sorted(unknown))}, which is used after its loop or set as the graph runs")
-    return Whole(function, list(layouts), results, layouts, doubts)
+    return Whole(function, list(layouts), results, layouts, doubts, frame.margins)
