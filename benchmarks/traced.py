@@ -14,105 +14,77 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from harness import check, dense, machine, regular, seconds, spd
+import scipy.linalg
+from cases import FAMILIES, Case, System
+from harness import check, dense, machine, seconds
 
 import lingraph as lg
 
-
-def python_scan(step: Callable, carry: Any, xs: Any) -> tuple[Any, None]:
-    for x in xs:
-        carry, _ = step(carry, x)
-    return carry, None
+NUMPY = System(np, lg.scan, scipy.linalg.solve_triangular)  # outside a trace, scan is a Python loop
+LINGRAPH = System(np, lg.scan, lg.linalg.solve_triangular, lg.assume)
 
 
-def kalman_filter(xp: Any, scan: Callable, F: Any, H: Any, Q: Any, R: Any, ys: Any) -> Any:
-    def step(carry: Any, y: Any) -> Any:
-        x, P, total = carry
-        x, P = F @ x, F @ P @ F.T + Q
-        S, e = H @ P @ H.T + R, y - H @ x
-        K = xp.linalg.solve(S, H @ P).T
-        return (x + K @ e, P - K @ S @ K.T, total - 0.5 * (e @ xp.linalg.solve(S, e) + xp.linalg.slogdet(S)[1])), None
-
-    return scan(step, (xp.zeros(6), xp.eye(6), xp.zeros(())), ys)[0][2]
-
-
-def log_densities(xp: Any, scan: Callable, S: Any, x: Any) -> Any:
-    return -0.5 * ((x * xp.linalg.solve(S, x)).sum((1, 2)) + xp.linalg.slogdet(S)[1])
-
-
-# name: (a function of a NumPy-like module, a scan and its arguments; what makes those)
-CASES: dict[str, tuple[Callable, Callable]] = {
-    "Kalman filter, 6 states, 5,000 steps": (
-        kalman_filter,
-        lambda: (regular(6) / 3, dense(3, 6), spd(6), spd(3), dense(5000, 3)),
-    ),
-    "20,000 Gaussian log-densities, 8×8": (log_densities, lambda: (spd(20_000, 8), dense(20_000, 8, 1))),
-    "5,000 Cholesky factors, 16×16": (lambda xp, _, a: xp.linalg.cholesky(a), lambda: (spd(5000, 16),)),
-    "One 4×4 solve": (lambda xp, _, a, b: xp.linalg.solve(a, b), lambda: (regular(4), dense(4))),
-    "`(A + A.T) / 2`, n = 2048": (lambda xp, _, a: 0.5 * (a + a.T), lambda: (dense(2048, 2048),)),
-    "Column norms, 2000×4000": (lambda xp, _, a: xp.sqrt((a * a).sum(0)), lambda: (dense(2000, 4000),)),
-}
-
-
-def prepare(system: str, function: Callable, arguments: tuple) -> Callable[[], Any]:
+def prepare(system: str, case: Case, arguments: tuple) -> Callable[[], Any]:
+    """NumPy, and lingraph as "value", leave out any gradients."""
+    if system == "NumPy":
+        return partial(case.function, NUMPY, *arguments)
+    library, spelling, wait = lg, LINGRAPH, lambda result: result
     if system == "JAX":
         import jax  # noqa: PLC0415 - optional
 
         jax.config.update("jax_enable_x64", True)
-        compiled, resident = jax.jit(partial(function, jax.numpy, jax.lax.scan)), jax.device_put(arguments)
-        return lambda: jax.block_until_ready(compiled(*resident))
-    return partial(
-        lg.jit(partial(function, np, lg.scan)) if system == "lingraph" else partial(function, np, python_scan),
-        *arguments,
+        spelling = System(jax.numpy, jax.lax.scan, jax.scipy.linalg.solve_triangular)
+        library, arguments, wait = jax, jax.device_put(arguments), jax.block_until_ready
+    function = partial(case.function, spelling)
+    compiled = library.jit(
+        library.value_and_grad(function, case.argnums) if case.argnums and system != "value" else function
     )
+    return partial(compiled, *arguments) if library is lg else lambda: wait(compiled(*arguments))
 
 
-def measure(system: str) -> list[tuple[float, float]]:
+def measure(system: str, family: str) -> list[tuple[float, float]]:
     """The first call and a later one, for each case."""
-    prepare(system, lambda xp, _, a: a + 1, (dense(2),))()  # builds or loads what all functions share
+    prepare(system, Case(lambda m, a: a @ a, tuple), (dense(50, 50),))()  # builds or loads what all functions share
     times = []
-    for function, make in CASES.values():
-        arguments = make()
+    for case in FAMILIES[family].values():
+        arguments = case.arguments()
         time.sleep(0.2)
-        run, start = prepare(system, function, arguments), time.perf_counter()
-        result = np.asarray(run())
+        run, start = prepare(system, case, arguments), time.perf_counter()
+        result = run()
         times.append((time.perf_counter() - start, seconds(run)))
-        check(result, function(np, python_scan, *arguments))
+        check(np.asarray(result[0] if isinstance(result, tuple) else result), case.function(NUMPY, *arguments))
     return times
 
 
-def apart(system: str) -> np.ndarray:
+def apart(system: str, family: str) -> np.ndarray:
     """In a process of its own, so that thread pools don't compete."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return np.array(pool.submit(measure, system).result())
+        return np.array(pool.submit(measure, system, family).result())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    peers = ["NumPy", *["JAX"] * bool(importlib.util.find_spec("jax"))]
-    rounds = []
-    for _ in range(parser.parse_args().rounds):
+def table(family: str, count: int) -> None:
+    jax = ["JAX"] * bool(importlib.util.find_spec("jax"))
+    peers, rounds = ["value" if family == "gradients" else "NumPy", *jax], []
+    for _ in range(count):
         with tempfile.TemporaryDirectory() as os.environ["LINGRAPH_CACHE_DIR"]:
-            rounds.append([apart(system) for system in ("lingraph", "lingraph", *peers)])
+            rounds.append([apart(system, family) for system in ("lingraph", "lingraph", *peers)])
     cold, cached, *theirs = 1e3 * np.min(rounds, 0)
 
-    titles = [
-        "Case",
-        "lingraph",
-        *(f"{peer} over lingraph" for peer in peers),
-        "First call",
-        "From the cache",
-        *["JAX's first call"] * (len(peers) > 1),
-    ]
-    print(f"{machine()}\n\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
-    for i, name in enumerate(CASES):
+    ratios = ["Over the value alone" if peer == "value" else f"{peer} over lingraph" for peer in peers]
+    titles = ["Case", "lingraph", *ratios, "First call", "From the cache", *["JAX's first call"] * len(jax)]
+    print(f"\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
+    for i, name in enumerate(FAMILIES[family]):
         ours = min(cold[i, 1], cached[i, 1])
-        firsts = (f"{table[i, 0]:.0f} ms" for table in (cold, cached, *theirs[1:]))
-        print(
-            f"| {' | '.join([name, f'{ours:.2g} ms', *(f'{table[i, 1] / ours:.1f}' for table in theirs), *firsts])} |"
-        )
+        ratios = [f"{(t[i, 1] / ours) ** (-1 if p == 'value' else 1):.1f}" for p, t in zip(peers, theirs, strict=True)]
+        firsts = (f"{times[i, 0]:.0f} ms" for times in (cold, cached, *theirs[1:]))
+        print(f"| {' | '.join([name, f'{ours:.2g} ms', *ratios, *firsts])} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    print(machine())
+    for name in options.families:
+        table(name, options.rounds)

@@ -13,7 +13,7 @@ from lingraph.core.errors import GraphError, ShapeError
 from lingraph.core.operation import Operation
 from lingraph.core.properties import as_number
 from lingraph.core.sizes import Shape, Size, as_size, broadcast, canonical, is_fixed, same_shape, show, symbols_in
-from lingraph.core.structure import broadcast_to
+from lingraph.core.structure import View, broadcast_to
 from lingraph.core.values import BOOL, INDEX, REALS, ArrayType, Value
 from lingraph.core.window import Window
 from lingraph.library_nodes import formula
@@ -164,6 +164,8 @@ def operands_of(value: Value, *functions: str) -> tuple[Value, ...]:
 def literal_of(value: Value) -> Any:
     """The number in every element, if it is known, and else None."""
     node = value.operation
+    if value.step and isinstance(node, View):
+        return literal_of(value.step.inputs[0])
     if not isinstance(node, Elementwise) or len(node.lines) > 1 or node.lines[0].function != "literal":
         return None
     number = as_number(", ".join(node.lines[0].arguments))

@@ -14,7 +14,7 @@ from lingraph.library_nodes.cpu.small import is_batched, is_small
 from lingraph.library_nodes.elementwise import literal_of, operands_of
 from lingraph.library_nodes.fused import Fused
 from lingraph.library_nodes.structured import Geam
-from lingraph.library_nodes.term import compact, unflipped
+from lingraph.library_nodes.term import unflipped
 
 # Each link holds tiles on the stack.
 LONGEST_CHAIN = 12
@@ -46,7 +46,7 @@ def _as_geam(value: Value) -> Value | None:
     function, matrices = operands and value.operation.lines[0].function, [x for x in operands if x.shape == value.shape]
     if function in ("add", "subtract") and all(x.shape[-2:] == value.shape[-2:] for x in operands):
         return Geam(function, 1, 1 if function == "add" else -1)(*operands)[0]
-    numbers = [-1] if function == "negative" else [literal_of(compact(x)) for x in operands if x not in matrices]
+    numbers = [-1] if function == "negative" else [literal_of(x) for x in operands if x not in matrices]
     return (
         Geam("scale", numbers[0])(*matrices)[0]
         if function in ("negative", "multiply") and any(numbers) and matrices

@@ -24,7 +24,6 @@ from lingraph.core.structure import (
 )
 from lingraph.core.values import Function, Step, Value, apply, close_over
 from lingraph.library_nodes.elementwise import Elementwise, full, is_made_up, literal_of, operands_of
-from lingraph.library_nodes.term import compact
 
 
 class Pass(NamedTuple):
@@ -88,7 +87,7 @@ def _folded(value: Value) -> Value | None:
     operands = (
         operands_of(value, "add", "subtract", "multiply", "divide", "negative") if value.dtype.kind == "f" else ()
     )
-    numbers = [literal_of(compact(x)) for x in operands]
+    numbers = [literal_of(x) for x in operands]
     if operands and None not in numbers:
         with np.errstate(all="ignore"):
             result = getattr(np, value.operation.lines[0].function)(*map(value.dtype.type, numbers))

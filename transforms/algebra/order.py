@@ -138,7 +138,11 @@ class Planner:
             if not solves or (len(factors) == 2 and all(factor.inverse for factor in factors)):
                 yield self._product(left, right)
             for one, other, is_right in ((left, right, False), (right, left, True)):
-                if len(one) == 1 and one[0].terms and not (len(other) == 1 and other[0].inverse):
+                if (
+                    len(one) == 1
+                    and one[0].terms
+                    and (len(other) > 1 or not other[0].inverse or _only_products(one[0]))
+                ):
                     yield self._distributed(one[0], other, is_right)
 
     def _solves(self, one: Factors, other: Factors) -> bool:
@@ -248,6 +252,13 @@ class Planner:
             return (x.T * y.T).sum([-2]).T if unflipped(x.value)[1] and unflipped(y.value)[1] else (x * y).sum([-1])
 
         return Plan(a.cost + b.cost + self._price(left + right, 2 * area, 2 * area), make)
+
+
+def _only_products(total: Factor) -> bool:
+    """Otherwise it may be a residual, whose terms would lose more to a solve than their difference does."""
+    return bool(total.terms) and all(
+        len(term.factors) > 1 or _only_products(term.factors[0]) or term.factors[0].inverse for term in total.terms
+    )
 
 
 def _matrices(factor: Factor) -> list[Value]:

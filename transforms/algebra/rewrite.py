@@ -20,8 +20,8 @@ from lingraph.transforms.simplify import share
 
 Rule = Callable[[Value, Facts], Value | None]
 
-BEFORE_ORDERING: tuple[Rule, ...] = (cholesky_likelihood, rules.slice_before_elementwise, rules.common_factor)
-AFTER_ORDERING: tuple[Rule, ...] = (rules.outer_product, rules.scale_and_add)
+BEFORE_ORDERING: tuple[Rule, ...] = (cholesky_likelihood, rules.slice_before_elementwise)
+AFTER_ORDERING: tuple[Rule, ...] = (rules.common_factor, rules.outer_product, rules.scale_and_add)
 MOST_ROUNDS = 8
 #: How many trips a while loop is taken to make.
 WHILE_TRIPS = 20

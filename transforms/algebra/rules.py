@@ -11,7 +11,7 @@ from lingraph.core.structure import View, broadcast_to, view
 from lingraph.core.values import Step, Value, apply, steps_behind
 from lingraph.library_nodes import Getri, Getrs, MatMul, Potrs, Syrk, Trsm
 from lingraph.library_nodes.elementwise import Elementwise, literal_of, operands_of
-from lingraph.library_nodes.term import Term, compact
+from lingraph.library_nodes.term import Term
 from lingraph.transforms.algebra.chains import unscaled
 from lingraph.transforms.algebra.context import Context
 from lingraph.transforms.algebra.facts import Facts
@@ -108,11 +108,7 @@ def scale_and_add(value: Value, facts: Facts) -> Value | None:
 
     def multiple(x: Value, alone: bool = True) -> tuple[Value, complex]:
         found = unscaled(x) if not alone or len(facts.context.users[x]) == 1 else None
-        if (
-            not found
-            or found[1][0] == "divide"
-            or not (number := literal_of(compact(found[1][1].value)) if found[1][1] else -1)
-        ):
+        if not found or found[1][0] == "divide" or not (number := literal_of(found[1][1].value) if found[1][1] else -1):
             return x, 1
         inner, more = multiple(found[0])
         return inner, more * number

@@ -1,0 +1,110 @@
+"""What traced.py times. Each function takes a `System`, so that every system runs the same text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from harness import dense, regular, spd
+
+
+class System(NamedTuple):
+    xp: Any
+    scan: Callable
+    solve_triangular: Callable
+    assume: Callable = lambda a, structure: a
+
+
+class Case(NamedTuple):
+    function: Callable
+    arguments: Callable[[], tuple]
+    #: If given, the value is computed with its gradients by these arguments.
+    argnums: tuple[int, ...] = ()
+
+
+def kalman_filter(m: System, F: Any, H: Any, Q: Any, R: Any, ys: Any) -> Any:
+    la = m.xp.linalg
+
+    def step(carry: Any, y: Any) -> Any:
+        x, P, total = carry
+        x, P = F @ x, F @ P @ F.T + Q
+        S, e = H @ P @ H.T + R, y - H @ x
+        K = la.solve(S, H @ P).T
+        return (x + K @ e, P - K @ S @ K.T, total - 0.5 * (e @ la.solve(S, e) + la.slogdet(S)[1])), None
+
+    return m.scan(step, (m.xp.zeros(6), m.xp.eye(6), m.xp.zeros(())), ys)[0][2]
+
+
+def filter_arguments() -> tuple:
+    return regular(6) / 3, dense(3, 6), spd(6), spd(3), dense(5000, 3)
+
+
+def log_densities(m: System, S: Any, x: Any) -> Any:
+    S = m.assume(S, "spd")
+    return -0.5 * ((x * m.xp.linalg.solve(S, x)).sum((1, 2)) + m.xp.linalg.slogdet(S)[1])
+
+
+def generalised_least_squares(m: System, X: Any, S: Any, y: Any) -> Any:
+    inv, S = m.xp.linalg.inv, m.assume(S, "spd")
+    return inv(X.T @ inv(S) @ X) @ X.T @ inv(S) @ y
+
+
+def covariance_update(m: System, P: Any, H: Any, R: Any) -> Any:
+    P, R = m.assume(P, "spd"), m.assume(R, "spd")
+    return (m.xp.eye(len(P)) - P @ H.T @ m.xp.linalg.inv(H @ P @ H.T + R) @ H) @ P
+
+
+def predictive_variance(m: System, K: Any, cross: Any, prior: Any) -> Any:
+    return m.xp.diag(prior - cross.T @ m.xp.linalg.inv(m.assume(K, "spd")) @ cross)
+
+
+def process_likelihood(m: System, theta: Any, X: Any, y: Any) -> Any:
+    xp = m.xp
+    K = xp.exp(theta[0] - ((X[:, None] - X) ** 2).sum(2) * xp.exp(theta[1])) + xp.exp(theta[2]) * xp.eye(len(y))
+    L = xp.linalg.cholesky(K)
+    return 0.5 * (m.solve_triangular(L, y, lower=True) ** 2).sum() + xp.log(xp.diag(L)).sum()
+
+
+FAMILIES = {
+    "arrays": {
+        "Kalman filter, 6 states, 5,000 steps": Case(kalman_filter, filter_arguments),
+        "20,000 Gaussian log-densities, 8×8": Case(log_densities, lambda: (spd(20_000, 8), dense(20_000, 8, 1))),
+        "5,000 Cholesky factors, 16×16": Case(lambda m, a: m.xp.linalg.cholesky(a), lambda: (spd(5000, 16),)),
+        "One 4×4 solve": Case(lambda m, a, b: m.xp.linalg.solve(a, b), lambda: (regular(4), dense(4))),
+        "`(A + A.T) / 2`, n = 2048": Case(lambda m, a: 0.5 * (a + a.T), lambda: (dense(2048, 2048),)),
+        "Column norms, 2000×4000": Case(lambda m, a: m.xp.sqrt((a * a).sum(0)), lambda: (dense(2000, 4000),)),
+    },
+    "formulas": {
+        "Ridge regression, 2500×500": Case(
+            lambda m, X, y: m.xp.linalg.inv(X.T @ X + 0.1 * m.xp.eye(500)) @ X.T @ y,
+            lambda: (dense(2500, 500), dense(2500)),
+        ),
+        "Generalised least squares, 1500×300": Case(
+            generalised_least_squares, lambda: (dense(1500, 300), spd(1500), dense(1500))
+        ),
+        "Covariance update, 1000 states, 300 measurements": Case(
+            covariance_update, lambda: (spd(1000), dense(300, 1000), spd(300))
+        ),
+        "Leverages, 3000×200": Case(
+            lambda m, X: m.xp.diag(X @ m.xp.linalg.inv(X.T @ X) @ X.T), lambda: (dense(3000, 200),)
+        ),
+        "Predictive variances, 1000 points at 1000": Case(
+            predictive_variance, lambda: (spd(1000), dense(1000, 1000), spd(1000))
+        ),
+    },
+    "gradients": {
+        "Kalman filter, by F and H": Case(kalman_filter, filter_arguments, (0, 1)),
+        "Loss on 50,000 4×4 solves": Case(
+            lambda m, a, b: (m.xp.linalg.solve(a, b) ** 2).sum(),
+            lambda: (regular(50_000, 4), dense(50_000, 4, 1)),
+            (0, 1),
+        ),
+        "Gaussian-process likelihood, n = 1000": Case(
+            process_likelihood, lambda: (np.array([0.1, -1, -1]), dense(1000, 3), dense(1000)), (0,)
+        ),
+        "Loss on `inv(A) @ b`, n = 1000": Case(
+            lambda m, a, b: ((m.xp.linalg.inv(a) @ b) ** 2).sum(), lambda: (regular(1000), dense(1000)), (0, 1)
+        ),
+    },
+}
