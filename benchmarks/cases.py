@@ -66,6 +66,11 @@ def process_likelihood(m: System, theta: Any, X: Any, y: Any) -> Any:
     return 0.5 * (m.solve_triangular(L, y, lower=True) ** 2).sum() + xp.log(xp.diag(L)).sum()
 
 
+def _values_first(svd: Any) -> tuple:
+    return svd[1], svd[0], svd[2]
+
+
+# Of several results, the first is checked.
 FAMILIES = {
     "arrays": {
         "Kalman filter, 6 states, 5,000 steps": Case(kalman_filter, filter_arguments),
@@ -92,6 +97,15 @@ FAMILIES = {
         "Predictive variances, 1000 points at 1000": Case(
             predictive_variance, lambda: (spd(1000), dense(1000, 1000), spd(1000))
         ),
+    },
+    "decompositions": {
+        "100,000 `eigh`, 3×3": Case(lambda m, a: m.xp.linalg.eigh(a), lambda: (spd(100_000, 3),)),
+        "100,000 `svd`, 3×3": Case(lambda m, a: _values_first(m.xp.linalg.svd(a)), lambda: (dense(100_000, 3, 3),)),
+        "20,000 `qr`, 8×4": Case(lambda m, a: m.xp.linalg.qr(a), lambda: (dense(20_000, 8, 4),)),
+        "`eigh`, n = 1000": Case(lambda m, a: m.xp.linalg.eigh(a), lambda: (spd(1000),)),
+        "`svd`, n = 1000": Case(lambda m, a: _values_first(m.xp.linalg.svd(a)), lambda: (dense(1000, 1000),)),
+        "`qr`, n = 1000": Case(lambda m, a: m.xp.linalg.qr(a), lambda: (dense(1000, 1000),)),
+        "`lstsq`, 2500×500": Case(lambda m, a, y: m.xp.linalg.lstsq(a, y), lambda: (dense(2500, 500), dense(2500))),
     },
     "gradients": {
         "Kalman filter, by F and H": Case(kalman_filter, filter_arguments, (0, 1)),

@@ -1,4 +1,4 @@
-"""Traced functions beside NumPy, and beside JAX if it is installed: time for a call, and for the first call."""
+"""Traced functions beside NumPy, and beside JAX and PyTorch if installed: time for a call, and for the first call."""
 
 from __future__ import annotations
 
@@ -28,6 +28,11 @@ def prepare(system: str, case: Case, arguments: tuple) -> Callable[[], Any]:
     """NumPy, and lingraph as "value", leave out any gradients."""
     if system == "NumPy":
         return partial(case.function, NUMPY, *arguments)
+    if system == "PyTorch":
+        import torch  # noqa: PLC0415 - optional
+
+        tensors = [torch.from_numpy(a) if a.ndim > 1 else torch.from_numpy(a)[:, None] for a in arguments]
+        return partial(case.function, NUMPY._replace(xp=torch), *tensors)
     library, spelling, wait = lg, LINGRAPH, lambda result: result
     if system == "JAX":
         import jax  # noqa: PLC0415 - optional
@@ -52,7 +57,8 @@ def measure(system: str, family: str) -> list[tuple[float, float]]:
         run, start = prepare(system, case, arguments), time.perf_counter()
         result = run()
         times.append((time.perf_counter() - start, seconds(run)))
-        check(np.asarray(result[0] if isinstance(result, tuple) else result), case.function(NUMPY, *arguments))
+        got, expected = (x[0] if isinstance(x, tuple) else x for x in (result, case.function(NUMPY, *arguments)))
+        check(np.asarray(got), expected)
     return times
 
 
@@ -65,6 +71,7 @@ def apart(system: str, family: str) -> np.ndarray:
 def table(family: str, count: int) -> None:
     jax = ["JAX"] * bool(importlib.util.find_spec("jax"))
     peers, rounds = ["value" if family == "gradients" else "NumPy", *jax], []
+    peers += ["PyTorch"] * (family == "decompositions" and bool(importlib.util.find_spec("torch")))
     for _ in range(count):
         with tempfile.TemporaryDirectory() as os.environ["LINGRAPH_CACHE_DIR"]:
             rounds.append([apart(system, family) for system in ("lingraph", "lingraph", *peers)])
@@ -76,7 +83,7 @@ def table(family: str, count: int) -> None:
     for i, name in enumerate(FAMILIES[family]):
         ours = min(cold[i, 1], cached[i, 1])
         ratios = [f"{(t[i, 1] / ours) ** (-1 if p == 'value' else 1):.1f}" for p, t in zip(peers, theirs, strict=True)]
-        firsts = (f"{times[i, 0]:.0f} ms" for times in (cold, cached, *theirs[1:]))
+        firsts = (f"{times[i, 0]:.0f} ms" for times in (cold, cached, *theirs[1 : 1 + len(jax)]))
         print(f"| {' | '.join([name, f'{ours:.2g} ms', *ratios, *firsts])} |", flush=True)
 
 

@@ -20,6 +20,9 @@ class Primitive(MatrixOperation):
     kernel: ClassVar[str]
     #: Outputs that the kernels would rather have in column-major order.
     column_major: ClassVar[tuple[str, ...]] = ()
+    #: The largest sides for which its kernel on tiles is the faster: for one matrix, and in a batch. A tile of
+    #: 32×32 reals in lanes takes 64 KB of stack.
+    largest_on_stack: ClassVar[tuple[int, int]] = 16, 32
 
     def options(self) -> tuple[Any, ...]:
         """The kernel's arguments after its operands: flags, and numbers of the data's dtype."""
@@ -57,3 +60,10 @@ class Composite(MatrixOperation):
             step.operation.origin = step.operation.origin or self.describe()
             step.operation.implementation = self.implementation
         return outputs
+
+
+class Derived(MatrixOperation):
+    """One that is only ever `unfolded`, into any steps, but has a `backward` rule that is better than theirs."""
+
+    def can_fail(self) -> bool:
+        return True

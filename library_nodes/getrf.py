@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import sympy
-
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import Size, as_size, same_size
+from lingraph.core.sizes import Size, least, same_size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible
 from lingraph.library_nodes.elementwise import iota
@@ -37,8 +35,7 @@ class Getrf(Fallible):
         return "mn", "mn", "p1", "11"
 
     def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
-        m, n = sizes["m"], sizes["n"]
-        return {"p": m if same_size(m, n) else as_size(sympy.Min(m, n))}
+        return {"p": least(sizes["m"], sizes["n"])}
 
     def work(self, **sizes: Size) -> Size:
         m, n, p = (sizes[letter] for letter in "mnp")

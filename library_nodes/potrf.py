@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lingraph.core.sizes import Size
@@ -36,6 +36,10 @@ class Potrf(Fallible):
     ) -> None:
         super().__init__(name, *args, **kwargs)
         self.lower, self.clean, self.check = lower, clean, check
+
+    @property
+    def structures(self) -> Mapping[str, str]:  # type: ignore[override]
+        return {"_xout": "lower" if self.lower else "upper"} if self.clean else {}
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "nn", "11"

@@ -19,6 +19,7 @@ class Slogdet(Composite):
     """The sign and the logarithm of the absolute value of the determinant: 0 and -inf if singular."""
 
     inputs, outputs = ("_a",), ("_sign", "_logabsdet")
+    real_outputs = ("_logabsdet",)
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "11", "11"
@@ -33,7 +34,7 @@ class LuSlogdet(Primitive):
     """Slogdet, given Getrf's factors and pivots."""
 
     inputs, outputs = ("_a", "_ipiv"), ("_sign", "_logabsdet")
-    kernel = "lu_slogdet"
+    kernel, real_outputs = "lu_slogdet", ("_logabsdet",)
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "n1", "11", "11"

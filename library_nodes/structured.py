@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -38,6 +38,10 @@ class StructuredMatMul(MatMul):
     hermitian = flag("With `symmetric`: it is Hermitian instead")
 
     @property
+    def structures(self) -> Mapping[str, str]:  # type: ignore[override]
+        return {"_c": "hermitian" if self.hermitian else "symmetric"} if self.symmetric else {}
+
+    @property
     def routine(self) -> str:
         triangles = (self.part_a != "all") + (self.part_b != "all")
         return ("lauum" if triangles == 2 else "gemmt") if self.symmetric else "trmm"
@@ -62,6 +66,10 @@ class Trtri(Fallible):
     def __init__(self, name: str, lower: bool = True, check: bool = True, **kwargs: Any) -> None:
         super().__init__(name, **kwargs)
         self.lower, self.check = lower, check
+
+    @property
+    def structures(self) -> Mapping[str, str]:  # type: ignore[override]
+        return {"_out": "lower" if self.lower else "upper"}
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "nn", "11"

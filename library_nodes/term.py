@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import Shape, broadcast, nominal
+from lingraph.core.sizes import Shape, Size, broadcast, nominal
 from lingraph.core.structure import Assume, Update, View, broadcast_to, reshape, transposed, view
 from lingraph.core.values import BOOL, Applicable, Value, apply
 from lingraph.library_nodes.elementwise import band, band_of, cast, evaluate, full, literal_of, operands_of
@@ -212,6 +212,13 @@ class Term:
 
     def broadcast_to(self, shape: Shape) -> Term:
         return Term(broadcast_to(self.value, shape))
+
+    def columns(self, start: Size, stop: Size) -> Term:
+        return self.view(Layout.dense(self.shape).sliced(-1, start, stop - start))
+
+    def as_row(self) -> Term:
+        """Vectors as matrices of one row."""
+        return self.reshape((*self.shape[:-1], 1, self.shape[-1]))
 
     def permuted(self, order: Sequence[int]) -> Term:
         return self.view(Layout.dense(self.shape).permuted(order))

@@ -3,6 +3,7 @@
 from lingraph import library_nodes
 from lingraph.core.errors import (
     BuildError,
+    ConvergenceError,
     GradientError,
     GraphError,
     LoadError,
@@ -30,6 +31,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BuildError",
+    "ConvergenceError",
     "GradientError",
     "GraphError",
     "LoadError",

@@ -14,7 +14,7 @@ from lingraph import library_nodes
 from lingraph.core import structure
 from lingraph.core.operation import Operation
 from lingraph.library_nodes import formula, slopes
-from lingraph.library_nodes.base import Composite
+from lingraph.library_nodes.base import Composite, Derived
 from lingraph.library_nodes.elementwise import MapReduce
 from lingraph.library_nodes.structured import Geam
 from lingraph.transforms.autodiff.differentiate import RULES
@@ -27,6 +27,7 @@ def test_every_operation_has_a_rule_or_is_made_of_those_that_have():
     modules = [f"{library_nodes.__name__}.{module.name}" for module in pkgutil.iter_modules(library_nodes.__path__)]
     classes = {cls for name in modules for _, cls in inspect.getmembers(importlib.import_module(name), inspect.isclass)}
     nodes = {cls for cls in classes if issubclass(cls, Operation) and "implementations" in vars(cls)}
+    nodes |= set(Derived.__subclasses__())
     unfolding = {cls for cls in nodes if issubclass(cls, Composite)} | {library_nodes.Transpose, MapReduce, Geam}
     assert len(nodes) > 20
     assert {cls for cls in nodes if cls.backward is Operation.backward} == unfolding

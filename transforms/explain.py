@@ -185,7 +185,7 @@ def _kernel(step: Step) -> str:
         case Scan():
             return f"{node.length} trips"
         case Cond() if node.likely:
-            return "or else by LU"
+            return "with a fallback"
         case Opaque():
             return "not counted"
     return str(getattr(node, "routine", getattr(node, "kernel", "")))

@@ -177,7 +177,8 @@ class Placement:
     def _output(self, step: Step, value: Value) -> Place | None:
         node = step.operation
         connector = node.outputs[value.index]
-        if connector in node.optional and not self.uses[value]:
+        used = [name for name, output in zip(node.outputs, step.outputs, strict=True) if self.uses[output]]
+        if connector not in used and connector in node.optional_outputs(used):
             return None
         if connector in getattr(node, "column_major", ()) and not fits_on_stack(value.type):
             return self._fresh(value, column_major(value.shape))

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from lingraph.core.operation import Operation
 from lingraph.core.structure import Scan, bodies_of, carries_of, own_inputs
 from lingraph.core.values import Function, Step, apply
 
@@ -30,6 +31,8 @@ def _used(function: Function) -> set[int]:
 def _narrowed(step: Step, wanted: set[int]) -> tuple[Any, Sequence[int], Sequence[int]]:
     """The operation, with the positions of the inputs and outputs that it keeps."""
     operation, bodies = step.operation, bodies_of(step.operation)
+    if isinstance(operation, Operation):
+        operation = operation.only_for([operation.outputs[i] for i in wanted])
     if not bodies:
         return operation, range(len(step.inputs)), range(len(step.outputs))
     carries = carries_of(operation)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from lingraph.core.structure import (
     view,
 )
 from lingraph.core.values import Function, Step, Value, apply, close_over
+from lingraph.library_nodes.base import Derived
 from lingraph.library_nodes.elementwise import Elementwise, full, is_made_up, literal_of, operands_of
 
 
@@ -30,6 +31,8 @@ class Pass(NamedTuple):
     shares: bool = False
     hoists: bool = False
     forgets: bool = False
+    #: The nodes that are unfolded.
+    unfolds: Callable[[Operation], bool] = lambda node: True
 
 
 def unfold(function: Function) -> Function:
@@ -40,6 +43,16 @@ def unfold(function: Function) -> Function:
 def share(function: Function) -> Function:
     """Solves and determinants of one matrix come to share its factorisation, as a common step."""
     return _simplified(function, Pass(shares=True))
+
+
+def before_gradients(function: Function) -> Function:
+    """Keeps the nodes whose own rule is better than that of their parts."""
+    return _simplified(function, Pass(shares=True, unfolds=lambda node: not isinstance(node, Derived)))
+
+
+def as_written(function: Function) -> Function:
+    """Unfolds only what can't be emitted."""
+    return _simplified(function, Pass(unfolds=lambda node: isinstance(node, Derived)))
 
 
 def hoist(function: Function, keep_promises: bool = False) -> Function:
@@ -62,7 +75,7 @@ def _simplified(function: Function, how: Pass) -> Function:
             return inputs
         if how.shares and isinstance(operation, Elementwise) and (folded := _folded(apply(operation, *inputs)[0])):
             return (folded,)
-        if isinstance(operation, Operation):
+        if isinstance(operation, Operation) and how.unfolds(operation):
             parameters = tuple(Value(value.type) for value in inputs)
             if parts := operation.unfolded(*parameters):
                 return Function(parameters, parts)(*inputs, rule=rule)

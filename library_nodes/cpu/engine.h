@@ -21,6 +21,15 @@ struct Parts {
   }
 };
 
+// Each uses up `a`, which is column-major, dense and not empty. So are q, u and vh, unless they have no data.
+template <class T> struct Decomposer {
+  virtual void geqrf(Matrix<T> a, T* tau) const = 0;
+  virtual void qr(Matrix<T> a, Matrix<T> q) const = 0;
+  // Both take a finite matrix, and return a status.
+  virtual Index eigh(Matrix<T> a, Real<T>* values, Matrix<T> v) const = 0;
+  virtual Index svd(Matrix<T> a, Real<T>* values, Matrix<T> u, Matrix<T> vh) const = 0;
+};
+
 template <class T> struct Engine {
   using In = Matrix<const T>;
   using Out = Matrix<T>;
@@ -31,6 +40,8 @@ template <class T> struct Engine {
   virtual bool is_pure() const = 0;
   // Whether calls that each take `work` gain from running on several threads at once.
   virtual bool runs_side_by_side(double work) const = 0;
+
+  virtual const Decomposer<T>& decomposer() const = 0;
 
   // c = alpha a b + beta c. With beta 0, c is not read.
   virtual void gemm(T alpha, In a, In b, T beta, Out c) const = 0;

@@ -9,7 +9,7 @@
 #include "primitives.h"
 
 #ifndef LINGRAPH_PREBUILT
-#include "primitives.tpp"
+#include "decompositions.tpp"
 #include "status.cpp"
 #include "threads.cpp"
 #include "workspace.cpp"

@@ -12,6 +12,7 @@ template <class T> class Primitives {
  public:
   using In = const Stack<const T>&;
   using Out = const Stack<T>&;
+  using Reals = const Stack<Real<T>>&;
   using Pivots = const Stack<const int>&;
   using Ints = const Stack<int>&;
 
@@ -29,7 +30,7 @@ template <class T> class Primitives {
     requires Inexact<T>;
   void trsm(In a, In b, Out x, Ints status, bool lower, bool unit, bool trans, bool conjugate, bool right) const
     requires Inexact<T>;
-  void lu_slogdet(In lu, Pivots pivots, Out sign, const Stack<Real<T>>& logarithm) const
+  void lu_slogdet(In lu, Pivots pivots, Out sign, Reals logarithm) const
     requires Inexact<T>;
   void trtri(In a, Out x, Ints status, bool lower) const
     requires Inexact<T>;
@@ -38,6 +39,14 @@ template <class T> class Primitives {
   void lu_det(In lu, Pivots pivots, Out det) const
     requires Inexact<T>;
   void lu_adjugate(In lu, Pivots pivots, Out x) const
+    requires Inexact<T>;
+  void geqrf(In a, Out packed, Out tau) const
+    requires Inexact<T>;
+  void qr(In a, Out q, Out r, bool vectors) const
+    requires Inexact<T>;
+  void eigh(In a, Reals values, Out v, Ints status, bool upper, bool vectors) const
+    requires Inexact<T>;
+  void svd(In a, Reals values, Out u, Out vh, Ints status, bool vectors) const
     requires Inexact<T>;
   void eye_like(In like, Out x) const;
   void matmul(In a, In b, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha, T beta) const;

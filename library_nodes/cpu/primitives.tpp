@@ -23,7 +23,7 @@ template <class T> Index first_zero(Matrix<const T> a) {
 
 template <class T> void set_identity(Matrix<T> a) {
   fill(a, T{});
-  for (Index k = 0; k < a.rows; ++k) a(k, k) = splat<T>(1);
+  for (Index k = 0; k < std::min(a.rows, a.cols); ++k) a(k, k) = splat<T>(1);
 }
 
 template <class T> auto determinant(Matrix<const T> lu, Matrix<const int> pivots) {
@@ -226,7 +226,7 @@ void Primitives<T>::trsm(In a, In b, Out x, Ints status, bool lower, bool unit, 
 }
 
 template <class T>
-void Primitives<T>::lu_slogdet(In lu, Pivots pivots, Out sign, const Stack<Real<T>>& logarithm) const
+void Primitives<T>::lu_slogdet(In lu, Pivots pivots, Out sign, Reals logarithm) const
   requires Inexact<T>
 {
   each_entry(sign, {}, 0, [&](const Engine<T>&, auto at) {

@@ -15,9 +15,7 @@ from lingraph.library_nodes.chain import Link
 from lingraph.library_nodes.cpu import cpp
 from lingraph.library_nodes.cpu.operands import Stack, matrix_part, stacks
 
-# Past these sides the blocked kernels are faster. In a batch, a tile of 32×32 reals takes 64 KB of stack.
-LARGEST_SIDE_ALONE = 16
-LARGEST_SIDE_IN_BATCH = 32
+# A product on its own gains less from lanes than a factorisation does.
 LARGEST_PRODUCT_IN_BATCH = 23, 15  # for elements of up to four bytes, and for wider ones
 
 GROUP = "_lg_group"
@@ -40,10 +38,10 @@ def is_small(chain: list[Link]) -> bool:
     batched = is_batched(chain)
     for link in chain:
         sides = [side for shape in _tile_shapes(link).values() for side in shape]
-        limit = LARGEST_SIDE_IN_BATCH
-        if len(chain) == 1 and not isinstance(link.primitive, Fallible):
+        limit = link.primitive.largest_on_stack[batched]
+        if batched and len(chain) == 1 and not isinstance(link.primitive, Fallible):
             limit = LARGEST_PRODUCT_IN_BATCH[next(iter(link.types.values())).dtype.itemsize > 4]
-        if not is_fixed(*sides) or not 0 < min(sides) <= max(sides) <= (limit if batched else LARGEST_SIDE_ALONE):
+        if not is_fixed(*sides) or not 0 < min(sides) <= max(sides) <= limit:
             return False
     return True
 

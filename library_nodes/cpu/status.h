@@ -8,7 +8,7 @@
 namespace lg {
 
 // Numbered as in lingraph/runtime/failures.py.
-enum class Cause { none, singular, indefinite, invalid, memory, index };
+enum class Cause { none, singular, indefinite, invalid, memory, index, diverged };
 
 // A kernel's status is LAPACK's `info`, or this.
 constexpr int bad_pivots = -1;

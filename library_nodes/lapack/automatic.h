@@ -18,6 +18,7 @@ template <class T> struct AutomaticEngine : blocked::PureEngine<T> {
     // on one thread, though, which would hold many back.
     return vector_bytes == 64 && !is_complex<T> && threads <= 8 ? pure<T>() : lapack<T>();
   }
+  const Decomposer<T>& decomposer() const override { return lapack<T>().decomposer(); }
 };
 
 template <class T> const Engine<T>& automatic() {

@@ -4,7 +4,7 @@
 
 #include "../cpu/engine.h"
 #include "../pure/blocked.h"
-#include "scipy.h"
+#include "decompositions.h"
 
 namespace lg::scipy {
 
@@ -35,6 +35,11 @@ template <class T> struct LibraryEngine : Engine<T> {
   // Smaller calls queue for OpenBLAS's lock on its buffers, and larger ones start its own threads.
   bool runs_side_by_side(double work) const override {
     return work > multiply_adds<T>(12 * 12 * 12) && work < multiply_adds<T>(64 * 64 * 64);
+  }
+
+  const Decomposer<T>& decomposer() const override {
+    static constexpr LibraryDecomposer<T> own;
+    return own;
   }
 
   void gemm(T alpha, In a, In b, T beta, Out c) const override {

@@ -41,7 +41,8 @@ template <class T> class AnySize : public Many<T> {
   }
 
   // Stores a kernel's main result and its status, after checking that.
-  void finish(Matrix<Held<T>> tile, const Stack<T>& to, Matrix<Held<int>> code, const Stack<int>& status) const {
+  template <class S>
+  void finish(Matrix<Held<S>> tile, const Stack<S>& to, Matrix<Held<int>> code, const Stack<int>& status) const {
     this->check(this->site_.origin, this->site_.checks, code, tile);
     store(tile, to);
     store(code, status);

@@ -2,6 +2,7 @@
 // an input that the node overwrites arrives in its output.
 #pragma once
 
+#include "jacobi.h"
 #include "lanes.h"
 
 namespace lg {
@@ -102,6 +103,25 @@ LG_INLINE void lu_slogdet(auto& lu, auto& pivots, auto& sign, auto& logarithm) {
     set_lane(sign(0, 0), l, determinant.sign());
     set_lane(logarithm(0, 0), l, determinant.logarithm());
   }
+}
+
+template <class A> LG_INLINE void geqrf(const A& a, A& packed, auto& tau) {
+  unblocked::geqrf(packed = a, [&](Index k, Element<A> factor) LG_INLINE_LAMBDA { tau(k, 0) = factor; });
+}
+
+template <class A> LG_INLINE void qr(A a, auto& q, auto& r, bool vectors) {
+  if (vectors) unblocked::qr(a, q);
+  else unblocked::geqrf(a, [](Index, Element<A>) {});
+  unblocked::tabulate(r, [&](Index i, Index j) LG_INLINE_LAMBDA { return i <= j ? a(i, j) : Element<A>{}; });
+}
+
+template <class A> LG_INLINE void eigh(A a, auto& values, auto& v, auto& status, bool upper, bool vectors) {
+  if (upper) unblocked::mirror(a.t(), true);
+  status(0, 0) = unblocked::eigh(a, values, v, vectors);
+}
+
+LG_INLINE void svd(auto a, auto& values, auto& u, auto& vh, auto& status, bool vectors) {
+  status(0, 0) = unblocked::svd(a, values, u, vh, vectors);
 }
 
 LG_INLINE void eye_like(auto&, auto& x) {

@@ -44,5 +44,9 @@ class SingularMatrixError(NumericalError):
     """A pivot is exactly zero."""
 
 
+class ConvergenceError(NumericalError):
+    """The iteration for eigenvalues or singular values did not converge."""
+
+
 class NotPositiveDefiniteError(NumericalError):
     """A leading minor is not positive."""

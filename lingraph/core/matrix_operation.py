@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -28,6 +29,9 @@ def _letters(core: str) -> str:
 
 class MatrixOperation(Operation):
     """Each operand is a matrix behind batch dimensions, which broadcast."""
+
+    #: The outputs that are real even for complex data.
+    real_outputs: ClassVar[tuple[str, ...]] = ()
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         """Names the rows and columns of each input and then each output, as in "nk".
@@ -57,7 +61,7 @@ class MatrixOperation(Operation):
     def dtype_of(self, connector: str, data: np.dtype) -> np.dtype:
         if connector in ("_ipiv", "_res"):
             return np.dtype("int32")
-        return np.finfo(data).dtype if connector == "_logabsdet" else data
+        return np.finfo(data).dtype if connector in self.real_outputs else data
 
     def unfolded(self, *inputs: Value) -> tuple[Value, ...] | None:
         """Vectors become rows or columns."""

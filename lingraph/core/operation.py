@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 import dace
@@ -31,6 +31,8 @@ class Operation(dace.nodes.LibraryNode):
     optional: ClassVar[tuple[str, ...]] = ("_res",)
     #: Outputs that may be the very same memory as an input, and that input.
     overwrites: ClassVar[Mapping[str, str]] = {}
+    #: What outputs are known to be, by connector, in the words of `lg.assume`.
+    structures: Mapping[str, str] = {}
     #: Whether an input's dimensions of extent 1 may be dropped to make it fit.
     drops_unit_dimensions: ClassVar[bool] = True
 
@@ -71,6 +73,14 @@ class Operation(dace.nodes.LibraryNode):
         for name, value in properties.items():
             setattr(node, name, value)
         return node
+
+    def optional_outputs(self, used: Collection[str]) -> Collection[str]:
+        """Those that may be left unwired, given which are used."""
+        return self.optional
+
+    def only_for(self, used: Collection[str]) -> Operation:
+        """A node that need compute no more than these outputs."""
+        return self
 
     def unfolded(self, *inputs: Value) -> tuple[Value, ...] | None:
         """The outputs by way of simpler steps, if there are such. Derivatives and rewrites see only the simplest."""

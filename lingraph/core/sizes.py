@@ -47,6 +47,10 @@ def same_size(a: Size, b: Size) -> bool:
     return bool(difference(a, b) == 0)
 
 
+def least(a: Size, b: Size) -> Size:
+    return a if same_size(a, b) else as_size(sympy.Min(a, b))
+
+
 def same_shape(a: Shape, b: Shape) -> bool:
     return len(a) == len(b) and all(map(same_size, a, b))
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import Shape, Size, symbols_in
-from lingraph.core.values import ArrayType, Function, Step, Value, apply
+from lingraph.core.values import ArrayType, Function, Step, Value, apply, close_over, next_serial
 
 
 class Structure:
@@ -207,3 +207,13 @@ def unview(value: Value, layout: Layout, shape: Shape) -> Value | None:
     """The array of `shape` of which `value` is this view, if the view holds each of its elements once."""
     inverse = layout.inverse(shape)
     return view(view(value, inverse[0]), inverse[1]) if inverse else None
+
+
+def either(
+    choice: Value, likely: Callable[[], Sequence[Value]], other: Callable[[], Sequence[Value]]
+) -> tuple[Value, ...]:
+    """A branch with a fallback. Each function makes the steps of one side."""
+    start = next_serial()
+    bodies = [Function((), tuple(branch())) for branch in (likely, other)]
+    closed, captured = close_over(bodies, lambda value: not value.step or value.step.serial < start)
+    return apply(Cond(*closed, likely=True), choice, *captured)

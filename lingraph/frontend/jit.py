@@ -24,6 +24,7 @@ from lingraph.transforms.expand import TARGETS, check_choice
 from lingraph.transforms.explain import Report, report
 from lingraph.transforms.improve import improve
 from lingraph.transforms.promises import verified
+from lingraph.transforms.simplify import as_written
 
 
 def jit(
@@ -188,7 +189,7 @@ class Jitted:
     def _trace(self, call: Call) -> Traced:
         function, constants, tree = self._graph(call)
         function = verified(function) if self._verify else function
-        function = improve(function) if self._optimize else function
+        function = improve(function) if self._optimize else as_written(function)
         arguments = [Argument(f"arg{i}", _layout(kind)) for i, kind in enumerate(call.kinds)]
         arguments += [Argument(f"constant{i}", Layout.dense(value.shape)) for i, value in enumerate(constants)]
         sdfg = emit(function, f"jit_{getattr(self._function, '__name__', 'function')}", arguments)

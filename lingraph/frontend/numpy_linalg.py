@@ -10,7 +10,6 @@ import numpy as np
 from lingraph.core.values import Value
 from lingraph.frontend import shapes
 from lingraph.frontend.reductions import length, squared_modulus
-from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import Tracer, as_tracer, call, traces, value_of
 from lingraph.library_nodes import Cholesky, Inv, Slogdet, Solve
 from lingraph.library_nodes.base import Composite, Primitive
@@ -97,10 +96,18 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         summed, compared = axes if abs(ord) == 1 else axes[::-1]
         result = _vector_norm(np.sum(abs(x), summed, keepdims=True), np.inf * ord, (compared,))
     elif len(axes) == 2 and ord in (2, -2, "nuc"):
-        raise refusal(f"the matrix norm {ord!r} needs singular values, which can't be traced")
+        values = la.svdvals(np.moveaxis(x, axes, (-2, -1)))
+        result = np.expand_dims(
+            np.sum(values, -1) if ord == "nuc" else _vector_norm(values, np.inf * ord, (-1,))[..., 0], axes
+        )
     else:
         raise ValueError(f"there is no norm of order {ord!r} over {len(axes)} axes")
     return result if keepdims else np.squeeze(result, axes)
+
+
+@traces(la.matrix_norm)
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:  # noqa: A002
+    return norm(x, ord, (-2, -1), keepdims)
 
 
 def _vector_norm(sizes: Any, order: float, axes: tuple[int, ...]) -> Any:

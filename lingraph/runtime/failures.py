@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NoReturn
 
-from lingraph.core.errors import NotPositiveDefiniteError, SingularMatrixError
+from lingraph.core.errors import ConvergenceError, NotPositiveDefiniteError, SingularMatrixError
 
 # Numbered as lg::Cause in library_nodes/cpu/status.h.
-SINGULAR, INDEFINITE, INVALID, MEMORY, INDEX = range(1, 6)
+SINGULAR, INDEFINITE, INVALID, MEMORY, INDEX, DIVERGED = range(1, 7)
 
 REMEDY = 'Compile with on_failure="nan" to get NaN for such matrices instead.'
 
@@ -25,4 +25,6 @@ def raise_failure(
     if cause == INDEFINITE:
         message = f"{where}: {matrix} is not positive definite (its leading minor of order {status} is not). {REMEDY}"
         raise NotPositiveDefiniteError(message, node, index, status)
+    if cause == DIVERGED:
+        raise ConvergenceError(f"{where}: the iteration on {matrix} did not converge. {REMEDY}", node, index, status)
     raise {MEMORY: MemoryError, INDEX: IndexError}.get(cause, ValueError)(f"{where}: {detail}" if detail else where)

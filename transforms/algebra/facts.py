@@ -9,12 +9,12 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from lingraph.core.layout import Layout
+from lingraph.core.operation import Operation
 from lingraph.core.sizes import same_size, tidy
 from lingraph.core.structure import Assume, View
 from lingraph.core.values import Value, steps_behind
-from lingraph.library_nodes import Potrf, Reduce
+from lingraph.library_nodes import Reduce
 from lingraph.library_nodes.elementwise import Elementwise, band_of, literal_of, operands_of
-from lingraph.library_nodes.structured import StructuredMatMul, Trtri
 from lingraph.library_nodes.term import Term, compact, unflipped
 from lingraph.transforms.algebra.chains import Factor, Factors, Reader, Scaling, unscaled
 from lingraph.transforms.algebra.context import Context
@@ -107,10 +107,8 @@ class Facts:
                 return self.of(inputs[0]) | PROMISES[structure]
             case View(layout):
                 return self._viewed(inputs[0], layout)
-            case Potrf() | Trtri() if not value.index and getattr(node, "clean", True):
-                return Is.LOWER if node.lower else Is.UPPER
-            case StructuredMatMul() if node.symmetric:
-                return Is.HERMITIAN if node.hermitian else Is.SYMMETRIC
+            case Operation() if (output := node.outputs[value.index]) in node.structures:
+                return PROMISES[node.structures[output]]
         known = self._elementwise(value) if isinstance(node, Elementwise) and not node.tables else NOTHING
         chain = None if operands_of(value, "add", "subtract") else self._reader.inside(value)
         return known | functools.reduce(_scaled, chain.scalings, self.of_product(chain.factors)) if chain else known

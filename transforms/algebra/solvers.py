@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from lingraph.core.structure import Blank, Cond
-from lingraph.core.values import ArrayType, Function, Step, Value, apply, close_over, next_serial
+from lingraph.core.structure import Blank, either
+from lingraph.core.values import ArrayType, Step, Value
 from lingraph.library_nodes import Getrf, Getri, Getrs, Potrf, Potrs, Trsm
 from lingraph.library_nodes.det import LuDet
 from lingraph.library_nodes.elementwise import iota
@@ -169,10 +169,7 @@ class Either(Solver):
 
 
 def _either(choice: Term, likely: Callable[[], Sequence[Term]], other: Callable[[], Sequence[Term]]) -> Sequence[Term]:
-    start = next_serial()
-    bodies = [Function((), tuple(term.value for term in branch())) for branch in (likely, other)]
-    closed, captured = close_over(bodies, lambda value: not value.step or value.step.serial < start)
-    return [*map(Term, apply(Cond(closed[0], closed[1], likely=True), choice.value, *captured))]
+    return [*map(Term, either(choice.value, lambda: [x.value for x in likely()], lambda: [x.value for x in other()]))]
 
 
 def _tried(a: Term, blame: Blame) -> Either:

@@ -14,7 +14,7 @@ from lingraph.core.operation import Operation
 from lingraph.core.values import Function, Step, Value, next_serial, steps_behind, substituted
 from lingraph.library_nodes.elementwise import Elementwise, literal_of, operands_of
 from lingraph.library_nodes.term import Patch, Term
-from lingraph.transforms.simplify import share
+from lingraph.transforms.simplify import before_gradients
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Joint(NamedTuple):
 
 
 def joint(function: Function, wrt: Collection[int], seeded: Collection[int], options: Options) -> Joint:
-    function = share(function)
+    function = before_gradients(function)
     sweep = Sweep({function.parameters[i] for i in wrt}, options)
     seeds = {i: Value(function.results[i].type) for i in sorted(seeded)}
     for i, seed in seeds.items():

@@ -1,7 +1,7 @@
 // The kernels for large arrays of one type, ELEMENT.
 #define LINGRAPH_PREBUILT
 
-#include "cpu/primitives.tpp"
+#include "cpu/decompositions.tpp"
 #include "lapack/automatic.h"
 
 template class lg::Primitives<ELEMENT>;

@@ -1,0 +1,73 @@
+"""The singular value decomposition."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lingraph.core.sizes import Size, least, same_size
+from lingraph.core.values import ArrayType
+from lingraph.library_nodes.base import Fallible, flag
+from lingraph.library_nodes.decomposition import Decomposition, leading_columns
+from lingraph.library_nodes.expansion import library_node
+from lingraph.library_nodes.term import Gradients, Term
+
+
+@library_node
+class Svd(Decomposition, Fallible):
+    """A = U diag(s) Vᴴ for an m×n matrix, with s descending. U and V have min(m, n) columns, or if `complete` all."""
+
+    inputs, outputs = ("_a",), ("_s", "_u", "_vh", "_res")
+    bases, optional, real_outputs = ("_u", "_vh"), ("_u", "_vh", "_res"), ("_s",)
+    kernel, failure, structures = "svd", "diverged", {"_u": "orthogonal", "_vh": "orthogonal"}
+    largest_on_stack = 8, 24
+
+    complete = flag("Give a square U and V")
+
+    def __init__(self, name: str, complete: bool = False, *, check: bool = True, **kwargs: Any) -> None:
+        super().__init__(name, **kwargs)
+        self.complete, self.check = complete, check
+
+    def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
+        return ("mn", "p1", "mm", "nn", "11") if self.complete else ("mn", "p1", "mp", "pn", "11")
+
+    def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
+        return {"p": least(sizes["m"], sizes["n"])}
+
+    def options(self) -> tuple[Any, ...]:
+        return (self.vectors,)
+
+    def work(self, **sizes: Size) -> Size:
+        """LAPACK's, which depends a little on the spectrum."""
+        p, long = sizes["p"], sizes["m"] + sizes["n"] - sizes["p"]
+        reducing = 4 * long * p**2 - 4 * p**3 / 3
+        return reducing + int(self.vectors) * (4 * long * p * (long if self.complete else p) + 8 * p**3 / 3)
+
+    def backward(
+        self,
+        inputs: Sequence[Term],
+        outputs: Sequence[Term],
+        gs: Term | None,
+        gu: Term | None,
+        gvh: Term | None,
+        _: None,
+    ) -> Gradients:
+        (a,), (s, u, vh, _status) = inputs, self.with_vectors(inputs, outputs)
+        u, gu = leading_columns(u, gu, s.shape[-1])
+        v, gv = leading_columns(vh.H, gvh and gvh.H, s.shape[-1])
+        if gs:
+            yield a, (u * gs.as_row()) @ v.H
+        if gu:
+            yield a, _through_basis(u, gu, s.as_row()) @ v.H
+        if gv:
+            yield a, u @ _through_basis(v, gv, s.as_row()).H
+
+
+def _through_basis(basis: Term, g: Term, s: Term) -> Term:
+    """The gradient of A V from that of U, and likewise for Aᴴ U and V."""
+    inside = basis.H @ g
+    skew = inside - inside.H
+    # Between U and V, each takes half of a change of phase.
+    phases = skew / (s * 4) if skew.is_complex else 0
+    result = basis @ skew.band("equal").where(phases, skew * s / ((s - s.T) * (s + s.T)))
+    return result if same_size(*basis.shape[-2:]) else result + (g - basis @ inside) / s

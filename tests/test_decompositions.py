@@ -1,0 +1,251 @@
+"""Qr, Eigh and Svd meet LAPACK's test ratios on every expansion, and NumPy's functions on them match NumPy."""
+
+import dace
+import numpy as np
+import pytest
+from differences import check_gradients
+from helpers import INEXACT, assert_close, b, dense, k, n, new_graph, one_node, regular, wire
+from test_backward import check as check_backward
+from tracing import check_each
+
+import lingraph as lg
+from lingraph.core.sizes import least
+from lingraph.library_nodes import Eigh, Qr, Svd
+
+la = np.linalg
+
+
+def H(a):
+    return a.conj().mT
+
+
+def matrices(rows, cols, dtype):
+    """Random, graded, clustered, deficient, exact and extreme ones."""
+    p, info = min(rows, cols), np.finfo(dtype)
+    u, v = (la.qr(dense(size, p, dtype=np.result_type(dtype, float).name))[0] for size in (rows, cols))
+    v = u if rows == cols else v
+    spectra = [np.geomspace(1, info.eps, p), 1 + info.eps * np.arange(p), np.arange(p) // 2 % 2, (-1.0) ** np.arange(p)]
+    a = dense(rows, cols, dtype=dtype)
+    grades = np.geomspace(1, float(info.eps) ** 1.5, cols)
+    stack = [a, *(u * s @ H(v) for s in spectra), a * grades, a * grades[::-1] * np.geomspace(1, 1e-6, rows)[:, None]]
+    stack += [0 * a, np.ones_like(a), np.eye(rows, cols), np.eye(rows, cols, -1), a * (np.arange(rows) > 0)[:, None]]
+    return np.stack([*stack, a * info.max**0.75, a * info.tiny**0.75]).astype(dtype)
+
+
+def assert_small(difference, a, note):
+    """LAPACK's ratio, in double precision and at the scale of `a`."""
+    ratios = abs(difference).sum(-2).max(-1, initial=0) / (max(*a.shape[-2:], 1) * np.finfo(a.dtype).eps)
+    assert (ratios < 30).all(), (note, a.shape, ratios)
+
+
+def assert_factors(a, left, middle, right, note):
+    precise = np.result_type(a.dtype, float)
+    size = np.maximum(abs(a).sum(-2).max(-1, initial=0), np.finfo(a.dtype).tiny)[..., None, None]
+    product = left.astype(precise) @ (middle.astype(precise) / size)
+    assert_small((product if right is None else product @ right) - a / size, a, note)
+    for basis in (left, *([] if right is None else [H(right)])):
+        assert_small(H(basis.astype(precise)) @ basis - np.eye(basis.shape[-1]), a, f"{note} basis")
+
+
+def hermitian(a):
+    return np.tril(a, -1) + H(np.tril(a, -1)) + a.real * np.eye(a.shape[-1], dtype=a.dtype)
+
+
+class Decompositions:
+    """One graph with each node in each mode."""
+
+    def __init__(self, batch, rows, cols, dtype, implementation=None):
+        real, p = np.finfo(dtype).dtype.name, least(rows, cols)
+        self.outputs = {
+            "q": (rows, p), "r": (p, cols), "Q": (rows, rows), "R": (rows, cols), "r_only": (p, cols),
+            "w": (p,), "v": (p, p), "w_only": (p,),
+            "s": (p,), "u": (rows, p), "vh": (p, cols),
+            "S": (p,), "U": (rows, rows), "VH": (cols, cols), "s_only": (p,),
+        }  # fmt: skip
+        self.dtypes = {name: real if len(shape) == 1 else dtype for name, shape in self.outputs.items()}
+        arrays = {name: ((*batch, *shape), self.dtypes[name]) for name, shape in self.outputs.items()}
+        sdfg = new_graph(A=((*batch, rows, cols), dtype), **arrays)
+        corner = dace.Memlet(data="A", subset=dace.subsets.Range([(0, size - 1, 1) for size in (*batch, p, p)]))
+        state = sdfg.add_state()
+        for node, source, writes in [
+            (Qr("qr"), "A", {"_q": "q", "_r": "r"}),
+            (Qr("qr", complete=True), "A", {"_q": "Q", "_r": "R"}),
+            (Qr("qr"), "A", {"_r": "r_only"}),
+            (Eigh("eigh"), corner, {"_w": "w", "_v": "v"}),
+            (Eigh("eigh", lower=False), dace.Memlet.from_memlet(corner), {"_w": "w_only"}),
+            (Svd("svd"), "A", {"_s": "s", "_u": "u", "_vh": "vh"}),
+            (Svd("svd", complete=True), "A", {"_s": "S", "_u": "U", "_vh": "VH"}),
+            (Svd("svd"), "A", {"_s": "s_only"}),
+        ]:
+            wire(state, node, {"_a": source}, writes, implementation)
+        self.program = lg.compile(sdfg, optimize=False)
+
+    def __call__(self, a):
+        sizes = dict(zip("nk", a.shape[-2:], strict=True))
+        shapes = {name: [int(dace.symbolic.evaluate(x, sizes)) for x in shape] for name, shape in self.outputs.items()}
+        out = {name: np.full((*a.shape[:-2], *shape), 7, self.dtypes[name]) for name, shape in shapes.items()}
+        self.program(A=a, **out)
+        return out
+
+    def check(self, a):
+        out, p = self(a), min(a.shape[-2:])
+        for q, r in ("qr", "QR"):
+            assert_factors(a, out[q], out[r], None, q)
+            assert not np.tril(out[r], -1).any()
+        assert_factors(hermitian(a[..., :p, :p]), out["v"], out["w"][..., None] * np.eye(p), H(out["v"]), "eigh")
+        assert_factors(a, out["u"], out["s"][..., None] * np.eye(p), out["vh"], "svd")
+        middle = np.zeros(a.shape)
+        middle[..., range(p), range(p)] = out["S"]
+        assert_factors(a, out["U"], middle, out["VH"], "complete svd")
+        assert (np.diff(out["w"]) >= 0).all()
+        assert (np.diff(out["s"]) <= 0).all()
+        precise = a.astype(np.result_type(a.dtype, float))
+        references = {
+            "r_only": out["r"],
+            "s_only": la.svdvals(precise),
+            "w_only": la.eigvalsh(precise[..., :p, :p], "U"),
+        }
+        for name, reference in references.items():
+            size = np.maximum(abs(a).sum(-2).max(-1, initial=0), np.finfo(a.dtype).tiny)[..., None, None]
+            difference = (out[name] - reference).reshape(*a.shape[:-2], 1, -1 if reference.size else 0)
+            assert_small(difference / size, a, name)
+
+
+@pytest.mark.parametrize("implementation", ["pure", "OpenBLAS"])
+@pytest.mark.parametrize("dtype", INEXACT)
+def test_any_size(dtype, implementation):
+    graph = Decompositions((b,), n, k, dtype, implementation)
+    for rows, cols in [(1, 1), (3, 3), (2, 5), (9, 4), (17, 17), (60, 60), (70, 30), (1, 40)]:
+        graph.check(stack := matrices(rows, cols, dtype))
+        graph.check(stack[:1])
+    for shape in [(0, 3, 3), (2, 0, 3), (2, 3, 0)]:
+        graph.check(np.zeros(shape, dtype))
+    for size, bad in [(3, np.nan), (3, np.inf), (30, np.nan), (30, -np.inf)]:
+        stack = matrices(size, size, dtype)
+        expected, stack[1, 1, 1] = graph(stack), bad
+        for name, result in graph(stack).items():
+            assert np.isnan(result[1]).all() or (name[0] in "qQrR" and not np.isfinite(result[1]).all()), name
+            np.testing.assert_array_equal(result[2:], expected[name][2:])
+
+
+@pytest.mark.parametrize(
+    ("batched", "rows", "cols", "dtype"),
+    [(True, 3, 3, "float64"), (True, 2, 3, "complex64"), (False, 3, 2, "complex128"), (True, 9, 7, "float32")],
+)
+def test_fixed_sizes(batched, rows, cols, dtype):
+    stack = matrices(rows, cols, dtype)
+    graph = Decompositions(stack.shape[:batched], rows, cols, dtype)
+    for a in [stack] if batched else stack:
+        graph.check(a)
+
+
+def test_half_of_the_vectors_is_refused():
+    with pytest.raises(lg.GraphError, match="wire all of _u and _vh or none"):
+        lg.compile(one_node(Svd("svd"), {"_a": "A"}, {"_s": "s", "_u": "U"}, A=(n, n), s=(n,), U=(n, n)))
+
+
+def spectral(a):
+    w, v = la.eigh(a @ H(a), "U")
+    return w, v * np.exp(-w)[..., None, :] @ H(v)
+
+
+def polar(a):
+    u, s, vh = la.svd(a, full_matrices=False)
+    return s, u @ vh
+
+
+def complements(a):
+    p, (u, _, vh), q = min(a.shape[-2:]), la.svd(a), la.qr(a, "complete").Q
+    return [x @ H(x) for x in (u[..., p:], u[..., :1], H(vh)[..., p:], q[..., p:])]
+
+
+SMOOTH = [
+    lambda a: (tuple(la.qr(a)), la.qr(a, "r"), la.qr(a, "complete").R),
+    lambda a: (spectral(a), la.eigvalsh(H(a) @ a + np.diag(np.arange(a.shape[-1])))),
+    lambda a: (polar(a), la.svdvals(a), la.norm(a, "nuc", (-2, -1)), la.matrix_norm(a, ord=-2), la.cond(a)),
+    complements,
+    lambda a: la.pinv(a),
+]
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((26, 35), "complex128"), ((2, 27, 26), "float64")])
+def test_numpys_functions_and_their_gradients(shape, dtype):
+    a = dense(*shape, dtype=dtype) / 4
+    others = [
+        lambda a: (la.qr(a, "raw"), la.norm(a, 2, (-1, -2), True), la.matrix_rank(a), la.matrix_rank(a, 1.0)),
+        lambda a: [la.cond(a[..., :26, :26] + 3 * np.eye(26), p) for p in (1, "fro", -np.inf, -2)],
+        lambda a: (la.pinv(a, 0.3), la.pinv(a[..., :26, :26], rtol=0.2, hermitian=True), la.matrix_rank(a, rtol=0.3)),
+    ]
+    check_each([*SMOOTH, *others], a)
+    check_gradients(SMOOTH, a)
+
+
+def test_second_derivatives():
+    functions = [
+        lambda a: tuple(la.qr(a)),
+        lambda a: spectral(a.mT),
+        polar,
+        SMOOTH[-1],
+        lambda a: la.lstsq(a, a[:, 0] ** 2)[0],
+    ]
+    check_gradients(functions, dense(30, 18) / 4, order=2)
+
+
+def test_least_squares_at_any_rank():
+    tall, y = dense(40, 20, dtype="complex128"), dense(40, 2)
+    solve = lg.jit(
+        lambda a, y: [la.lstsq(a, y), la.lstsq(a, y[:, 0], 1e-9), la.lstsq(a.T, y[:20]), la.lstsq(a[:0], y[:0])]
+    )
+    for a in (tall, tall[:, np.arange(20) % 7], 0 * tall):
+        for got, expected in zip(solve(a, y), solve.__wrapped__(a, y), strict=True):
+            if len(got[1]) and not len(expected[1]):
+                assert np.isnan(got[1]).all()
+                got = (got[0], got[1][:0], *got[2:])  # noqa: PLW2901
+            for part, reference in zip(got, expected, strict=True):
+                assert_close(part, reference)
+    functions = [lambda a, y: la.lstsq(a, y)[:2], lambda a, y: la.lstsq(a.T, y[:20, 0])[0]]
+    check_gradients(functions, tall, y, optimize=False)
+
+
+def test_gradients_where_values_repeat():
+    def gradients(a):
+        functions = [lambda a: (la.eigvalsh(a) ** 2).sum(), lambda a: la.norm(a, "nuc"), lambda a: np.trace(la.pinv(a))]
+        return [lg.grad(f)(a) for f in (*functions, lambda a: la.eigh(a)[1].sum())]
+
+    *finite, vectors = lg.jit(gradients)(2 * np.eye(3))
+    assert_close(finite, [4 * np.eye(3), np.eye(3), -np.eye(3) / 4])
+    assert not np.isfinite(vectors).any()
+    with pytest.raises(lg.GradientError, match="mode 'raw'"):
+        lg.grad(lambda a: la.qr(a, "raw")[0].sum())(np.eye(3))
+
+
+def test_a_hand_built_graph_with_symbolic_sizes():
+    p = least(n, k)
+    sdfg = new_graph(A=(n, k), R=(p, k), s=(p,))
+    wire(state := sdfg.add_state(), Qr("qr"), {"_a": "A"}, {"_r": "R"})
+    wire(state, Svd("svd"), {"_a": "A"}, {"_s": "s"})
+    for rows, cols in ((5, 3), (3, 5)):
+        check_backward(sdfg, ["R", "s"], ["A"], A=dense(rows, cols), R=dense(3, cols), s=dense(3))
+
+
+def test_unread_vectors_are_not_computed_and_structure_is_used():
+    a = regular(60)
+
+    def flops(f):
+        return lg.jit(f).explain(a).flops / 60**3
+
+    assert flops(lambda a: la.eigh(a)[0]) == flops(lambda a: la.qr(a)[1]) == pytest.approx(4 / 3)
+    assert flops(lambda a: (la.svd(a)[1], la.norm(a, 2), la.cond(a))) == pytest.approx(8 / 3, 0.01)
+    rules = lg.jit(lambda a: [la.solve(factor, a[0]) for factor in la.qr(a)]).explain(a).rules
+    assert {"triangular solve", "orthogonal inverse"} <= set(rules)
+
+
+def test_singular_and_single_precision_matrices():
+    def f(a):
+        return la.cond(0 * a), la.cond(a * 0 + 1, 1), la.matrix_rank(a @ a.T), la.pinv(a @ a.T)
+
+    a = np.arange(30.0).reshape(10, 3).astype("float32") ** 0.5
+    zero, ones, rank, inverse = lg.jit(lambda a: f(a[:, [0, 0, 0, 0, 0, 0, 0, 0, 0, 0]]))(a)
+    assert (zero, ones, rank) == (np.inf, np.inf, 1)
+    column = a[:, 0].astype(float)
+    assert_close(inverse * 1e4, 1e3 * np.outer(column, column) / (column @ column) ** 2)
