@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-thorough lint bench
 
 # make demo MATRIX=path/to/file.mtx solves with that matrix instead.
 demo: $(VENV)/.samples
@@ -10,7 +10,10 @@ demo: $(VENV)/.samples
 	$(BIN)/python samples/solve_matrix.py $${MATRIX:+"$$MATRIX"}
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m "not thorough"
+
+test-thorough: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m thorough
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

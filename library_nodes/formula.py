@@ -6,6 +6,7 @@ it computes in, or one of these:
 
     literal(1.5)     a number
     cast(x)          x in the line's dtype
+    erf(x)           the error function
     length(x)        sqrt(x), with the gradient 0 at 0
     stop_gradient(x) x, with no gradient
     iota(-1)         the element's index along an axis, counted from the last
@@ -42,7 +43,9 @@ UFUNCS = COSTLY | {
     *("logical_and", "logical_or", "logical_xor", "logical_not"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
 }
-FUNCTIONS = UFUNCS | CHECKS | {"literal", "cast", "iota", "take", "where", "real", "imag", "length", "stop_gradient"}
+FUNCTIONS = (
+    UFUNCS | CHECKS | {"literal", "cast", "iota", "take", "where", "real", "imag", "length", "stop_gradient", "erf"}
+)
 
 _LINE = re.compile(r"t(\d+): (\w+) = (\w+)\((.*)\)")
 _OPERAND = re.compile(r"_x\d+|t\d+")

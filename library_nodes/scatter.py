@@ -8,7 +8,6 @@ from typing import Any
 from lingraph.core.errors import GraphError
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import Size, canonical, same_shape
-from lingraph.core.structure import Blank
 from lingraph.core.values import INDEX, REALS, ArrayType
 from lingraph.core.window import Window
 from lingraph.library_nodes.base import flag
@@ -52,8 +51,10 @@ class Scatter(Operation):
             yield from ((base, g), (values, at_indices(g)))
         else:
             turns = Term(iota(indices.shape[0]))
-            last_turn = run(self, run(Blank(ArrayType(base.shape, INDEX))), indices, turns)
-            yield values, at_indices(last_turn).equals(turns).where(at_indices(g))
+            last_turn = (
+                turns if indices.shape == (1,) else at_indices(run(self, turns.like(0, base.shape), indices, turns))
+            )
+            yield values, last_turn.equals(turns).where(at_indices(g))
             yield base, run(self, g, indices, g.like(0, values.shape))
 
     def cpu_call(self, windows: dict[str, Window]) -> str:

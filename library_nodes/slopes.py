@@ -30,6 +30,12 @@ def _extreme(g: Term, y: Term, a: Term, b: Term) -> Sequence[Term]:
     return [(hit | y.map("isnan")).where(share) for hit in hits]
 
 
+def _logaddexp(g: Term, y: Term, a: Term, b: Term) -> Sequence[Term]:
+    """From their difference, because the result has lost that if they are large."""
+    gap = (a.equals(b) & (a - b).map("isnan")).where(0, a - b)
+    return [g * (-x.map("logaddexp", 0)).map("exp") for x in (-gap, gap)]
+
+
 def _over_length(g: Term, y: Term) -> Term:
     """A length has the gradient 0 where it is 0, as an absolute value has."""
     return (~y.equals(0)).where(g / y)
@@ -70,20 +76,27 @@ ANALYTIC: dict[str, Slope] = {
 }
 
 OTHERS: dict[str, Slope] = {
-    **dict.fromkeys(("maximum", "minimum", "fmax", "fmin"), _extreme),
-    **dict.fromkeys(("absolute", "fabs"), lambda g, y, x: (g * x.map("sign"),)),
-    **dict.fromkeys(("cast", "real"), lambda g, y, x: (g,)),
+    "maximum": _extreme,
+    "minimum": _extreme,
+    "fmax": _extreme,
+    "fmin": _extreme,
+    "absolute": lambda g, y, x: (g * x.map("sign"),),
+    "fabs": lambda g, y, x: (g * x.map("sign"),),
+    "cast": lambda g, y, x: (g,),
+    "real": lambda g, y, x: (g,),
     "promise": lambda g, y, x, ok: (g, None),
     "imag": lambda g, y, x: (g * 1j,),
     "conjugate": lambda g, y, x: (g.conj(),),
     "sign": lambda g, y, x: (_over_length(g - y * (y.conj() * g).real, x.map("absolute")) if x.is_complex else None,),
     "where": lambda g, y, choice, a, b: (None, choice.where(g), (~choice).where(g)),
+    "erf": lambda g, y, x: (g * (2 / math.sqrt(math.pi)) * (-(x * x)).map("exp"),),
     "length": lambda g, y, x: (_over_length(g * 0.5, y),),
     "hypot": lambda g, y, a, b: (_over_length(g * a, y), _over_length(g * b, y)),
     "arctan2": lambda g, y, a, b: [g * (x / a.map("hypot", b)) / a.map("hypot", b) for x in (b, -a)],
-    "logaddexp": lambda g, y, a, b: (g * (a - y).map("exp"), g * (b - y).map("exp")),
+    "logaddexp": _logaddexp,
     "copysign": lambda g, y, a, b: (g * a.map("sign") * y.map("sign"), None),
-    **dict.fromkeys(("remainder", "fmod"), lambda g, y, a, b: (g, -g * ((a - y) / b).map("rint"))),
+    "remainder": lambda g, y, a, b: (g, -g * ((a - y) / b).map("rint")),
+    "fmod": lambda g, y, a, b: (g, -g * ((a - y) / b).map("rint")),
 }
 
 #: Constant between their jumps, or by decree.

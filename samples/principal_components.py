@@ -34,7 +34,6 @@ if __name__ == "__main__":
     np.testing.assert_allclose(abs(axes @ reference.components_.T), np.eye(10), atol=1e-9)
 
     shares = np.cumsum(variances(X)) / X.var(0, ddof=1).sum()
-    print(
-        f"{X.shape[1]} pixels: 10 components hold {shares[9]:.0%} of the variance, and {1 + np.argmax(shares > 0.95)} hold 95%"
-    )
+    needed = 1 + np.argmax(shares > 0.95)
+    print(f"{X.shape[1]} pixels: 10 components hold {shares[9]:.0%} of the variance, and {needed} hold 95%")
     print(f"the first image, in the first three: {coordinates[0, :3].round(1)}")

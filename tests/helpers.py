@@ -2,6 +2,7 @@
 
 import dace
 import numpy as np
+import pytest
 
 b, k, n = (dace.symbol(name, dace.int64) for name in "bkn")
 INEXACT = ["float32", "float64", "complex64", "complex128"]
@@ -88,3 +89,8 @@ def apply(program, a, **more):
     x = np.full(np.shape(a), 7, np.asarray(a).dtype)
     program(A=a, X=x, **more)
     return x
+
+
+def thorough(*values):
+    """A variation that `make test` leaves to `make test-thorough`."""
+    return pytest.param(*values, marks=pytest.mark.thorough)

@@ -117,6 +117,10 @@ RULES = {
         lambda a, b, x: ((a @ b)[2, 3], (b @ a)[::-5, 1:9:2].T, la.inv(a)[:, 3], (np.diag(x) @ b @ b)[3:5]),
         lambda a, b: (a @ b).ravel()[N - 1 : N + 2],
     ),
+    "shared determinant": (
+        lambda a, x: (la.solve(a, x), la.slogdet(-2 * a)[1], la.slogdet(a / 3)[1]),
+        lambda a, x: (la.solve(a, x), la.slogdet(x[0] * a)[1]),
+    ),
     "sum of a product": (
         lambda a, b, t: ((a @ b).sum(), (t @ a).sum(0), (t @ b).mean(1)),
         lambda a, b: (a @ b).prod(0),
@@ -256,6 +260,78 @@ def test_a_residual_is_computed_as_it_is_written():
         return x + la.solve(a, b - a @ x)
 
     assert not {"chain order", "common factor", "distribute over a sum"} & set(report(refined).rules)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda t, a: (z := t @ a).T @ z,
+        lambda t, a: np.diag((z := t @ a).T @ z),
+        lambda t, a: (t.T @ t, t.T @ (t[:, :5] - t @ a[:, :5])),
+        lambda t, x, w: (t - np.outer(np.ones(3 * N), x)) @ w,
+        lambda t, x: (t - np.broadcast_to(x, t.shape)).T @ t[:, 0],
+    ],
+    ids=["Gram matrix", "its diagonal", "residual", "centring", "broadcast"],
+)
+def test_what_is_well_conditioned_only_as_it_is_written_stays(f):
+    assert f"{3 * N}×" in " ".join(row[1] for row in report(f).after.rows)  # Z, or the difference, is computed
+    assert "distribute over a sum" not in report(f).rules
+
+
+def test_scales_keep_a_long_product_in_range():
+    def f(a, x):
+        p = a / 1e7
+        for _ in range(6):
+            p = p @ a / 1e7
+        return p @ x
+
+    a, x = (1e7 * regular(N) / 2).astype("float32"), dense(N, 2, dtype="float32")
+    assert_same(lg.jit(f)(a, x), f(a, x))
+
+
+def test_nan_marks_a_failure_and_nothing_else():
+    def f(a, x):
+        s = a + a.T
+        return la.cholesky(s), la.inv(np.diag(x * (x > 0))), (la.solve(s, x), la.slogdet(s))
+
+    a, x = np.diag(np.resize([1.0, -1], N)) + dense(N, N) / N, dense(N)
+    *failed, rest = lg.jit(f, on_failure="nan")(a, x)
+    assert np.isnan(failed).all()
+    assert_same(rest, (la.solve(a + a.T, x), la.slogdet(a + a.T)))
+
+
+def kernel_matrix(t):
+    squares = (t * t).sum(1)
+    near = np.exp(-(squares[:, None] + squares - 2 * t @ t.T))
+    return near + np.exp(-((t[:, None, :3] - t[:, :3]) ** 2).sum(2)) + np.eye(len(t))
+
+
+def complement(s):
+    s = assume(s, "spd")
+    return s[:8, :8] - s[:8, 8:] @ la.solve(s[8:, 8:], s[8:, :8])
+
+
+# A function, and kernels that it must use.
+FORMULAS = [
+    (lambda t: la.solve(kernel_matrix(t), t[:, 0]), {"potrs"}),
+    (lambda t: la.solve(np.tanh(t[:, :1] - t[:, 0]) + np.eye(len(t)), t[:, 0]), {"getrs"}),
+    (lambda s: complement(s), {"trsm", "syrk"}),
+    (lambda t, s: (t @ la.inv(assume(s, "spd")) * t).sum(1), {"trsm"}),
+    (lambda t, s: np.einsum("ij,jk,ik->i", t, la.inv(assume(s, "spd")), t), {"trsm"}),
+    (lambda t, a: ((t @ a * t).sum(0), (t * (t @ a.T)).sum()), set()),
+    (lambda a, w: a / w @ a.T, {"gemmt"}),
+    (lambda d, x: (la.solve(s := np.tril(-d) @ np.tril(-d).T, x), la.slogdet(s)), {"potrs"}),
+]
+
+
+def test_formulas_that_are_spelled_otherwise():
+    given = arguments()
+    results = lg.jit(lambda copies: [call(f, own) for (f, _), own in zip(FORMULAS, copies, strict=True)])(
+        [given] * len(FORMULAS)
+    )
+    for number, ((f, expected), result) in enumerate(zip(FORMULAS, results, strict=True)):
+        assert expected <= set(kernels(f)), number
+        assert_same(result, call(f, given), str(number))
 
 
 def test_a_slice_of_a_product_sees_only_its_own_nan():

@@ -1,18 +1,17 @@
 """Rewrites keep the result of random formulas, and the error on ill-conditioned ones."""
 
-import os
 import random
 
 import mpmath
 import numpy as np
 import pytest
-from helpers import dense, dominant, spd
+from helpers import dense, dominant, spd, thorough
 
 import lingraph as lg
 from lingraph.transforms.algebra import search
 
 la = np.linalg
-SEEDS = range(int(os.environ.get("LINGRAPH_TEST_SEEDS", "4")))
+SEEDS = [0, 1, *map(thorough, range(2, 8))]
 
 
 def formula(rng, n, given, depth):
@@ -137,6 +136,7 @@ def test_the_error_on_ill_conditioned_input_stays_of_the_same_order():
         assert la.norm(new - true) <= 10 * la.norm(old - true) + 1e-15 * la.norm(true), number
 
 
+@pytest.mark.thorough
 def test_the_search_is_bounded(monkeypatch):
     def f(a, b, x):
         for _ in range(200):

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from dace.libraries import standard
 from differences import assert_slopes
-from helpers import assert_close, b, dense, dominant, k, n, new_graph, one_node, regular, spd, unary, wire
+from helpers import assert_close, b, dense, dominant, k, n, new_graph, one_node, regular, spd, thorough, unary, wire
 from test_lift import MATRICES, add_map, random_graph
 
 import lingraph as lg
+from lingraph.core.sizes import symbols_in
 from lingraph.library_nodes import (
     Cholesky,
     Getrf,
@@ -24,6 +25,7 @@ from lingraph.library_nodes import (
     Transpose,
     Trsm,
 )
+from lingraph.library_nodes.cpu.site import scope_variables
 
 
 def check(sdfg, outputs, inputs, symmetric=(), checkpoint=False, **arguments):
@@ -195,11 +197,73 @@ def relaxation(A: dace.float64[n, n], x: dace.float64[n], y: dace.float64[n]):
             y[i] = y[i] * np.sum(A[i])
 
 
-@pytest.mark.parametrize("checkpoint", [False, True])
+@pytest.mark.parametrize("checkpoint", [False, thorough(True)])
 @pytest.mark.parametrize("program", [recurrences, substitution, relaxation], ids=lambda p: p.f.__name__)
 def test_python_programs(program, checkpoint):
     arrays = {"A": dominant(7), "x": dense(7), "y": dense(7, seed=1)}
     check(program, ["y"], list(arrays), checkpoint=checkpoint, **arrays)
+
+
+N = dace.symbol("N")  # of DaCe's default dtype
+
+
+@dace.program
+def squashed(row: dace.float64[N], weight: dace.float64[N]):
+    for j in range(1, N):
+        row[j] = np.tanh(row[j - 1]) * weight[j]
+
+
+@dace.program
+def array_code(A: dace.float64[N, N], x: dace.float64[N], y: dace.float64[N], count: dace.int64):
+    y[:] = np.where(x > 0, x * np.arange(N), y % 0.7)
+    y[x > 0.5] = 0
+    y[x < 0] *= x[0]
+    for _ in range(count):
+        y[0:3] += np.array([1.0, 2, 4]) * y[1]
+    for i in range(N):
+        squashed(A[:, i], y)
+
+
+def test_array_code_and_calls_on_slices():
+    arrays = {"A": dense(5, 5), "x": dense(5), "y": dense(5, seed=1)}
+    check(array_code.to_sdfg(simplify=False), ["A", "y"], list(arrays), count=2, **arrays)
+
+
+def test_an_index_counts_only_where_its_code_runs():
+    sdfg = new_graph(x=(n,), y=(n,))
+    code = "t[i + 1] * math.erf(t[i]) * (i / 2) if i < n - 1 and t[i + 1] > 0 else math.pi"
+    add_map(sdfg.add_state(), code, "y[i]", ranges={"i": "0:n"}, t="x[0:n]")
+    check(sdfg, ["y"], ["x"], x=dense(9), y=dense(9))
+
+
+@dace.program
+def stepwise(x: dace.float64[n], at: dace.int64[n], y: dace.float64[n]):
+    for i in range(1, n):
+        if x[i] > 0:
+            y[i] = np.tanh(y[i - 1] * x[i])
+    for i in dace.map[0:n]:
+        y[at[i]] += x[i] * x[at[i]]
+    j = 1
+    while j < n:
+        y[j] = y[j - 1] * x[j]
+        j += 1
+
+
+def test_a_trip_that_touches_one_element_does_no_more_in_the_gradient():
+    backward = check(stepwise, ["y"], ["x", "y"], x=dense(6), y=dense(6, seed=1), at=np.array([1, 1, 0, 5, 3, 2]))
+    for node, state in backward.all_nodes_recursive():
+        if isinstance(node, dace.nodes.LibraryNode) and scope_variables(state, node):
+            sizes = [edge.data.subset.num_elements() for edge in state.out_edges(node)]
+            assert sizes == [1] or type(node).__name__ == "Scatter", (node, sizes)
+
+
+def test_a_loop_that_does_not_run_needs_no_tape():
+    arrays = {"A": dense(1, 1), "x": dense(1), "y": dense(1)}
+    backward = lg.backward(recurrences, "y", "x")
+    sizes = [array.total_size for _, _, array in backward.arrays_recursive() if type(array) is dace.data.Array]
+    assert all(dace.symbolic.evaluate(size, {"n": 0}) >= 0 for size in sizes if symbols_in(size) == {"n"})
+    lg.compile(backward)(**arrays, grad_y=np.ones(1), grad_x=(gradient := np.ones(1)))
+    assert gradient == 0
 
 
 def test_indices_from_data():
@@ -230,7 +294,7 @@ def test_a_loop_made_of_jumps():
     check(sdfg, ["A"], ["A"], A=dense(3, 3))
 
 
-@pytest.mark.parametrize("program", [recurrences, None], ids=["loops", "nodes"])
+@pytest.mark.parametrize("program", [thorough(recurrences), None], ids=["loops", "nodes"])
 def test_a_backward_graph_is_saved_and_differentiated_again(program, tmp_path):
     reads = {"_ain": "A", "_bin": "x"}
     sdfg = program or one_node(Solve("s"), reads, {"_bout": "y"}, A=(n, n), x=(n,), y=(n,))
@@ -241,8 +305,9 @@ def test_a_backward_graph_is_saved_and_differentiated_again(program, tmp_path):
     check(first, ["dA", "dx"], ["A", "x", "grad_y"], dA=dense(4, 4), dx=dense(4), **arrays)
 
 
-def with_cpp():
+def with_cpp(lifetime=dace.AllocationLifetime.Scope):
     sdfg = new_graph(["T"], A=(n,), B=(n,), T=(n,), X=(n,))
+    sdfg.arrays["T"].lifetime = lifetime
     state = sdfg.add_state("prepare")
     memlets = {"p": dace.Memlet("B[i]")}, "out = std::erf(p);", {"out": dace.Memlet("T[i]")}
     state.add_mapped_tasklet("special", {"i": "0:n"}, *memlets, language=dace.Language.CPP, external_edges=True)
@@ -258,6 +323,7 @@ def test_a_cpp_tasklet_off_the_gradients_path_stays():
     ("sdfg", "outputs", "inputs", "message"),
     [
         (with_cpp, "X", "B", "special.*'prepare'.*CPP code"),
+        (lambda: with_cpp(dace.AllocationLifetime.Persistent), "X", "A", "T, which lasts between calls"),
         (with_cpp, "T", "A", "'T' is not one of the arrays.*A, B, X"),
         (with_cpp, "X", [], "at least one"),
         (lambda: unary(Transpose("t"), (n, n), dtype="int32"), "X", "A", "X holds int32"),

@@ -4,7 +4,7 @@ import dace
 import numpy as np
 import pytest
 from differences import check_gradients
-from helpers import INEXACT, assert_close, b, dense, k, n, new_graph, one_node, regular, wire
+from helpers import assert_close, b, dense, k, n, new_graph, one_node, regular, thorough, wire
 from test_backward import check as check_backward
 from tracing import check_each
 
@@ -112,7 +112,7 @@ class Decompositions:
 
 
 @pytest.mark.parametrize("implementation", ["pure", "OpenBLAS"])
-@pytest.mark.parametrize("dtype", INEXACT)
+@pytest.mark.parametrize("dtype", ["float64", "complex64", thorough("float32"), thorough("complex128")])
 def test_any_size(dtype, implementation):
     graph = Decompositions((b,), n, k, dtype, implementation)
     for rows, cols in [(1, 1), (3, 3), (2, 5), (9, 4), (17, 17), (60, 60), (70, 30), (1, 40)]:
@@ -130,7 +130,12 @@ def test_any_size(dtype, implementation):
 
 @pytest.mark.parametrize(
     ("batched", "rows", "cols", "dtype"),
-    [(True, 3, 3, "float64"), (True, 2, 3, "complex64"), (False, 3, 2, "complex128"), (True, 9, 7, "float32")],
+    [
+        (True, 3, 3, "float64"),
+        (True, 2, 3, "complex64"),
+        thorough(False, 3, 2, "complex128"),
+        thorough(True, 9, 7, "float32"),
+    ],
 )
 def test_fixed_sizes(batched, rows, cols, dtype):
     stack = matrices(rows, cols, dtype)
@@ -168,7 +173,7 @@ SMOOTH = [
 ]
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((26, 35), "complex128"), ((2, 27, 26), "float64")])
+@pytest.mark.parametrize(("shape", "dtype"), [((26, 35), "complex128"), thorough((2, 27, 26), "float64")])
 def test_numpys_functions_and_their_gradients(shape, dtype):
     a = dense(*shape, dtype=dtype) / 4
     others = [
@@ -180,6 +185,7 @@ def test_numpys_functions_and_their_gradients(shape, dtype):
     check_gradients(SMOOTH, a)
 
 
+@pytest.mark.thorough
 def test_second_derivatives():
     functions = [
         lambda a: tuple(la.qr(a)),

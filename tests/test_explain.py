@@ -52,6 +52,25 @@ def test_a_promise_ends_when_the_array_is_written():
     assert "Potrf" not in kinds(optimized(sdfg))
 
 
+def test_a_promise_ends_when_the_graph_returns_to_its_start():
+    sdfg = inverse_times((n,))
+    lg.assume(sdfg.arrays["A"], "diagonal")
+    sdfg.add_edge(last := sdfg.sink_nodes()[0], change := sdfg.add_state(), dace.InterstateEdge("A[0, 1] == 0"))
+    sdfg.add_edge(last, sdfg.add_state(), dace.InterstateEdge("A[0, 1] != 0"))
+    change.add_edge(
+        change.add_tasklet("t", {}, {"out": None}, "out = 5"),
+        "out",
+        change.add_write("A"),
+        None,
+        dace.Memlet("A[0, 1]"),
+    )
+    start = sdfg.start_block
+    sdfg.add_edge(change, start, dace.InterstateEdge())
+    sdfg.start_block = sdfg.node_id(start)
+    lg.compile(sdfg)(A=np.eye(3), B=np.ones(3), X=(x := np.zeros(3)))
+    assert_close(x, [-4.0, 1, 1])
+
+
 def test_a_chain_is_reordered_only_with_hints_unless_it_always_wins():
     @dace.program
     def chain(A: dace.float64[m, n], B: dace.float64[n, k], C: dace.float64[k, m]):

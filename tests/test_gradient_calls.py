@@ -4,7 +4,7 @@ import dace
 import numpy as np
 import pytest
 from differences import check_gradients
-from helpers import assert_close, dense, regular, spd
+from helpers import assert_close, dense, regular, spd, thorough
 from tracing import assert_same
 
 import lingraph as lg
@@ -68,21 +68,23 @@ LOOPS = [
 ]
 
 
-@pytest.mark.parametrize("options", [{}, {"checkpoint": True}, {"optimize": False}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"checkpoint": True}, thorough({"optimize": False})], ids=str)
 def test_loops_and_branches(options):
     check_gradients(LOOPS, regular(3), dense(11, 3), **options)
 
 
-@pytest.mark.parametrize("checkpoint", [False, True])
+@pytest.mark.parametrize("checkpoint", [False, thorough(True)])
 def test_second_derivatives_of_loops(checkpoint):
     functions = [newton, delayed] if checkpoint else [recurrence, branching, newton]
     check_gradients(functions, regular(3), dense(5, 3), order=2, checkpoint=checkpoint)
 
 
 def test_a_while_loop_has_no_limit_on_its_trips():
-    gradient = lg.grad(lambda x, n: lg.while_loop(lambda c: c[0] < n, lambda c: (c[0] + 1, c[1] * x), (0, 1.0))[1])
+    both = lg.value_and_grad(
+        lambda x, n: lg.while_loop(lambda c: c[0] < n, lambda c: (c[0] + 1, c[1] * x), (0, 1.0))[1]
+    )
     for n in (0, 1, 3_000_000):
-        np.testing.assert_allclose(gradient(1 + 1e-7, n), n * (1 + 1e-7) ** (n - 1), rtol=1e-8)
+        np.testing.assert_allclose(both(x := 1 + 1e-7, n), (x**n, n * x ** (n - 1)), rtol=1e-8)
 
 
 def test_vmap_on_either_side():
@@ -158,10 +160,11 @@ def test_a_closure_is_a_constant_of_the_inner_gradient_only():
 
 def test_vjp_outside_and_inside_a_trace():
     a, x, w = dense(3, 4), dense(4), dense(3)
-    result, pull = lg.vjp(lambda a, x: (a @ x, x > 0), a, x)
+    scale = np.ones(3)
+    result, pull = lg.vjp(lambda a, x: (scale * (a @ x), x > 0), a, x)
     expected = np.outer(w, x), w @ a
     assert_same(result, (a @ x, x > 0))
-    a[...] = 0  # it has its own copy
+    a[...] = scale[...] = 0  # it has its own copy, and of what the function reads around it
     assert_same(pull((w, None)), expected)
     with pytest.raises(lg.GradientError, match="doesn't fit"):
         pull((x, None))
@@ -196,6 +199,24 @@ def test_a_singular_matrix_raises_even_if_only_the_gradient_needs_it():
     for f in (lambda a, b: la.solve(a, b).sum(), lambda a, b: la.slogdet(a * b)[1]):
         with pytest.raises(lg.SingularMatrixError, match=r"test_gradient_calls\.py, line"):
             lg.grad(f, 1)(np.ones((2, 2)), np.ones(2))
+
+
+def test_other_arguments_need_not_be_traced():
+    def f(x, count, function, mode):
+        return sum(function(x) for _ in range(count)) * {"double": 2}[mode]
+
+    assert [lg.grad(f)(0.0, count, np.sin, mode="double") for count in (2, 3)] == [4, 6]
+    assert np.isnan(lg.grad(lg.jit(lambda s: la.cholesky(s).sum(), on_failure="nan"))(-np.eye(2))).all()
+
+
+def test_check_grad_at_the_limits_of_differences():
+    def f(x, tiny, shift, s):
+        return ((x - 1) ** 3).sum(), np.exp(tiny), lg.logsumexp(x * s[0] + shift) - shift, la.cholesky(s)
+
+    args = np.ones(3), np.full(2, 1e-9), 0.5, spd(3)
+    assert lg.check_grad(f, *args, argnums=range(4), hermitian=True) < 1e-5
+    with pytest.raises(AssertionError, match="pass hermitian=True"):
+        lg.check_grad(la.cholesky, spd(3))
 
 
 def test_check_grad():

@@ -7,7 +7,7 @@ import pkgutil
 import numpy as np
 import pytest
 from differences import check_gradients
-from helpers import assert_close, dense, dominant, regular, spd
+from helpers import assert_close, dense, dominant, regular, spd, thorough
 
 import lingraph as lg
 from lingraph import library_nodes
@@ -124,7 +124,12 @@ GENERAL = [
 
 @pytest.mark.parametrize(
     ("shape", "dtype", "order"),
-    [((3, 2), "complex128", 1), ((40,), "complex128", 1), ((40,), "float64", 1), ((18,), "complex128", 2)],
+    [
+        ((3, 2), "complex128", 1),
+        ((40,), "complex128", 1),
+        thorough((40,), "float64", 1),
+        thorough((18,), "complex128", 2),
+    ],
 )
 def test_general_matrices(shape, dtype, order):
     a = regular(*shape, dtype=dtype) / 2
@@ -150,7 +155,7 @@ DEFINITE = [
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype", "order"), [((3, 2), "float64", 1), ((40,), "complex128", 1), ((18,), "complex128", 2)]
+    ("shape", "dtype", "order"), [((3, 2), "float64", 1), ((40,), "complex128", 1), thorough((18,), "complex128", 2)]
 )
 def test_definite_matrices(shape, dtype, order):
     # The square root of a factor has no second derivative that differences could follow.
@@ -198,6 +203,8 @@ EDGES = [
     (lambda x: np.where(x > 0, np.sqrt(x) * np.log(x), 0).sum(), [0, 1, -1], [0, 1, 0]),
     (lambda x: np.maximum(np.log(x), 0).sum(), [0, 2, 4], [0, 0.5, 0.25]),
     (lambda x: (x ** np.arange(3.0)).sum() + (0.0 ** (x + 1)).sum(), [0, 0, 0], [0, 1, 0]),
+    (lambda x: np.logaddexp(x[0], x[1]) + np.logaddexp(x[2], 0), [1e17, 1e17, np.inf], [0.5, 0.5, 1]),
+    (lambda x: lg.grad(lambda x: la.norm(x) ** 2 + (abs(x) ** 2).sum())(x)[0], [0, 0, 0], [4, 0, 0]),
     (lg.logsumexp, [1000, -np.inf, 1000], [0.5, 0, 0.5]),
     (lambda x: (x * lg.stop_gradient(x) + np.floor(x)).sum(), [1.5, 2, 3], [1.5, 2, 3]),
     (lambda x: x[:0].sum() + x[:0].prod() + la.det(x[:0].reshape(0, 0)), [1, 2, 3], [0, 0, 0]),

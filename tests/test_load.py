@@ -8,7 +8,7 @@ import dace
 import numpy as np
 import pytest
 from cases import Case, Suite, everything
-from helpers import assert_close, dense, n, regular, unary
+from helpers import assert_close, dense, n, regular, spd, unary
 
 import lingraph as lg
 from lingraph import library_nodes
@@ -32,7 +32,8 @@ def saved_cases():
 
 def test_a_saved_graph_with_every_public_node():
     sdfg = lg.load(SAVED / "every_node_format1.sdfgz")
-    assert {type(node).__name__ for node in sdfg.start_state.nodes()} >= set(library_nodes.__all__)
+    graphs = sdfg, lg.load(SAVED / "gradient_format1.sdfgz")
+    assert {type(node).__name__ for g in graphs for node, _ in g.all_nodes_recursive()} >= set(library_nodes.__all__)
     Suite([]).check(saved_cases(), lg.compile(sdfg))
 
 
@@ -45,6 +46,20 @@ def traced(a, i):
 def test_a_saved_graph_with_every_emitted_node():
     a, i = regular(20, 2), np.array([3])
     assert_close(lg.compile(lg.load(SAVED / "traced_format1.sdfgz"))(a, i)[0], traced(a, i))
+
+
+def spectral(a, s, i):
+    la = np.linalg
+    w, q, values = la.eigh(a, "U").eigenvalues, la.qr(a).Q, la.svdvals(a[:, 1:])
+    inverse = la.inv(lg.assume(s, "spd")) / la.det(a / 2) + la.solve(np.diag(2 + a[0]), q)
+    return (w[i] * w[0]).sum() + values[0] + np.sin(inverse).sum()
+
+
+def test_a_saved_graph_of_a_gradient():
+    args = regular(40), spd(40), np.array([3, 3, 5])
+    value, gradient = lg.compile(lg.load(SAVED / "gradient_format1.sdfgz"))(*args)
+    assert_close(value[0], spectral(*args))
+    assert_close(gradient, lg.grad(spectral)(*args))
 
 
 @pytest.mark.parametrize("identity", [None, 0, -1.5, float("-inf"), 2 + 1j, 2**63, n])

@@ -142,7 +142,10 @@ class Emitter:
         )
         for name in self.sdfg.symbols.keys() - used:
             del inner.sdfg.symbols[name]
-        self.nest(inner.sdfg, *({place.array: place.array for place in places} for places in (read, written)))
+        # DaCe has rules for the names of results.
+        names = {p.array: p.array.replace("__return", "lg_result") for p in (*read, *written)}
+        inner.sdfg.replace_dict({old: new for old, new in names.items() if old != new})
+        self.nest(inner.sdfg, *({names[place.array]: place.array for place in places} for places in (read, written)))
 
     def call(
         self, function: Function, arguments: Sequence[Place], targets: Sequence[Place | None], owned: int = 0

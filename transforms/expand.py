@@ -60,6 +60,18 @@ def lower(sdfg: dace.SDFG, implementation: str | None, choices: Choices | None) 
     return result
 
 
+def expand_foreign(sdfg: dace.SDFG) -> None:
+    """Expands those of DaCe's nodes that have no twin here, as far as they are made of maps and tasklets."""
+
+    def is_open(node: dace.nodes.LibraryNode) -> bool:
+        return type(node).__module__.startswith("dace.") and "pure" in node.implementations
+
+    while pending := [(node, state) for node, state in library_nodes(sdfg) if is_open(node)]:
+        for node, state in pending:
+            if adopt(node, state) is node:
+                node.expand(state, "pure")
+
+
 def _expand_node(node: dace.nodes.LibraryNode, state: dace.SDFGState, default: str | None) -> None:
     if isinstance(node, dace.nodes.UnregisteredLibraryNode):
         raise GraphError(f"the class of node {node.name!r} could not be found when the graph was loaded")

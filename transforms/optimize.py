@@ -75,7 +75,7 @@ def lift(blocks: Sequence[Any], counters: Mapping[str, Counter]) -> Lifted:
         tuple(memory.parameters[s] for s in updated + read), tuple(memory.values[s] for s in updated + replaced)
     )
     # A promise holds as the graph starts, and for good if the array is never written.
-    sdfg, is_first = frame.sdfg, blocks[0] is frame.sdfg.start_block
+    sdfg, is_first = frame.sdfg, blocks[0] is frame.sdfg.start_block and not frame.sdfg.in_edges(blocks[0])
     written = sdfg.read_and_write_sets()[1]
     arguments = (
         as_promised(value, sdfg, slot.name)

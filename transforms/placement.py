@@ -76,7 +76,7 @@ class Placement:
 
     def emit(self) -> list[Place]:
         self._retire(self.function.parameters)
-        for step in self.function.steps:
+        for step in sorted(self.function.steps, key=_turn):
             for value, place in zip(step.outputs, self._step(step), strict=True):
                 if place:
                     self._settle(value, place)
@@ -189,6 +189,14 @@ class Placement:
             if fits and self._is_spent(source, len(connectors)) and place.layout == self.storage.whole[place.array]:
                 return place
         return self._fresh(value)
+
+
+def _turn(step: Step) -> tuple[int, int]:
+    """A view is taken as soon as it can be, so that an update knows what is still needed of its array."""
+    source: Step | None = step
+    while source and isinstance(source.operation, View):
+        source = source.inputs[0].step
+    return source.serial if source else -1, step.serial
 
 
 def _within(layout: Layout, base: Place) -> Layout:

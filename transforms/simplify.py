@@ -25,6 +25,7 @@ from lingraph.core.structure import (
 from lingraph.core.values import Function, Step, Value, apply, close_over
 from lingraph.library_nodes.base import Derived
 from lingraph.library_nodes.elementwise import Elementwise, full, is_made_up, literal_of, operands_of
+from lingraph.library_nodes.term import Term
 
 
 class Pass(NamedTuple):
@@ -96,7 +97,15 @@ def _simplified(function: Function, how: Pass) -> Function:
 
 
 def _folded(value: Value) -> Value | None:
-    """Arithmetic on known numbers, and products with 1. A gradient starts from 1, which leaves many."""
+    """Arithmetic on known numbers, and products with 1. A gradient starts from 1, which leaves many.
+
+    A length that is squared again loses its kink at 0, where its second derivative would be lost.
+    """
+    for root in operands_of(value, "square"):
+        for inner in operands_of(root, "length"):
+            return inner
+        for x in map(Term, operands_of(root, "absolute") if value.dtype.kind == "f" else ()):
+            return (x.real * x.real + x.map("imag") * x.map("imag") if x.is_complex else x.map("square")).value
     operands = (
         operands_of(value, "add", "subtract", "multiply", "divide", "negative") if value.dtype.kind == "f" else ()
     )

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import dace
 import numpy as np
+import sympy
 
 from lingraph.core.layout import Layout, is_backwards
-from lingraph.core.sizes import is_fixed
+from lingraph.core.sizes import Size, is_fixed
 from lingraph.core.values import ArrayType
 
 LARGEST_ON_STACK = 2048
@@ -33,6 +34,11 @@ def column_major(shape: tuple[int, ...]) -> Layout:
     return Layout.dense([shape[axis] for axis in order]).permuted(order)
 
 
+def _not_negative(extent: Size) -> Size:
+    """A loop that doesn't run may have a negative length."""
+    return extent if is_fixed(extent) or extent.is_Symbol else sympy.Max(0, extent)
+
+
 class Storage:
     """Hands out temporaries, and the same one again once nothing holds it."""
 
@@ -53,7 +59,7 @@ class Storage:
             shape,
             element,
             strides=strides,
-            total_size=max(layout.size, 1) if is_fixed(layout.size) else layout.size,
+            total_size=max(layout.size, 1) if is_fixed(layout.size) else math.prod(map(_not_negative, layout.shape)),
             **options,
         )
         self.whole[name] = layout

@@ -58,6 +58,7 @@ LG_LIBM(exp2, exp2, LG_VECTOR_2_35)
 LG_LIBM(log2, log2, LG_VECTOR_2_35)
 LG_LIBM(expm1, expm1, LG_VECTOR_2_35)
 LG_LIBM(log1p, log1p, LG_VECTOR_2_35)
+LG_LIBM(erf, erf, LG_VECTOR_2_35)
 LG_LIBM(cbrt, cbrt, LG_VECTOR_2_35)
 
 template <class R> std::complex<R> exp2(std::complex<R> z) { return std::exp(z * R(M_LN2)); }

@@ -13,12 +13,18 @@ from lingraph.frontend.trees import flatten, tree_map
 
 
 def check_grad(
-    fun: Callable[..., Any], *args: Any, argnums: int | Sequence[int] = 0, rtol: float = 1e-5, seed: int = 0
+    fun: Callable[..., Any],
+    *args: Any,
+    argnums: int | Sequence[int] = 0,
+    rtol: float = 1e-5,
+    seed: int = 0,
+    hermitian: bool = False,
 ) -> float:
     """Compares the gradient of `fun` at `args` with central differences, in double precision.
 
     It tries each array on its own, along random directions. It gives the largest relative difference, or raises
-    AssertionError if that exceeds `rtol`. `fun` may return any arrays.
+    AssertionError if that exceeds `rtol` and the differences' own error. `fun` may return any arrays. With
+    `hermitian`, the arguments that are Hermitian stay so, as a Cholesky factorisation needs.
     """
     rng, args = np.random.default_rng(seed), tree_map(_in_double, args)
     positions = [range(len(args))[i] for i in (argnums if isinstance(argnums, Sequence) else [argnums])]
@@ -33,28 +39,39 @@ def check_grad(
     weights = [_random(rng, y) for y in forward(*leaves)]
     gradients = jit(lambda leaves, weights: vjp(outputs, *leaves)[1](weights))(leaves, weights)
 
-    def slope(number: int, step: np.ndarray) -> float:
-        ahead, behind = (forward(*leaves[:number], leaves[number] + s, *leaves[number + 1 :]) for s in (step, -step))
-        pairs = zip(weights, ahead, behind, strict=True)
-        return float(sum(np.vdot(w, (a - b) / 2).real for w, a, b in pairs if a.dtype.kind in "fc"))
+    def slope(number: int, direction: np.ndarray, step: float) -> tuple[float, float]:
+        """With its rounding error."""
+        moved = (leaves[number] + h * direction for h in (step, -step))
+        ahead, behind = (forward(*leaves[:number], x, *leaves[number + 1 :]) for x in moved)
+        pairs = [(w, a, b) for w, a, b in zip(weights, ahead, behind, strict=True) if a.dtype.kind in "fc"]
+        noise = sum(np.finfo(a.dtype).eps * np.abs(w * a).sum() for w, a, _ in pairs)
+        return sum(np.vdot(w, a - b).real for w, a, b in pairs) / (2 * step), noise / step
+
+    def measured(number: int, direction: np.ndarray, step: float) -> tuple[float, float]:
+        """How far off a slope may be, by curvature and rounding, and that slope."""
+        (coarse, _), (fine, noise) = slope(number, direction, 2 * step), slope(number, direction, step)
+        return float(np.nan_to_num(abs(coarse - fine) + 10 * noise, nan=np.inf, posinf=np.inf)), fine
 
     worst = 0.0
     for number, (x, gradient) in enumerate(zip(leaves, gradients, strict=True)):
+        steps = {h * size for h in (1e-4, 1e-6) for size in (1, np.abs(x).mean() if np.any(x) else 1)}
         for _ in range(3):
-            direction = _random(rng, x) * (np.abs(x).mean() if np.any(x) else 1)
+            direction = _random(rng, x)
+            direction = direction + direction.conj().mT if hermitian and _is_hermitian(x) else direction
             claimed, scale = np.vdot(gradient, direction).real, np.abs(gradient * direction).sum()
-            # Rounding spoils a small step, and curvature a large one.
-            measured = min(
-                (slope(number, h * direction) / h for h in (1e-4, 1e-6, 1e-8)), key=lambda s: abs(s - claimed)
-            )
-            error = 0.0 if measured == claimed else abs(measured - claimed) / max(scale, abs(measured))
-            if not error <= rtol:
+            doubt, found = min(measured(number, direction, step) for step in steps)
+            if not abs(found - claimed) <= rtol * scale + doubt < np.inf:
+                hint = "; if it is read as symmetric, pass hermitian=True" * (not hermitian and _is_hermitian(x))
                 raise AssertionError(
-                    f"along a random direction in argument {owners[number]}, "
-                    f"the gradient gives the slope {claimed:.8g}, but central differences give {measured:.8g}"
+                    f"along a random direction in argument {owners[number]}, the gradient gives the slope "
+                    f"{claimed:.8g}, but central differences give {found:.8g}{hint}"
                 )
-            worst = max(worst, float(error))
-    return worst
+            worst = max(worst, abs(found - claimed) / (scale + doubt / rtol) if found != claimed else 0.0)
+    return float(worst)
+
+
+def _is_hermitian(x: Any) -> bool:
+    return np.ndim(x) > 1 and x.shape[-1] == x.shape[-2] and np.allclose(x, x.conj().mT, atol=0)
 
 
 def _in_double(leaf: Any) -> Any:

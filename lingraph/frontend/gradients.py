@@ -13,9 +13,10 @@ from lingraph.core.errors import GradientError
 from lingraph.core.values import Value
 from lingraph.frontend import scope
 from lingraph.frontend.control import Bodies
-from lingraph.frontend.jit import jit, traced_on_demand
+from lingraph.frontend.jit import jit
+from lingraph.frontend.on_demand import traced_on_demand
 from lingraph.frontend.tracer import Tracer, as_tracer, value_of
-from lingraph.frontend.trees import flatten, tree_map
+from lingraph.frontend.trees import Tree, flatten, tree_map
 from lingraph.library_nodes.elementwise import full
 from lingraph.transforms.autodiff.differentiate import differentiate
 
@@ -63,14 +64,7 @@ class Pullback:
         return [full(self.outputs[i].shape, 1, self.outputs[i].dtype) for i in self.seeded]
 
     def __call__(self, cotangent: Any) -> tuple[Any, ...]:
-        try:
-            given = self.results.leaves_of(cotangent)
-        except ValueError as error:
-            raise GradientError(f"the cotangent has another structure than the result: {error}") from None
-        for i in self.seeded:
-            seed, output = as_tracer(given[i]), self.outputs[i]
-            if seed.shape != output.shape or not np.can_cast(seed.dtype, output.dtype, "same_kind"):
-                raise GradientError(f"the cotangent {seed} doesn't fit the result {Tracer.of(output)}")
+        given = _fitting(self.results, cotangent, self.outputs, as_tracer)
         return self.run([value_of(given[i], self.outputs[i].dtype) for i in self.seeded])[1]
 
 
@@ -126,10 +120,39 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False, checkpoin
     Outside a traced function, each call of that function runs `fun` again.
     """
     if scope.is_tracing():
-        pullback = Pullback(fun, dict(enumerate(primals)), has_aux, checkpoint)
-        (result, *aux), _ = pullback.run(pullback.ones())
-        return result, pullback, *aux
+        both = Pullback(fun, dict(enumerate(primals)), has_aux, checkpoint)
+        (result, *aux), _ = both.run(both.ones())
+        return result, both, *aux
     kept = tree_map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, primals)
     traced = functools.partial(vjp, fun, has_aux=has_aux, checkpoint=checkpoint)
     result, *aux = jit(lambda primals: traced(*primals)[::2])(kept)
-    return result, functools.partial(jit(lambda primals, cotangent: traced(*primals)[1](cotangent)), kept), *aux
+    outputs, tree = flatten(result)
+    # It is traced now, because what `fun` reads around it may change before it is called.
+    pull = jit(lambda primals, seeds: traced(*primals)[1](tree.build(seeds)))._frozen(kept, [*map(np.asarray, outputs)])
+
+    def pullback(cotangent: Any) -> Any:
+        given = _fitting(tree, cotangent, outputs, np.asarray)
+        return pull(
+            kept,
+            [
+                np.asarray(output if seed is None else seed, output.dtype)
+                for seed, output in zip(given, outputs, strict=True)
+            ],
+        )
+
+    return result, pullback, *aux
+
+
+def _fitting(tree: Tree, cotangent: Any, outputs: Sequence[Any], as_array: Callable[[Any], Any]) -> list[Any]:
+    """Its array for each output, or None for one that has no gradient."""
+    try:
+        given = tree.leaves_of(cotangent)
+    except ValueError as error:
+        raise GradientError(f"the cotangent has another structure than the result: {error}") from None
+    seeds = [as_array(x) if output.dtype.kind in "fc" else None for x, output in zip(given, outputs, strict=True)]
+    for seed, output in zip(seeds, outputs, strict=True):
+        if seed is not None and (seed.shape != output.shape or not np.can_cast(seed.dtype, output.dtype, "same_kind")):
+            raise GradientError(
+                f"a cotangent of {seed.dtype} {seed.shape} doesn't fit a result of {output.dtype} {output.shape}"
+            )
+    return seeds

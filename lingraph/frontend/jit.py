@@ -50,17 +50,6 @@ def jit(
     return decorate if fun is None else decorate(fun)
 
 
-def traced_on_demand(function: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
-    """A function that only works on tracers, made to compile itself when it is called with arrays."""
-    compiled = jit(function)
-
-    @functools.wraps(original, updated=())
-    def either(*args: Any, **kwargs: Any) -> Any:
-        return (function if scope.is_tracing() else compiled)(*args, **kwargs)
-
-    return either
-
-
 class Leaf(NamedTuple):
     """What the compiled code assumes of one array or number."""
 
@@ -133,6 +122,17 @@ class Jitted:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def _alike(self, function: Callable[..., Any], static: Iterable[int] | None = None) -> Jitted:
+        """Another function, with the same options."""
+        fixed = self._static if static is None else frozenset(static)
+        return Jitted(function, self._optimize, self._on_failure, fixed, self._verify)
+
+    def _frozen(self, /, *args: Any) -> Callable[..., Any]:
+        """For arguments just like these, and with the values that the function sees around it now."""
+        sdfg, constants, finish = self._trace(self._describe(args, {}))
+        program = functools.cache(lambda: Program(sdfg, self._on_failure))
+        return lambda *args: finish(program()(*flatten(args)[0], *constants) or ())
 
     def to_sdfg(self, /, *args: Any, **kwargs: Any) -> dace.SDFG:
         """The graph for arguments like these. Arrays from outside the function are its last arguments."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from lingraph.frontend import scope, shapes
 from lingraph.frontend.control import Bodies, like
-from lingraph.frontend.jit import traced_on_demand
+from lingraph.frontend.on_demand import traced_on_demand
 from lingraph.frontend.tracer import Tracer, as_tracer
 from lingraph.frontend.trees import flatten, tree_map
 from lingraph.transforms.batching import Batch, batched

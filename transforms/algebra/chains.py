@@ -10,9 +10,10 @@ from lingraph.core.sizes import Shape, nominal
 from lingraph.core.structure import View, transposed
 from lingraph.core.values import Value
 from lingraph.library_nodes import Getri, Getrs, MatMul, Potrs, Syrk, Trsm
-from lingraph.library_nodes.elementwise import operands_of
+from lingraph.library_nodes.elementwise import literal_of, operands_of
 from lingraph.library_nodes.term import Term, compact, unflipped
-from lingraph.transforms.algebra.properties import Is, is_number
+from lingraph.transforms.algebra.blocks import Block, block_of
+from lingraph.transforms.algebra.properties import SYMMETRIES, Is, is_number
 
 if TYPE_CHECKING:
     from lingraph.transforms.algebra.facts import Facts
@@ -101,12 +102,27 @@ class Reader:
     def leaf(self, value: Value) -> Chain:
         base, trans, conj = unflipped(value)
         if base.step and isinstance(base.operation, View):
+            base, trans, conj = self._below_diagonal(base, trans, conj)
+        if base.step and isinstance(base.operation, View):
             # A view and its transpose have to be one factor: the one with rows in order, or the column.
             down, across = (abs(nominal(stride)) for stride in base.operation.layout.strides[-2:])
             if (down < across or base.shape[-2] == 1) and base.shape[-1] != 1:
                 base, trans = transposed(base), not trans
             base = self.facts.one_of((base.step.inputs, base.operation), base) if base.step else base
         return self.flipped(Chain((Factor(base),)), trans, conj)
+
+    def _below_diagonal(self, view: Value, trans: bool, conj: bool) -> tuple[Value, bool, bool]:
+        """A block above the diagonal of a symmetric matrix is the transpose of one below."""
+        assert view.step
+        (whole,) = view.step.inputs
+        known = self.facts.of(whole)
+        block = block_of(view.operation.layout, whole.shape) if known & SYMMETRIES else None
+        if not block or nominal(block.rows[0]) >= nominal(block.cols[0]):
+            return view, trans, conj
+        other = Term(whole).view(Block(block.cols, block.rows, False).layout(whole.shape))
+        if other.flipped(not block.is_turned).shape != view.shape:
+            return view, trans, conj
+        return other.value, trans == block.is_turned, conj == (Is.SYMMETRIC in known)
 
     def flipped(self, chain: Chain, trans: bool, conj: bool) -> Chain:
         factors = tuple(self.facts.flipped(factor, trans, conj) for factor in chain.factors[:: -1 if trans else 1])
@@ -139,12 +155,18 @@ class Reader:
 
     def _elementwise(self, value: Value, read: Callable[[Value], Chain]) -> Chain | None:
         if found := unscaled(value):
-            # A matrix keeps its own scale, which may be what keeps a product in range.
-            chain = read(found[0])
-            return chain.scaled(*found[1]) if _is_product(chain) else None
-        operands = [Term(compact(x)) for x in operands_of(value, "multiply")]
+            # Scales may be what keeps a long product in range, so only a mild one or the first moves to its end.
+            chain, (function, number) = read(found[0]), found[1]
+            is_mild = not number or 1e-3 <= abs(literal_of(number.value) or 0) <= 1e3
+            is_first = _is_product(chain) and not any(number for _, number in chain.scalings)
+            return chain.scaled(function, number) if (is_mild and len(chain.scalings) < 3) or is_first else None
+        operands = [Term(compact(x)) for x in operands_of(value, "multiply", "divide")]
         if not operands or 1 in value.shape[-2:]:
             return None
+        if operands_of(value, "divide"):
+            operands[1] = Term(self.facts.one_of(("reciprocal", operands[1]), operands[1].map("reciprocal").value))
+            if operands[1].shape == value.shape:
+                return None
         a, b = sorted((x.reshape((1, 1)[len(x.shape) :] + x.shape) for x in operands), key=lambda x: x.shape[-1] != 1)
         if a.shape[-2:] == (value.shape[-2], 1) and b.shape[-2:] == (1, value.shape[-1]):
             return read(a.value).times(read(b.value))  # an outer product
@@ -165,8 +187,10 @@ class Reader:
         return chain if any(map(self._rounds, terms)) else None
 
     def _rounds(self, chain: Chain) -> bool:
-        """A product with a diagonal matrix rounds too little."""
-        dense = [factor for factor in chain.factors if Is.DIAGONAL not in self.facts.of(factor.matrix)]
+        """A product with a diagonal matrix rounds too little, and one with a row of ones not at all."""
+        dense = [
+            f for f in chain.factors if Is.DIAGONAL not in self.facts.of(f.matrix) and literal_of(f.matrix) is None
+        ]
         return _is_product(Chain(tuple(dense))) if dense else False
 
 

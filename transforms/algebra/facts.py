@@ -16,8 +16,10 @@ from lingraph.core.values import Value, steps_behind
 from lingraph.library_nodes import Reduce
 from lingraph.library_nodes.elementwise import Elementwise, band_of, literal_of, operands_of
 from lingraph.library_nodes.term import Term, compact, unflipped
+from lingraph.transforms.algebra.blocks import block_of
 from lingraph.transforms.algebra.chains import Factor, Factors, Reader, Scaling, unscaled
 from lingraph.transforms.algebra.context import Context
+from lingraph.transforms.algebra.pairwise import parity
 from lingraph.transforms.algebra.properties import NOTHING, PROMISES, SYMMETRIES, TRIANGLES, Is, is_number, mirrored
 from lingraph.transforms.algebra.solvers import Solvers
 
@@ -96,8 +98,13 @@ class Facts:
         known = self._infer(value)
         if not same_size(*value.shape[-2:]):
             return known & Is.ZERO
+        if not known and value.dtype.kind == "f" and parity(value, self._is_symmetric) == 1:
+            known = Is.SYMMETRIC
         known |= Is.DIAGONAL if TRIANGLES in known or Is.ZERO in known else NOTHING
         return known | SYMMETRIES if known & SYMMETRIES and value.dtype.kind == "f" else known
+
+    def _is_symmetric(self, value: Value) -> bool:
+        return Is.SYMMETRIC in self._known.get(value, NOTHING)
 
     def _infer(self, value: Value) -> Is:
         assert value.step
@@ -114,9 +121,13 @@ class Facts:
         return known | functools.reduce(_scaled, chain.scalings, self.of_product(chain.factors)) if chain else known
 
     def _viewed(self, base: Value, layout: Layout) -> Is:
-        """It must take whole matrices."""
+        """It must take whole matrices, or the same rows as columns."""
         if base.type.ndim < 2 or not (known := self.of(base)):
             return NOTHING
+        if (block := block_of(layout, base.shape)) and block.rows == block.cols != (0, base.shape[-1], 1):
+            is_square = layout.shape[-2:] == (block.rows[1],) * 2
+            kept = known & (SYMMETRIES | Is.PROMISED | Is.ZERO | (TRIANGLES if block.rows[2] > 0 else NOTHING))
+            return (mirrored(kept) if block.is_turned else kept) if is_square else NOTHING
         area, matrix = tidy(base.shape[-2] * base.shape[-1]), Layout.dense(base.shape[-2:]).axes
         if area == 0 or any(tidy(step % area) != 0 for step in (layout.offset, *layout.strides[:-2])):
             return known & Is.ZERO

@@ -129,6 +129,10 @@ class Planner:
         """Of those that cost the same, the first is taken."""
         if half := self._mirrored_half(factors):
             yield from self._congruences(factors, *half)
+            if len(factors) == 2 * len(half[0]) > 2 and not half[0][0].inverse:
+                # Any other cut would square the condition number of a factor.
+                yield self._product(factors[: len(half[0])], half[0])
+                return
         for cut in reversed(range(1, len(factors))):
             left, right = factors[:cut], factors[cut:]
             solves = [
@@ -138,12 +142,20 @@ class Planner:
             if not solves or (len(factors) == 2 and all(factor.inverse for factor in factors)):
                 yield self._product(left, right)
             for one, other, is_right in ((left, right, False), (right, left, True)):
-                if (
-                    len(one) == 1
-                    and one[0].terms
-                    and (len(other) > 1 or not other[0].inverse or _only_products(one[0]))
-                ):
+                if len(one) == 1 and one[0].terms and self._may_distribute(one[0], other, is_right):
                     yield self._distributed(one[0], other, is_right)
+
+    def _may_distribute(self, total: Factor, other: Factors, is_right: bool) -> bool:
+        """Not over what may be a residual, as in A⁻¹ (B - A X) or Aᵀ (B - A X), which is there to cancel first."""
+        if _only_products(total):
+            return True
+        beside, inside = other[-1 if is_right else 0], [f for term in total.terms for f in term.factors]
+        if len(other) == 1 and beside.inverse:
+            return False
+        ends = (term.factors[0 if is_right != total.trans else -1] for term in total.terms if len(term.factors) > 1)
+        is_operator = any(Is.DIAGONAL in self.facts.of_factor(f) for f in inside)
+        is_larger = math.prod(self._sides((total,))) >= math.prod(self._sides(other))
+        return (is_operator or is_larger) and all(end.matrix is not beside.matrix for end in ends)
 
     def _solves(self, one: Factors, other: Factors) -> bool:
         """An inverse is never formed to be multiplied with, unless by a diagonal matrix."""
@@ -255,7 +267,6 @@ class Planner:
 
 
 def _only_products(total: Factor) -> bool:
-    """Otherwise it may be a residual, whose terms would lose more to a solve than their difference does."""
     return bool(total.terms) and all(
         len(term.factors) > 1 or _only_products(term.factors[0]) or term.factors[0].inverse for term in total.terms
     )

@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-import sympy
-
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import Size, is_fixed, nominal, same_size, tidy
-from lingraph.core.structure import View
+from lingraph.core.sizes import nominal, same_size
+from lingraph.core.structure import View, reshape
 from lingraph.core.values import Value
-from lingraph.library_nodes import Reduce
+from lingraph.library_nodes import MatMul, Reduce
 from lingraph.library_nodes.elementwise import operands_of
-from lingraph.library_nodes.term import Term
+from lingraph.library_nodes.term import Term, unflipped
+from lingraph.transforms.algebra.blocks import Range, block_of
 from lingraph.transforms.algebra.chains import Chain, Factor, Reader
 from lingraph.transforms.algebra.properties import Is
-
-Range = tuple[Size, Size, Size]  # start, extent, step
 
 
 class Request(NamedTuple):
@@ -31,6 +28,12 @@ class Request(NamedTuple):
 
 def request(value: Value, reader: Reader) -> Request | None:
     node = value.operation
+    if value.step and type(node) is MatMul and value.shape[1:] == (1, 1) and (node.alpha, node.beta) == (1, 0):
+        is_plain = not (node.conjA or node.conjB or node.implementation) and {
+            x.shape[:-2] for x in value.step.inputs
+        } == {value.shape[:1]}
+        if is_plain and (found := _dots(_rows_of(value.step.inputs[0]), _rows_of(value.step.inputs[1]), [1], reader)):
+            return found
     if chain := reader.inside(value):
         # A sum or a scaling that is not part of a product is left to fusion.
         is_elementwise = operands_of(value, "add", "subtract", "multiply", "divide", "negative")
@@ -53,6 +56,10 @@ def request(value: Value, reader: Reader) -> Request | None:
         found = request(source, reader)
         if found and found.kind == "diagonal":
             return Request(found.chain, "trace", "trace of a product", lambda trace: trace.sum(axes[:-1]))
+    if (pair := operands_of(source, "multiply")) and len(reader.facts.context.users[source]) == 1:
+        found = _dots(pair[0], pair[1], axes, reader) if axes else None
+        if found:
+            return found
     return _summed(chain, source, axes, reader) if (chain := _product(source, reader)) else None
 
 
@@ -75,43 +82,28 @@ def _summed(chain: Chain, product: Value, axes: list[int], reader: Reader) -> Re
 
 
 def _slice(chain: Chain, product: Value, layout: Layout, reader: Reader) -> Request | None:
-    """Rows and columns of every matrix in the batch."""
-    (*batch, height, width), axes = product.shape, [axis for axis in layout.axes if axis[0] != 1]
-    leading = [axis for axis in Layout.dense(product.shape).axes[: len(batch)] if axis[0] != 1]
-    if axes[: len(leading)] != leading or not 0 < nominal(layout.size) < nominal(product.type.size):
+    block = block_of(layout, product.shape) if nominal(layout.size) < nominal(product.type.size) else None
+    if not block:
         return None
-    top, left = _divided(layout.offset, width)
-    ranges: dict[bool, Range] = {}  # by whether it runs down
-    for extent, stride in axes[len(leading) :]:
-        down, across = _divided(stride, width)
-        runs_down = across == 0
-        step = down if runs_down else stride
-        if runs_down in ranges or not is_fixed(step) or step == 0:
-            return None
-        ranges[runs_down] = top if runs_down else left, extent, step
-    rows, cols = ranges.get(True, (top, 1, 1)), ranges.get(False, (left, 1, 1))
-    if not _is_inside(rows, height) or not _is_inside(cols, width):
+    turned = _rows(reader.flipped(_rows(chain, block.rows, reader), True, False), block.cols, reader)
+    return Request(reader.flipped(turned, not block.is_turned, False), rule="slice of a product")
+
+
+def _dots(a: Value, b: Value, axes: list[int], reader: Reader) -> Request | None:
+    """The sum of a product times another matrix, along rows or columns, is the diagonal of a longer product."""
+    rank = a.type.ndim
+    if a.shape != b.shape or rank < 2 or 1 in a.shape[-2:] or a is b or not {rank - 2, rank - 1} >= set(axes):
         return None
-    sliced = reader.flipped(_rows(reader.flipped(_rows(chain, rows, reader), True, False), cols, reader), True, False)
-    is_turned = list(ranges) == [False, True]
-    return Request(sliced, rule="slice of a product", finish=lambda part: part.flipped(is_turned))
+    if not any(_product(unflipped(x)[0], reader) for x in (a, b)):
+        return None
+    down = rank - 1 not in axes
+    chain = reader.flipped(reader.operand(a), down, False).times(reader.flipped(reader.operand(b), not down, False))
+    return Request(chain, "trace" if len(axes) == 2 else "diagonal", "diagonal of a product")
 
 
-def _divided(size: Size, width: Size) -> tuple[Size, Size]:
-    if is_fixed(size, width):
-        return divmod(size, width)  # type: ignore[no-any-return]
-    quotient, remainder = sympy.div(size, width)
-    return (tidy(quotient), tidy(remainder)) if quotient.is_integer else (0, size)
-
-
-def _is_inside(indices: Range, size: Size) -> bool:
-    """As far as it can be told. A symbolic size is taken to hold a fixed index, as the view itself has it."""
-    start, extent, step = indices
-    ends = start, tidy(start + (extent - 1) * step)
-    return all(
-        (is_fixed(end) and end >= 0 and (end == 0 or (is_fixed(size) and end < size))) or same_size(end, size - 1)
-        for end in ends
-    )
+def _rows_of(stack: Value) -> Value:
+    """The matrix whose rows a batch of vectors is, as `einsum` makes them."""
+    return reshape(stack, (stack.shape[0], stack.shape[1] * stack.shape[2]))
 
 
 def _rows(chain: Chain, rows: Range, reader: Reader) -> Chain:

@@ -20,7 +20,7 @@ from lingraph.transforms.simplify import share
 
 Rule = Callable[[Value, Facts], Value | None]
 
-BEFORE_ORDERING: tuple[Rule, ...] = (cholesky_likelihood, rules.slice_before_elementwise)
+BEFORE_ORDERING: tuple[Rule, ...] = (cholesky_likelihood, rules.shared_determinant, rules.slice_before_elementwise)
 AFTER_ORDERING: tuple[Rule, ...] = (rules.common_factor, rules.outer_product, rules.scale_and_add)
 MOST_ROUNDS = 8
 #: How many trips a while loop is taken to make.
@@ -57,16 +57,13 @@ def _matches(rule: Rule, facts: Facts) -> dict[Value, Value]:
     better: dict[Value, Value] = {}
     needed = set(facts.context.function.results)
     for step in reversed(facts.context.function.steps):
-        if needed.isdisjoint(step.outputs):
-            continue
-        if new := rule(step.outputs[0], facts):
-            better[step.outputs[0]] = new
-        fresh = [new] if new else []
-        needed.update(step.inputs if not new or len(step.outputs) > 1 else ())
-        while fresh:
-            value = fresh.pop()
-            needed.add(value)
-            fresh += value.step.inputs if value.step and not facts.context.users[value] else ()
+        for value in (output for output in step.outputs if output in needed):
+            if new := rule(value, facts):
+                better[value] = new
+            pending = [new] if new else list(step.inputs)
+            while pending:
+                needed.add(source := pending.pop())
+                pending += source.step.inputs if source.step and not facts.context.users[source] else ()
     return better
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import nominal
 from lingraph.core.structure import View, broadcast_to, view
 from lingraph.core.values import Step, Value, apply, steps_behind
-from lingraph.library_nodes import Getri, Getrs, MatMul, Potrs, Syrk, Trsm
+from lingraph.library_nodes import Getrf, Getri, Getrs, MatMul, Potrs, Syrk, Trsm
 from lingraph.library_nodes.elementwise import Elementwise, literal_of, operands_of
+from lingraph.library_nodes.slogdet import LuSlogdet
 from lingraph.library_nodes.term import Term
 from lingraph.transforms.algebra.chains import unscaled
 from lingraph.transforms.algebra.context import Context
@@ -92,6 +94,25 @@ def _differing_operand(a: Step, b: Step) -> int | None:
     )
 
 
+def shared_determinant(value: Value, facts: Facts) -> Value | None:
+    """`slogdet(2π S)` and `slogdet(inv(S))` come from the factors of S, where it has some anyway."""
+    lu = (
+        value.step.inputs[0].step
+        if value.step and isinstance(value.operation, LuSlogdet) and value.index == 1
+        else None
+    )
+    if not lu or not isinstance(lu.operation, Getrf) or lu.operation.check:
+        return None
+    (matrix,) = lu.inputs
+    if matrix.step and isinstance(matrix.operation, Getri) and len(facts.context.users[matrix]) > 1:
+        return (-Term(value.operation(*matrix.step.inputs)[1])).value
+    inner, (function, number) = unscaled(matrix) or (matrix, ("", None))
+    if not number or not (scale := literal_of(number.value)) or not facts.solvers.has_lu(inner):
+        return None
+    shift = Term(value).like(matrix.shape[-1]) * (math.log(abs(scale)) * (-1 if function == "divide" else 1))
+    return (Term(value.operation(*lu.operation(inner)[:2])[1]) + shift).value
+
+
 def outer_product(value: Value, facts: Facts) -> Value | None:
     """A product of a column and a row is elementwise work, which need not be stored."""
     node = value.operation
@@ -107,11 +128,17 @@ def scale_and_add(value: Value, facts: Facts) -> Value | None:
     """`alpha * (A @ B) + beta * C` is one call."""
 
     def multiple(x: Value, alone: bool = True) -> tuple[Value, complex]:
-        found = unscaled(x) if not alone or len(facts.context.users[x]) == 1 else None
-        if not found or found[1][0] == "divide" or not (number := literal_of(found[1][1].value) if found[1][1] else -1):
-            return x, 1
-        inner, more = multiple(found[0])
-        return inner, more * number
+        factor: complex = 1
+        for _ in range(4):
+            found = unscaled(x) if not alone or len(facts.context.users[x]) == 1 else None
+            if (
+                not found
+                or found[1][0] == "divide"
+                or not (number := literal_of(n.value) if (n := found[1][1]) else -1)
+            ):
+                break
+            x, factor, alone = found[0], factor * number, True
+        return x, factor
 
     def is_foldable(x: Value, alpha: complex) -> bool:
         plain = type(x.operation) is MatMul and x.operation.beta == 0 and not x.operation.free_symbols

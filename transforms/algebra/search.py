@@ -5,6 +5,7 @@ A product that has several users is better computed once, unless all of them can
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from lingraph.library_nodes import Getri
 from lingraph.library_nodes.det import LuDet
 from lingraph.library_nodes.slogdet import LuSlogdet
 from lingraph.transforms import cost
-from lingraph.transforms.algebra.chains import Reader
+from lingraph.transforms.algebra.chains import Chain, Reader
 from lingraph.transforms.algebra.context import Context
 from lingraph.transforms.algebra.facts import Facts
 from lingraph.transforms.algebra.order import Planner
@@ -36,6 +37,7 @@ def plan_chains(facts: Facts) -> Version:
     context, steps = facts.context, facts.context.function.steps
     everything = Reader(facts, lambda value: True)
     products = [step.outputs[0] for step in steps if everything.inside(step.outputs[0])]
+    products = _not_squared(products, facts)
     written = best = _version(facts, frozenset())
     single = frozenset(value for value in products if context.uses(value) == 1)
     large = [value for value in products if value.step and _is_worth_a_try(value.step, context)]
@@ -61,6 +63,15 @@ def plan_chains(facts: Facts) -> Version:
         )
         best.fired.extend(["chain order", *["inverse to solve"] * solves])
     return best
+
+
+def _not_squared(products: list[Value], facts: Facts) -> list[Value]:
+    """Zᵀ Z keeps its Z, which may be far better conditioned than its factors are."""
+    reader, squared = Reader(facts, lambda value: facts.context.uses(value) == 1), set[Value]()
+    for value in products:
+        counts = Counter(factor.matrix for factor in (reader.inside(value) or Chain(())).factors)
+        squared.update(x for x, count in counts.items() if count > 1 and not isinstance(x.operation, Getri))
+    return [value for value in products if value not in squared]
 
 
 def _is_worth_a_try(step: Step, context: Context) -> bool:

@@ -10,9 +10,9 @@ import numpy as np
 
 from lingraph.core.structure import Blank, either
 from lingraph.core.values import ArrayType, Step, Value
-from lingraph.library_nodes import Getrf, Getri, Getrs, Potrf, Potrs, Trsm
+from lingraph.library_nodes import Getrf, Getri, Getrs, MatMul, Potrf, Potrs, Trsm
 from lingraph.library_nodes.det import LuDet
-from lingraph.library_nodes.elementwise import iota
+from lingraph.library_nodes.elementwise import band, iota
 from lingraph.library_nodes.slogdet import LuSlogdet
 from lingraph.library_nodes.structured import Nonzero, Trtri
 from lingraph.library_nodes.term import Term, run, unflipped
@@ -124,7 +124,8 @@ class Diagonal(Solver):
         return b / self._divisors().flipped(True, conj)
 
     def inverse(self) -> Term:
-        return self._divisors().map("reciprocal").as_diagonal()
+        d = self._divisors()  # which is all NaN for a failure that doesn't raise
+        return Term(band("equal", d.shape[-2], d.shape[-2])).where(d.map("reciprocal"), d.map("isnan").where(d))
 
     def determinant(self, node: LuDet | LuSlogdet) -> Sequence[Term]:
         square = self.column.broadcast_to((*self.column.shape[:-1], self.column.shape[-2]))
@@ -152,7 +153,7 @@ class Cholesky(Solver):
 
     def determinant(self, node: LuDet | LuSlogdet) -> Sequence[Term]:
         first, *logarithm = Triangular(self.blame, self.factor, True).determinant(node)
-        return [first, logarithm[0] * 2] if logarithm else [first * first]
+        return [first * first.conj(), *(x * 2 for x in logarithm)]
 
 
 @dataclass(frozen=True)
@@ -172,17 +173,17 @@ def _either(choice: Term, likely: Callable[[], Sequence[Term]], other: Callable[
     return [*map(Term, either(choice.value, lambda: [x.value for x in likely()], lambda: [x.value for x in other()]))]
 
 
-def _tried(a: Term, blame: Blame) -> Either:
+def _tried(a: Term, blame: Blame, taken: Step | None) -> Either:
     """A pivot that is all rounding error counts as a failure too: whether that matrix raises is for LU to say."""
-    factor, status = map(Term, Potrf("potrf", clean=True, check=False)(a.value))
-    noise = a.diagonal().real * a.real.like(a.shape[-1]) * float(16 * np.finfo(a.dtype).eps)
-    sound = noise.map("less", factor.diagonal().real.map("square")).sum([-1], "a and b").reshape(status.shape)
-    went_well = (sound & status.equals(0)).sum(range(len(status.shape)), "a and b").reshape(())
+    factor = Term(taken.outputs[0]) if taken else run(Potrf("potrf", clean=True, check=False), a)
+    noise = a.diagonal().real * (a.real.like(a.shape[-1]) * float(16 * np.finfo(a.dtype).eps))
+    sound = noise.map("sqrt").map("less", factor.diagonal().real)
+    went_well = sound.sum(range(len(sound.shape)), "a and b").reshape(())
     getrf = Getrf("getrf", check=False)
     getrf.implementation = "auto"  # which keeps it from being rewritten again
     types = getrf.infer(a.value.type)[:2]
     factors = _either(went_well, lambda: [run(Blank(t)) for t in types], lambda: [*map(Term, getrf(a.value)[:2])])
-    return Either(blame, went_well, Cholesky(blame, factor, True), Lu(blame, *factors))
+    return Either(blame, went_well, Cholesky(blame, factor, not taken or taken.operation.lower), Lu(blame, *factors))
 
 
 class Factorised:
@@ -271,21 +272,34 @@ class Solvers:
         solves = all(user and isinstance(user.operation, Getrs | Getri | LuSlogdet | LuDet) for user in users)
         return solves and not getrf.operation.implementation
 
+    def _own_factor(self, a: Value) -> Term | None:
+        """L, where the matrix was computed as L Lᴴ."""
+        if not a.step or type(node := a.operation) is not MatMul or (node.alpha, node.beta) != (1, 0):
+            return None
+        flips = (node.transA, node.conjA), (node.transB, node.conjB)
+        left, right = (Term(x).flipped(*flip) for x, flip in zip(a.step.inputs, flips, strict=True))
+        if unflipped(left.H.value) != unflipped(right.value) or Is.LOWER not in self.facts.of(left.value):
+            return None
+        return left
+
     def _ladder(self, a: Term, blame: Blame) -> Solver | None:
         known = self.facts.of(a.value)
         if Is.DIAGONAL in known:
             return Diagonal(blame, a.diagonal_column())
         if known & TRIANGLES:
             return Triangular(blame, a, Is.LOWER in known)
-        if Is.HERMITIAN in known:
-            for user in self.context.users[a.value]:
-                if user and isinstance(user.operation, Potrf) and user.operation.check:
-                    return Cholesky(blame, Term(user.outputs[0]), user.operation.lower)
+        if Is.HERMITIAN not in known:
+            return None
+        if factor := self._own_factor(a.value):
+            return Cholesky(blame, factor, True)
+        taken = next((u for u in self.context.users[a.value] if u and isinstance(u.operation, Potrf)), None)
+        if Is.PROMISED in known and taken and taken.operation.check:
+            return Cholesky(blame, Term(taken.outputs[0]), taken.operation.lower)
         # In a loop that may not run, only what can't raise is moved out.
         if Is.PROMISED in known and (self.context.loop.surely_runs or not self.context.is_invariant(a.value)):
             potrf = Potrf("potrf", clean=True)
             potrf.origin = f"{blame.origin}, of a matrix assumed to be spd"
             return Cholesky(blame, run(potrf, a), True)
-        if Is.LIKELY_DEFINITE in known and self.context.size(a.shape[-1]) >= SMALLEST_TRIED:
-            return _tried(a, blame)
+        if (taken or Is.LIKELY_DEFINITE in known) and self.context.size(a.shape[-1]) >= SMALLEST_TRIED:
+            return _tried(a, blame, taken)
         return None

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import dace
 
 from lingraph.core.errors import GradientError
-from lingraph.core.structure import Blank, Cond, Let, Scan, While
+from lingraph.core.structure import Blank, Let, Scan, While, bodies_of, own_inputs
 from lingraph.core.values import INDEX, ArrayType, Function, Step, Value, apply, close_over
 from lingraph.library_nodes.elementwise import full
 from lingraph.library_nodes.term import Gradients, Term
@@ -69,7 +70,7 @@ def scan(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:
     targets = [*carried, *(i for i in range(a, b) if body.gradients[i])]
     results = [body.gradients[i] or _zeros(body.parameters[i]) for i in targets]
     forward = body if loop.keeps != "carries" else body._replace(results=())
-    backward, needed = split(forward, results, body.parameters[a:], body.parameters[b:], loop.counter)
+    backward, needed = split(forward, results, body.parameters[a:], body.parameters[b:], [loop.counter])
 
     fixed = dict(zip(body.parameters[b:], step.inputs[b:], strict=True))
     stacks = dict(zip(body.parameters[a:b], step.inputs[a:b], strict=True))
@@ -90,42 +91,37 @@ def scan(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:
     yield from ((Term(step.inputs[i]), Term(total)) for i, total in zip(targets, totals, strict=True))
 
 
-def _branches(
-    sweep: Sweep, bodies: Sequence[Function], operands: Sequence[Value], gradients: Sequence[Term | None]
-) -> tuple[list[Joint], list[int], dict[int, Value]]:
-    """The bodies' joint graphs, the operands that get a gradient, and the value of each seed."""
+def once(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:
+    """For a Cond or a Let, which runs one of its bodies once."""
+    operation, count, bodies = step.operation, len(step.outputs), bodies_of(step.operation)
+    own, operands = step.inputs[: own_inputs(operation)], step.inputs[own_inputs(operation) :]
     active = [i for i, value in enumerate(operands) if sweep.is_active(value)]
-    joints = [_adding(sweep, body, active, _seeded(gradients), active) for body in bodies]
-    totals = {
-        i: k for k, i in enumerate(active, len(gradients)) if any(j.gradients[i] is not j.seeds[k] for j in joints)
-    }
-    seeds = {i: g.value for i, g in enumerate(gradients) if g}
-    return joints, list(totals), seeds | {k: _value(sweep.take(operands[i]), operands[i]) for i, k in totals.items()}
+    so_far = {i: total for i in active if sweep.terms[operands[i]] and (total := sweep.take(operands[i]))}
+    joints = [_adding(sweep, body, active, _seeded(gradients), list(so_far)) for body in bodies.values()]
+    seeds = {i: g.value for i, g in enumerate((*gradients, *so_far.values())) if g}
+    reached = [i for i in active if any(body.gradients[i] for body in joints)]
+    symbols = getattr(operation, "symbols", ())
+    halves = [split(j, [j.gradients[i] or _zeros(operands[i]) for i in reached], (), (), symbols) for j in joints]
 
+    def with_bodies(functions: Iterable[Function]) -> Any:
+        return dataclasses.replace(operation, **dict(zip(bodies, functions, strict=True)))
 
-def cond(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:
-    (choice, *operands), count = step.inputs, len(step.outputs)
-    branches, totals, seeds = _branches(sweep, [step.operation.if_true, step.operation.if_false], operands, gradients)
-    halves = [split(b, [b.gradients[i] or _zeros(operands[i]) for i in totals], ()) for b in branches]
-
-    # Each branch leaves the other's part of the tape blank.
-    tapes = [[value for value in needed if value.step] for _, needed in halves]
-    tape = [*tapes[0], *tapes[1]]
-    taping = [
-        Function(branch.parameters, (*branch.results, *(v if v in own else apply(Blank(v.type))[0] for v in tape)))
-        for branch, own in zip(branches, tapes, strict=True)
-    ]
-    outputs = apply(Cond(*taping), choice, *operands)
+    # Each body leaves the other's part of the tape blank.
+    tape = [value for _, needed in halves for value in needed if value.step]
+    taping = (
+        Function(body.parameters, (*body.results, *(v if v in needed else apply(Blank(v.type))[0] for v in tape)))
+        for body, (_, needed) in zip(joints, halves, strict=True)
+    )
+    outputs = apply(with_bodies(taping), *step.inputs)
     sweep.better |= dict(zip(step.outputs, outputs, strict=False))
 
     outer = dict(zip(tape, outputs[count:], strict=True))
-    for branch in branches:
-        outer |= dict(zip(branch.parameters, operands, strict=True)) | {branch.seeds[k]: v for k, v in seeds.items()}
+    for body in joints:
+        outer |= dict(zip(body.parameters, operands, strict=True)) | {body.seeds[k]: v for k, v in seeds.items()}
     opened = [Function((), backward(*(outer[value] for value in needed))) for backward, needed in halves]
     undoing, captured = close_over(opened, set(outer.values()).__contains__)
-    yield from zip(
-        (Term(operands[i]) for i in totals), map(Term, apply(Cond(*undoing), choice, *captured)), strict=True
-    )
+    totals = apply(with_bodies(undoing), *own, *captured)
+    yield from ((Term(operands[i]), Term(total)) for i, total in zip(reached, totals, strict=True))
 
 
 def while_loop(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:
@@ -142,17 +138,6 @@ def while_loop(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:
     counted = Function(parameters, apply(Scan(loop.body, dace.symbol(name, dace.int64), carries, 0), *parameters))
     again = apply(Let((name,), counted), count, *step.inputs)
     yield from ((Term(value), g) for value, g in zip(again, gradients, strict=True) if g)
-
-
-def let(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:
-    """Arrays that the symbols size can't leave the body, so both halves run in one."""
-    symbols, body = step.operation.symbols, step.operation.body
-    sizes, operands = step.inputs[: len(symbols)], step.inputs[len(symbols) :]
-    (both,), reached, seeds = _branches(sweep, [body], operands, gradients)
-    parameters = (*both.parameters, *(both.seeds[k] for k in seeds))
-    function = Function(parameters, tuple(both.gradients[i] or _zeros(operands[i]) for i in reached))
-    totals = apply(Let(symbols, function), *sizes, *operands, *seeds.values())
-    yield from ((Term(operands[i]), Term(total)) for i, total in zip(reached, totals, strict=True))
 
 
 def opaque(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:

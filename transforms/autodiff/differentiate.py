@@ -17,8 +17,8 @@ RULES = {
     Assume: views.assume,
     Scan: control.scan,
     While: control.while_loop,
-    Cond: control.cond,
-    Let: control.let,
+    Cond: control.once,
+    Let: control.once,
     Opaque: control.opaque,
 }
 

@@ -106,7 +106,7 @@ class Sweep:
                 parts = self.options.rules[type(node)](self, step, *gradients)
             for target, part in parts:
                 if isinstance(node, Operation) and isinstance(part, Term):
-                    _attribute(part.value, node, start)
+                    _attribute([target.value, part.value], node, start)
                 self.add(target.value, mask.where(part) if mask else part)
 
     def _mask(self, value: Value) -> Term | None:
@@ -134,9 +134,9 @@ def _fitted(part: Term, value: Value) -> Term:
     return total.reshape(value.shape)
 
 
-def _attribute(value: Value, node: Operation, start: int) -> None:
+def _attribute(values: Sequence[Value], node: Operation, start: int) -> None:
     """Tells the steps of a rule whose they are, for their errors and their back end."""
-    for step in steps_behind([value], lambda value: not value.step or value.step.serial < start):
+    for step in steps_behind(values, lambda value: not value.step or value.step.serial < start):
         if isinstance(new := step.operation, Operation) and not isinstance(new, Elementwise):
             new.origin = new.origin or f"the gradient of {node.describe()}"
             new.implementation = new.implementation or node.implementation

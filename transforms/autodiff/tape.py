@@ -12,7 +12,11 @@ from lingraph.transforms.autodiff.sweep import Joint
 
 
 def split(
-    joint: Joint, gradients: Sequence[Value], given: Collection[Value], same: Collection[Value] = (), counter: str = ""
+    joint: Joint,
+    gradients: Sequence[Value],
+    given: Collection[Value],
+    same: Collection[Value] = (),
+    symbols: Collection[str] = (),
 ) -> tuple[Function, list[Value]]:
     """The backward half, and for each of its parameters a seed, a parameter or a value of the forward half.
 
@@ -23,14 +27,14 @@ def split(
     for step in steps_behind(joint.results):
         value, operation = step.outputs[0], step.operation
         if isinstance(operation, Blank) or is_made_up(value):
-            constant.update([value] * (counter not in free_symbols(step)))
-        elif same and constant.issuperset(step.inputs) and counter not in free_symbols(step):
+            constant.update([value] * free_symbols(step).isdisjoint(symbols))
+        elif same and constant.issuperset(step.inputs) and free_symbols(step).isdisjoint(symbols):
             constant.update(step.outputs)
             free.update(step.outputs)
         elif isinstance(operation, View | Assume) and step.inputs[0] in free:
             free.add(value)
         elif not isinstance(operation, View | Assume) or nominal(value.type.size) < nominal(step.inputs[0].type.size):
-            # What changes its shape between trips can't be stacked.
-            stored.update(output for output in step.outputs if counter not in symbols_in(*output.shape))
+            # What the body's own symbols size can't leave it.
+            stored.update(output for output in step.outputs if symbols_in(*output.shape).isdisjoint(symbols))
     (backward,), captured = close_over([Function((), tuple(gradients))], stored.__contains__)
     return backward, captured

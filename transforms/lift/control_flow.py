@@ -20,7 +20,7 @@ from dace.sdfg.state import (
 from dace.transformation.passes.analysis import loop_analysis
 
 from lingraph.core.sizes import is_fixed, symbols_in
-from lingraph.core.structure import Cond, Let, While
+from lingraph.core.structure import Cond, Let, While, reshape
 from lingraph.core.values import BOOL, INDEX, Value, apply
 from lingraph.library_nodes.elementwise import cast
 from lingraph.transforms.lift.bodies import Body, Bound, arguments_of, names_outside, outliving, types_of
@@ -83,7 +83,7 @@ def _read_block(frame: Frame, block: Any) -> None:
     elif type(block) in (ControlFlowRegion, NamedRegion, FunctionCallRegion):
         read_blocks(frame, sequence(block))
     else:
-        raise Barrier(f"the block {block}")
+        raise Barrier(f"the {type(block).__name__} {block}")
 
 
 def _expression(frame: Frame, code: str) -> Value:
@@ -159,9 +159,12 @@ def _counted_loop(frame: Frame, loop: LoopRegion) -> None:
 
 def _with_sizes(frame: Frame, block: Any, barrier: Barrier) -> None:
     """A block that indexes with symbols that were assigned before it."""
-    values = {
-        name: frame.memory.values.get(Slot(frame.sdfg, name)) for name in sorted(block.free_symbols & frame.assigned)
-    }
+    names = set(block.free_symbols & frame.assigned)
+    values = {name: frame.memory.values.get(Slot(frame.sdfg, name)) for name in sorted(names)}
+    if isinstance(block, LoopRegion):  # whose range may come from an argument
+        bounds = set().union(*(code.get_free_symbols() for code in block.get_meta_codeblocks()))
+        fixed = (bounds & frame.sdfg.arrays.keys()) - block.read_and_write_sets()[1] - frame.symbols.keys()
+        values |= {name: reshape(frame.contents(name), ()) for name in sorted(fixed) if frame.type_of(name).size == 1}
     sizes = {name: cast(value, INDEX) for name, value in values.items() if value and value.dtype.kind in "iu"}
     if not sizes or any(sizes.keys() & edge.data.assignments.keys() for edge in _edges_inside(block)):
         raise barrier

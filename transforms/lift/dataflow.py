@@ -118,11 +118,15 @@ class StateReader:
         self.frame.tally.count += len(steps_behind(node.decompose(*stand_ins))) if isinstance(node, Composite) else 1
 
     def _nested(self, node: dace.nodes.NestedSDFG) -> None:
-        aliases = {}
+        aliases, views = {}, []
         for edge in self.state.all_edges(node):
-            if not edge.data.is_empty():
+            name, reads = (edge.dst_conn, True) if edge.dst is node else (edge.src_conn, False)
+            if self.frame.doubts and isinstance(array := self.frame.sdfg.arrays.get(edge.data.data), dace.data.View):
+                end = self.state.memlet_path(edge)[0].src if reads else self.state.memlet_path(edge)[-1].dst
+                views.append((name, reads, self.memlets.access(end, dace.subsets.Range.from_array(array))))
+            elif not edge.data.is_empty():
                 self.frame.type_of(edge.data.data)
-                aliases[edge.dst_conn if edge.dst is node else edge.src_conn] = self.frame.slot(edge.data.data)
+                aliases[name] = self.frame.slot(edge.data.data)
         outer = self.frame.sdfg.symbols
         for size in node.symbol_mapping.values():
             whole = all(dtype_of(outer.get(name, dace.int64)).kind == "i" for name in symbols_in(size))
@@ -134,7 +138,11 @@ class StateReader:
         inner = replace(self.frame, sdfg=node.sdfg, aliases=aliases, symbols=symbols)
         if inner.doubts:
             inner.zero_transients()
+        for name, _, access in views:  # it gets a copy of a view, which is copied back
+            inner.fill(name, self.frame.memory.read(*access))
         self.read_nested(inner)
+        for name, access in ((name, access) for name, reads, access in views if not reads):
+            self.frame.memory.write(*access, reshape(inner.contents(name), access.layout.shape))
         for slot in [slot for slot in self.frame.memory.values if getattr(slot, "sdfg", None) is node.sdfg]:
             require(slot not in self.frame.memory.parameters, "a nested graph's array that is read before it is whole")
             del self.frame.memory.values[slot]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -43,9 +44,17 @@ LOOSE = (
         "imag": "imag",
         "sign_numpy_2": "sign",
     }
-    | {"py_mod": "remainder", "py_floor": "floor_divide", "int_floor": "floor_divide", "np_float_pow": "power"}
+    | {
+        "py_mod": "remainder",
+        "PyMod": "remainder",
+        "Mod": "remainder",
+        "erf": "erf",
+        "py_floor": "floor_divide",
+        "int_floor": "floor_divide",
+        "np_float_pow": "power",
+    }
 )
-CASTS = {dtype.name: dtype for dtype in NUMBERS}
+CASTS = {dtype.name: dtype for dtype in NUMBERS} | {"double": np.dtype(float)}
 INT = np.dtype("int32")
 
 
@@ -61,15 +70,33 @@ class Table(NamedTuple):
     """A range of an array, which a tasklet indexes."""
 
     value: Value
+    #: Where the code that indexes it runs, if not everywhere.
+    reached: Term | None = None
 
     def at(self, indices: Sequence[Value]) -> Value:
         shape = self.value.shape if len(indices) == self.value.type.ndim else [n for n in self.value.shape if n != 1]
         require(len(indices) == len(shape), "an index with too few dimensions")
         position = Term(full((), 0, INDEX))
         for index, extent in zip(indices, (full((), n, INDEX) for n in shape), strict=True):
-            checked = evaluate("index", INDEX, cast(index, INDEX), extent, origin="a tasklet's index")
+            wanted = self.reached.where(Term(cast(index, INDEX))).value if self.reached else cast(index, INDEX)
+            checked = evaluate("index", INDEX, wanted, extent, origin="a tasklet's index")
             position = position * Term(extent) + Term(checked)
         return evaluate("take", self.value.dtype, reshape(self.value, (self.value.type.size,)), position.value)
+
+
+def _only_where(choice: Value, holds: bool, lookup: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Both sides of a condition are computed everywhere, but an index counts only on its own."""
+    mask = Term(cast(choice, BOOL)) if holds else ~Term(cast(choice, BOOL))
+
+    def narrowed(name: str) -> Any:
+        found = lookup(name)
+        return (
+            found._replace(reached=found.reached & mask if found.reached else mask)
+            if isinstance(found, Table)
+            else found
+        )
+
+    return narrowed
 
 
 def execute(
@@ -92,21 +119,27 @@ def execute(
         match statement:
             case ast.Assign([ast.Name(name)], expression):
                 assign(name, of(expression))
+            case ast.AnnAssign(ast.Name(name), ast.Name(dtype) | ast.Attribute(_, dtype), ast.expr() as expression) if (
+                dtype in CASTS
+            ):
+                assign(name, cast(of(expression), CASTS[dtype]))
             case ast.AugAssign(ast.Name(name), operator, expression) if name in names:
                 assign(name, of(ast.BinOp(ast.Name(name), operator, expression)))
             case ast.If(test, first, second) if loosely:
                 choice, yes, no = Term(cast(of(test), BOOL)), dict(names), dict(names)
-                execute(first, yes, outputs, lookup, loosely)
-                execute(second, no, outputs, lookup, loosely)
-                for name in (name for name in yes if name in no and yes[name] is not no[name]):
+                for part, known, holds in ((first, yes, True), (second, no, False)):
+                    narrowed = _only_where(choice.value, holds, lambda name: names.get(name) or lookup(name))
+                    known |= {name: narrowed(name) for name, x in known.items() if isinstance(x, Table)}
+                    execute(part, known, outputs, narrowed, loosely)
+                for name in (x for x in yes if x in no and yes[x] is not no[x] and not isinstance(yes[x], Table)):
                     names[name] = choice.where(*map(Term, _common(yes[name], no[name]))).value
             case _:
                 raise Barrier(f"the statement {ast.unparse(statement)}")
 
 
 def translate(node: ast.expr, lookup: Callable[[str], Any], loosely: bool) -> Value:
-    def of(part: ast.expr) -> Value:
-        return translate(part, lookup, loosely)
+    def of(part: ast.expr, choice: Value | None = None, holds: bool = True) -> Value:
+        return translate(part, _only_where(choice, holds, lookup) if choice else lookup, loosely)
 
     match node:
         case ast.Subscript(ast.Name(name), index) if isinstance(table := lookup(name), Table):
@@ -115,6 +148,8 @@ def translate(node: ast.expr, lookup: Callable[[str], Any], loosely: bool) -> Va
             value: Value = lookup(name)
             require(isinstance(value, Value), f"the range {name} as a number")
             return value
+        case ast.Attribute(ast.Name("math"), "pi" | "e" as name):
+            return full((), getattr(math, name), np.dtype(float))
         case ast.UnaryOp(ast.UAdd(), operand):
             return of(operand)
         case ast.Constant(bool() | float() | complex() as number):
@@ -126,7 +161,9 @@ def translate(node: ast.expr, lookup: Callable[[str], Any], loosely: bool) -> Va
             return evaluate("square", base.dtype, base)
         case ast.BinOp(left, ast.Pow() | ast.Mod() | ast.FloorDiv() as operator, right) if loosely:
             a, b = _common(of(left), of(right))
-            require(a.dtype.kind in "fc" or not isinstance(operator, ast.Pow), "an integer power")
+            require(
+                a.dtype.kind in "fc" or not isinstance(operator, ast.Pow), "an integer power; make the base a float"
+            )
             name = {ast.Pow: "power", ast.Mod: "fmod", ast.FloorDiv: "floor_divide"}[type(operator)]
             return evaluate(name, a.dtype, a, b)
         case ast.Call(ast.Name(name) | ast.Attribute(_, name), [_, *_] as arguments, []) if loosely and name in LOOSE:
@@ -138,7 +175,9 @@ def translate(node: ast.expr, lookup: Callable[[str], Any], loosely: bool) -> Va
             return functools.reduce(lambda a, b: a.map(LOOSE[name], b), others, first_term).value
         case ast.BinOp(left, operator, right) if type(operator) in ARITHMETIC:
             a, b = _common(of(left), of(right))
-            require(a.dtype.kind in "fc" or not isinstance(operator, ast.Div), "integer division")
+            if isinstance(operator, ast.Div) and a.dtype.kind not in "fc":  # which rounds towards 0
+                require(loosely, "integer division")
+                return (Term(a) - Term(a).map("fmod", Term(b))).map("floor_divide", Term(b)).value
             return evaluate(ARITHMETIC[type(operator)], a.dtype, a, b)
         case ast.UnaryOp(ast.USub(), operand):
             (a,) = _common(of(operand))
@@ -147,16 +186,22 @@ def translate(node: ast.expr, lookup: Callable[[str], Any], loosely: bool) -> Va
             return evaluate("logical_not", BOOL, of(operand))
         case ast.Compare(left, [operator], [right]) if type(operator) in COMPARISONS:
             return evaluate(COMPARISONS[type(operator)], BOOL, *_common(of(left), of(right)))
+        case ast.Call(ast.Name("float"), [argument], []) if loosely:
+            return cast(of(argument), np.dtype("float32"))  # C++'s
         case ast.BoolOp(operator, [first, *rest]):
             truth = of(first)
             for part in rest:
                 truth = evaluate(
-                    "logical_and" if isinstance(operator, ast.And) else "logical_or", BOOL, truth, of(part)
+                    "logical_and" if isinstance(operator, ast.And) else "logical_or",
+                    BOOL,
+                    truth,
+                    of(part, truth, isinstance(operator, ast.And)),
                 )
             return truth
         case ast.IfExp(test, yes, no):
-            a, b = _common(of(yes), of(no))
-            return evaluate("where", a.dtype, cast(of(test), BOOL), a, b)
+            choice = cast(of(test), BOOL)
+            a, b = _common(of(yes, choice), of(no, choice, False))
+            return evaluate("where", a.dtype, choice, a, b)
         case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("dace" | "math"), name), [argument], []):
             return _call(name, of(argument))
     raise Barrier(f"the expression {ast.unparse(node)}")

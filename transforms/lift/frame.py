@@ -13,7 +13,7 @@ import sympy
 
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import Shape, Size, as_size, difference, is_fixed, range_length, symbols_in, tidy
-from lingraph.core.structure import Update, broadcast_to, unview, view
+from lingraph.core.structure import Blank, Update, broadcast_to, reshape, unview, view
 from lingraph.core.values import BOOL, NUMBERS, ArrayType, Value, apply
 from lingraph.core.window import Span
 from lingraph.library_nodes.elementwise import cast, full
@@ -122,9 +122,19 @@ class Frame:
                 getattr(self.memory, name).update(part)
             otherwise(barrier)
 
+    def fill(self, name: str, value: Value) -> None:
+        """Puts an array's elements where its strides have them."""
+        type_, layout = self.type_of(name), self.layout_of(name)
+        self.memory.values[self.slot(name)] = apply(Blank(type_))[0]
+        self.memory.write(self.slot(name), type_, layout, reshape(value, layout.shape))
+
+    def contents(self, name: str) -> Value:
+        return self.memory.read(self.slot(name), self.type_of(name), self.layout_of(name))
+
     def zero_transients(self) -> None:
         for name, array in self.sdfg.arrays.items():
-            if array.transient and not isinstance(array, dace.data.View):
+            require(array.lifetime != dace.AllocationLifetime.Persistent, f"{name}, which lasts between calls")
+            if array.transient and not isinstance(array, dace.data.View) and name not in self.sdfg.constants:
                 with contextlib.suppress(Barrier):
                     type_ = self.type_of(name)
                     self.memory.values[self.slot(name)] = full(type_.shape, 0, type_.dtype)
@@ -140,9 +150,8 @@ class Frame:
         if is_fixed(value):
             return value
         for name in symbols_in(value):
-            require(
-                name not in self.sdfg.arrays and name not in self.assigned, f"{name}, which is set as the graph runs"
-            )
+            is_data = name in self.sdfg.arrays and name not in self.symbols
+            require(not is_data and name not in self.assigned, f"{name}, which is set as the graph runs")
         names = {s: self.symbols.get(s.name, dace.symbol(s.name, dace.int64)) for s in value.free_symbols}
         return as_size(sympy.expand(value.xreplace(names)))
 
@@ -161,7 +170,8 @@ class Frame:
         """An array that is not in C order counts as the stretch of memory that it lies in."""
         array = self.sdfg.arrays[name]
         require(
-            type(array) in (dace.data.Array, dace.data.Scalar) and name not in self.sdfg.constants, f"the array {name}"
+            type(array) in (dace.data.Array, dace.data.Scalar) and (self.doubts or name not in self.sdfg.constants),
+            f"the array {name}",
         )
         layout = self.layout_of(name)
         require(self.doubts or (layout.is_dense and not any(array.offset)), f"the layout of {name}")

@@ -59,7 +59,7 @@ class Memlets:
         )
 
     def at_edge(self, edge: Any, reads: bool, counters: Mapping[str, Counter] | None = None) -> Access:
-        require(not edge.data.dynamic or reads, "a write that may not happen")
+        require(not edge.data.dynamic or reads or self.frame.doubts, "a write that may not happen")
         path = self.state.memlet_path(edge)
         node = path[0].src if reads else path[-1].dst
         require(getattr(node, "data", None) == edge.data.data, "a memlet of another array")

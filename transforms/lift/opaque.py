@@ -14,6 +14,8 @@ from lingraph.transforms.lift.frame import Barrier, Frame
 
 
 def read_opaque(frame: Frame, state: dace.SDFGState, node: Any, cause: Barrier) -> None:
+    if state.entry_node(node):  # the whole map is wrapped instead
+        raise cause
     is_map = isinstance(node, dace.nodes.MapEntry)
     nodes, last = (state.scope_subgraph(node).nodes(), state.exit_node(node)) if is_map else ([node], node)
     description = f"{node} in state {state.label!r} can't be differentiated, because of {cause}"
@@ -30,7 +32,7 @@ def read_opaque(frame: Frame, state: dace.SDFGState, node: Any, cause: Barrier) 
     for name in dict.fromkeys([*shared, *private]):
         array = copy.deepcopy(frame.sdfg.arrays[name])
         if name in shared:
-            array = dace.data.Array(array.dtype, array.shape)
+            array = dace.data.Array(array.dtype, Frame(frame.sdfg, frame.memory, frame.tally).shape(array.shape))
         sdfg.add_datadesc(name, array)
     for target, code in frame.sdfg.global_code.items():
         sdfg.append_global_code(code.as_string, target)
@@ -42,7 +44,7 @@ def read_opaque(frame: Frame, state: dace.SDFGState, node: Any, cause: Barrier) 
             target = new.get(edge.dst) or inner.add_write(edge.dst.data)
             inner.add_edge(source, edge.src_conn, target, edge.dst_conn, copy.deepcopy(edge.data))
     for name in sorted(sdfg.free_symbols):
-        sdfg.symbols[name] = frame.sdfg.symbols.get(name, dace.int64)
+        sdfg.symbols.setdefault(name, frame.sdfg.symbols.get(name, dace.int64))
 
     symbols = tuple((name, frame.size(name)) for name in sorted(sdfg.free_symbols))
     whole = [(frame.slot(name), type_ := frame.type_of(name), Layout.dense(type_.shape)) for name in shared]

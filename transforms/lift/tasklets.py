@@ -15,6 +15,7 @@ from lingraph.core.sizes import Size, is_fixed, same_shape, symbols_in
 from lingraph.core.values import INDEX, Value
 from lingraph.library_nodes import Reduce
 from lingraph.library_nodes.elementwise import cast, evaluate, full, iota
+from lingraph.library_nodes.reduce import NEUTRAL
 from lingraph.transforms.lift.expressions import Table, execute
 from lingraph.transforms.lift.frame import Counter, Frame, Slot, dtype_of, require, slope, spread
 from lingraph.transforms.lift.memlets import Access, Memlets
@@ -26,7 +27,7 @@ def symbol_value(frame: Frame, name: str) -> Value | Table:
         type_ = frame.type_of(name)
         if frame.doubts and type_.size != 1:
             require(not any(frame.sdfg.arrays[name].offset), f"the offset of {name}")
-            return Table(frame.memory.read(frame.slot(name), type_, frame.layout_of(name)))
+            return Table(frame.contents(name))
         require(type_.size == 1, f"the array {name} as a number")
         return frame.memory.read(frame.slot(name), type_, Layout.dense(()))
     if assigned := frame.memory.values.get(Slot(frame.sdfg, name)):
@@ -84,6 +85,9 @@ class TaskletReader:
             require(isinstance(tasklet, dace.nodes.Tasklet), f"the node {tasklet}")
             require(tasklet.language == dace.Language.Python, f"the {tasklet.language.name} code of tasklet {tasklet}")
             names = {e.dst_conn: self._input(e, counters, reads) for e in self.state.in_edges(tasklet) if e.dst_conn}
+            for edge in self.state.out_edges(tasklet):
+                if edge.data.dynamic and self.frame.doubts and edge.src_conn:
+                    names[edge.src_conn] = self._if_unset(edge, counters)
             self._run(tasklet, names, counters)
             for edge in self.state.out_edges(tasklet):
                 if edge.src_conn is None:
@@ -129,6 +133,16 @@ class TaskletReader:
         while axes and axes[0][0] == 1:
             axes.pop(0)
         return self.frame.memory.read(access.slot, access.type, Layout.of_axes(axes, access.layout.offset))
+
+    def _if_unset(self, edge: Any, counters: dict[str, Counter]) -> Value:
+        """What to write where the tasklet writes nothing."""
+        access = self._element(edge, False, counters)
+        if not edge.data.wcr:
+            return self.frame.memory.read(*access)
+        require(
+            (kind := self.memlets.conflict(edge.data.wcr, access)) in NEUTRAL, "a write conflict that may not happen"
+        )
+        return full((), NEUTRAL[kind], access.type.dtype)
 
     def _element(self, edge: Any, reads: bool, counters: dict[str, Counter]) -> Access:
         access = self.memlets.at_edge(edge, reads, counters)

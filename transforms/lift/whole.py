@@ -10,8 +10,9 @@ from dace.transformation.passes.simplification.control_flow_raising import Contr
 
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import Size
-from lingraph.core.structure import Blank, Update, free_symbols, unview, view
-from lingraph.core.values import ArrayType, Function, Value, apply
+from lingraph.core.structure import free_symbols
+from lingraph.core.values import ArrayType, Function, Value
+from lingraph.transforms.expand import expand_foreign
 from lingraph.transforms.lift.control_flow import read_blocks, sequence
 from lingraph.transforms.lift.frame import Doubts, Frame, Memory, Tally, require
 from lingraph.transforms.promises import as_promised
@@ -29,26 +30,23 @@ class Whole(NamedTuple):
 
 def lift_whole(sdfg: dace.SDFG, wanted: Collection[str] = ()) -> Whole:
     """May change `sdfg`. The results are the arguments that it writes, and those `wanted`."""
+    expand_foreign(sdfg)
     if any(not edge.data.is_unconditional() for edge in sdfg.all_interstate_edges(recursive=True)):
         ControlFlowRaising().apply_pass(sdfg, {})
     known = set(sdfg.free_symbols)
     frame = Frame(sdfg, Memory(), Tally(), doubts=(doubts := Doubts()))
-    layouts = {name: frame.layout_of(name) for name, array in sdfg.arrays.items() if not array.transient}
-    parameters, memory = {}, frame.memory.values
-    for name, layout in layouts.items():
-        type_ = frame.type_of(name)
-        parameters[name] = Value(ArrayType(layout.shape, type_.dtype))
-        value = as_promised(parameters[name], sdfg, name)
-        memory[frame.slot(name)] = (
-            unview(value, layout, type_.shape) or apply(Update(layout), *apply(Blank(type_)), value)[0]
-        )
+    given = (name for name, array in sdfg.arrays.items() if not array.transient or name in sdfg.constants)
+    layouts, memory = {name: frame.layout_of(name) for name in given}, frame.memory.values
+    parameters = {name: Value(ArrayType(layout.shape, frame.type_of(name).dtype)) for name, layout in layouts.items()}
+    for name, parameter in parameters.items():
+        frame.fill(name, as_promised(parameter, sdfg, name))
     before = dict(memory)
     frame.zero_transients()
     read_blocks(frame, sequence(sdfg))
     require(not frame.memory.parameters, "an array that is read before it is written")
 
     results = [name for name in layouts if name in wanted or memory[frame.slot(name)] is not before[frame.slot(name)]]
-    function = Function(tuple(parameters.values()), tuple(view(memory[frame.slot(n)], layouts[n]) for n in results))
+    function = Function(tuple(parameters.values()), tuple(map(frame.contents, results)))
     unknown = free_symbols(*function.steps) - known
     require(not unknown, f"{', '.join(sorted(unknown))}, which is used after its loop or set as the graph runs")
     return Whole(function, list(layouts), results, layouts, doubts, frame.margins)
