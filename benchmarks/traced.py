@@ -82,9 +82,10 @@ def table(family: str, count: int) -> None:
     print(f"\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     for i, name in enumerate(FAMILIES[family]):
         ours = min(cold[i, 1], cached[i, 1])
-        ratios = [f"{(t[i, 1] / ours) ** (-1 if p == 'value' else 1):.1f}" for p, t in zip(peers, theirs, strict=True)]
+        rounded = float(f"{ours:.2g}")
+        ratios = [f"{(t[i, 1] / ours) ** (-1 if p == 'value' else 1):.2f}" for p, t in zip(peers, theirs, strict=True)]
         firsts = (f"{times[i, 0]:.0f} ms" for times in (cold, cached, *theirs[1 : 1 + len(jax)]))
-        print(f"| {' | '.join([name, f'{ours:.2g} ms', *ratios, *firsts])} |", flush=True)
+        print(f"| {' | '.join([name, f'{rounded:g} ms', *ratios, *firsts])} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ class Eigh(Decomposition, Fallible):
     inputs, outputs = ("_a",), ("_w", "_v", "_res")
     bases, optional, real_outputs = ("_v",), ("_v", "_res"), ("_w",)
     kernel, failure, structures = "eigh", "diverged", {"_v": "orthogonal"}
-    largest_on_stack = 8, 24
+    largest_on_stack = 8, 32
 
     lower = flag("Read the lower triangle", True)
 

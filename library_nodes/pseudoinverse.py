@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lingraph.core.layout import Layout
 from lingraph.core.matrix_operation import MatrixOperation
-from lingraph.core.sizes import nominal
-from lingraph.core.structure import either
+from lingraph.core.sizes import Size, least, nominal
+from lingraph.core.structure import Blank, either
 from lingraph.core.values import ArrayType, Value
 from lingraph.library_nodes.base import Derived
 from lingraph.library_nodes.qr import Qr
@@ -52,31 +53,58 @@ class Pinv(Derived):
 
 
 class Lstsq(Derived):
-    """Pinv times B."""
+    """Pinv times B, and A's singular values."""
 
-    inputs, outputs = ("_a", "_b", "_cutoff"), ("_x",)
+    inputs, outputs = ("_a", "_b", "_cutoff"), ("_x", "_s")
+    real_outputs = ("_s",)
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
-        return "mn", "mk", "ij", "nk"
+        return "mn", "mk", "ij", "nk", "p1"
+
+    def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
+        return {"p": least(sizes["m"], sizes["n"])}
 
     def unfolded(self, *inputs: Value) -> tuple[Value, ...]:
         a, b, cutoff = map(Term, inputs)
+        shape = self.infer(*(value.type for value in inputs))[1].shape
 
-        def by_svd(a: Term, b: Term) -> Term:
+        def by_svd(a: Term, b: Term) -> Value:
             left, right = _inverse_factors(self, a, cutoff)
-            return left @ (right @ b)
+            return (left @ (right @ b)).value
 
         if nominal(a.shape[-2]) < nominal(a.shape[-1]):
-            return (by_svd(a, b).value,)
+            return by_svd(a, b), _svd(self, a)[0].broadcast_to(shape).value
         # With full rank, the singular vectors are not needed.
-        q, r = map(Term, Qr("qr")(a.value))
-        rotated, counted = q.H @ b, _counted(_svd(self, r)[0], cutoff)
-        is_full = counted.sum(range(len(counted.shape)), "a and b").reshape(())
-        solver = Trsm("trsm", False, check=False)
-        return either(is_full.value, lambda: [run(solver, r, rotated).value], lambda: [by_svd(r, rotated).value])
+        r, rotated = _triangularised(a, b)
+        counted = _counted(s := _svd(self, r)[0], cutoff)
+        is_full, solver = (
+            counted.sum(range(len(counted.shape)), "a and b").reshape(()),
+            Trsm("trsm", False, check=False),
+        )
+        (x,) = either(
+            is_full.value,
+            lambda: [run(solver, r, rotated).broadcast_to((*shape[:-1], *rotated.shape[-2:])).value],
+            lambda: [by_svd(r, rotated)],
+        )
+        return x, s.broadcast_to(shape).value
 
-    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
-        (a, b, cutoff), (x,) = inputs, outputs
-        p = run(Pinv("pinv"), a, cutoff)
-        yield b, (gb := p.H @ g)
-        yield a, (b - a @ x) @ (p @ gb).H + (p.H @ x) @ (g - a.H @ gb).H - gb @ x.H
+    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term | None, gs: Term | None) -> Gradients:
+        (a, b, cutoff), x = inputs, outputs[0]
+        if gs:
+            yield _svd(self, a)[0], gs
+        if g:
+            p = run(Pinv("pinv"), a, cutoff)
+            yield b, (gb := p.H @ g)
+            yield a, (b - a @ x) @ (p @ gb).H + (p.H @ x) @ (g - a.H @ gb).H - gb @ x.H
+
+
+def _triangularised(a: Term, b: Term) -> tuple[Term, Term]:
+    """R and Qᴴ B. A few columns of B ride along beside A, which spares forming Q."""
+    n, k = a.shape[-1], b.shape[-1]
+    if a.shape[:-2] != b.shape[:-2] or nominal(k) > nominal(n):
+        q, r = map(Term, Qr("qr")(a.value))
+        return r, q.H @ b
+    whole = Layout.dense((*a.shape[:-1], n + k))
+    beside = run(Blank(ArrayType(whole.shape, a.dtype))).updated(whole.sliced(-1, 0, n), a)
+    r = Term(Qr("qr").but(vectors=False)(beside.updated(whole.sliced(-1, n, k), b).value)[1]).T.columns(0, n).T
+    return r.columns(0, n), r.columns(n, n + k)

@@ -20,7 +20,7 @@ class Svd(Decomposition, Fallible):
     inputs, outputs = ("_a",), ("_s", "_u", "_vh", "_res")
     bases, optional, real_outputs = ("_u", "_vh"), ("_u", "_vh", "_res"), ("_s",)
     kernel, failure, structures = "svd", "diverged", {"_u": "orthogonal", "_vh": "orthogonal"}
-    largest_on_stack = 8, 24
+    largest_on_stack = 8, 32
 
     complete = flag("Give a square U and V")
 

@@ -200,7 +200,13 @@ def test_second_derivatives():
 def test_least_squares_at_any_rank():
     tall, y = dense(40, 20, dtype="complex128"), dense(40, 2)
     solve = lg.jit(
-        lambda a, y: [la.lstsq(a, y), la.lstsq(a, y[:, 0], 1e-9), la.lstsq(a.T, y[:20]), la.lstsq(a[:0], y[:0])]
+        lambda a, y: [
+            la.lstsq(a, y),
+            la.lstsq(a, y[:, 0], 1e-9),
+            la.lstsq(a.T, y[:20]),
+            la.lstsq(a[:0], y[:0]),
+            la.lstsq(a[:, :1], y),
+        ]
     )
     for a in (tall, tall[:, np.arange(20) % 7], 0 * tall):
         for got, expected in zip(solve(a, y), solve.__wrapped__(a, y), strict=True):
@@ -209,7 +215,7 @@ def test_least_squares_at_any_rank():
                 got = (got[0], got[1][:0], *got[2:])  # noqa: PLW2901
             for part, reference in zip(got, expected, strict=True):
                 assert_close(part, reference)
-    functions = [lambda a, y: la.lstsq(a, y)[:2], lambda a, y: la.lstsq(a.T, y[:20, 0])[0]]
+    functions = [lambda a, y: la.lstsq(a, y), lambda a, y: la.lstsq(a.T, y[:20, 0])[0]]
     check_gradients(functions, tall, y, optimize=False)
 
 

@@ -21,11 +21,15 @@ template <class T> class Staged {
   const Matrix<T> matrix;
 };
 
-template <class T> bool is_finite(Matrix<T> a) {
-  bool finite = true;
-  for (Index j = 0; j < a.cols; ++j)
-    for (Index i = 0; i < a.rows; ++i) finite &= magnitude(a(i, j) - a(i, j)) == 0;
-  return finite;
+// Of a column-major matrix, or its lower triangle.
+template <class T> bool is_finite(Matrix<T> a, Part part = Part::all) {
+  Real<T> zero = 0;
+  for (Index j = 0; j < a.cols; ++j) {
+    const T* const column = &a(0, j);
+#pragma omp simd reduction(+ : zero)
+    for (Index i = part == Part::lower ? j : 0; i < a.rows; ++i) zero += magnitude(column[i] - column[i]);
+  }
+  return zero == 0;
 }
 
 template <class... M> void spoil(M... matrices) { (fill(matrices, not_a_number<unblocked::Element<M>>()), ...); }
@@ -33,7 +37,7 @@ template <class... M> void spoil(M... matrices) { (fill(matrices, not_a_number<u
 }  // namespace shared
 
 // The largest side for which rotations in lanes beat LAPACK on each matrix.
-constexpr Index largest_rotated_in_lanes = 24;
+constexpr Index largest_rotated_in_lanes = 32;
 
 template <class T>
 void Primitives<T>::geqrf(In a, Out packed, Out tau) const
@@ -91,9 +95,9 @@ void Primitives<T>::eigh(In a, Reals values, Out v, Ints status, bool upper, boo
     const shared::Staged<T> work(at(a));
     const shared::Staged<Real<T>> w(at(values));
     copy(at(a).t(upper).conj(upper), work.matrix);
-    shared::mirror(work.matrix, true);
+    for (Index k = 0; k < n; ++k) work.matrix(k, k) = splat<T>(real(work.matrix(k, k)));
     // LAPACK's iterations may not end on NaN.
-    const bool finite = shared::is_finite(work.matrix);
+    const bool finite = shared::is_finite(work.matrix, Part::lower);
     const Index code = finite ? engine_.decomposer().eigh(work.matrix, w.matrix.data, at(v)) : 0;
     w.save(at(values));
     if (code || !finite) shared::spoil(at(values), at(v));

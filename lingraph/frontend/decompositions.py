@@ -110,9 +110,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, Any, Any, Any]:
     a, columns = a.astype(dtype), (b[:, None] if b.ndim == 1 else b).astype(dtype)
     rcond = rcond if rcond is None else np.where(rcond < 0, np.finfo(dtype).eps / 2, rcond)
     cutoff = _cutoff(rcond, a.value)
-    x: Any = np.zeros_like(a, shape=(n, columns.shape[1]))
-    x = call(Lstsq("lstsq"), a.value, columns.value, cutoff)[0] if a.size else x
-    s = svdvals(qr(a, "r") if m >= n else a)
+    empty = np.zeros_like(a, shape=(n, columns.shape[1])), np.zeros_like(a.real, shape=0)
+    solution: Any = call(Lstsq("lstsq"), a.value, columns.value, cutoff) if a.size else empty
+    x, s = solution
     rank = np.sum(s > np.real(Tracer.of(cutoff))[0] * s[:1], dtype=np.int32)
     squares = np.sum(abs(columns - a @ x) ** 2, 0)
     return x[:, 0] if b.ndim == 1 else x, np.where(rank == n, squares, np.nan) if m > n else squares[:0], rank, s
