@@ -114,20 +114,30 @@ class Emitter:
             check = evaluate("promise", BOOL, holds.value, holds.value, origin=f"{memlet} reaches outside its array")
             self.storage.release(*self.call(Function((), (check,)), [], [None]))
 
-    def nest(self, inner: dace.SDFG, read: Mapping[str, str], written: Mapping[str, str], symbols: Any = ()) -> None:
-        """Runs an SDFG on whole arrays, given by the names that it has for them."""
+    def nest(
+        self,
+        inner: dace.SDFG,
+        read: Mapping[str, str],
+        written: Mapping[str, str],
+        symbols: Any = (),
+        ranges: Any = None,
+    ) -> None:
+        """Runs an SDFG on whole arrays, given by the names that it has for them. With `ranges`, in a parallel map."""
         state, mapping = self.append(dace.SDFGState(self.label("nested"), self.sdfg)), dict(symbols)
         for name in sorted(inner.free_symbols):
             inner.symbols.setdefault(name, self.sdfg.symbols.get(name, dace.int64))
             mapping.setdefault(name, name)
         node = state.add_nested_sdfg(inner, dict.fromkeys(read), dict.fromkeys(written), mapping)
+        scope = state.add_map(self.label("blocks"), ranges) if ranges else ()
         for name, array in read.items():
-            state.add_edge(state.add_read(array), None, node, name, self.sdfg.make_array_memlet(array))
+            memlet = self.sdfg.make_array_memlet(array)
+            state.add_memlet_path(state.add_read(array), *scope[:1], node, dst_conn=name, memlet=memlet)
         for name, array in written.items():
-            state.add_edge(node, name, state.add_write(array), None, self.sdfg.make_array_memlet(array))
+            memlet = self.sdfg.make_array_memlet(array)
+            state.add_memlet_path(node, *scope[1:], state.add_write(array), src_conn=name, memlet=memlet)
 
     @contextmanager
-    def apart(self, read: Sequence[Place], written: Sequence[Place]) -> Iterator[Emitter]:
+    def apart(self, read: Sequence[Place], written: Sequence[Place], ranges: Any = None) -> Iterator[Emitter]:
         """A nested SDFG, whose temporaries are allocated as it starts, when the symbols that size them are set."""
         inner = Emitter(dace.SDFG(self.label("sized")), checked=self.storage.checked)
         inner.sdfg.symbols.update(self.sdfg.symbols)
@@ -145,7 +155,8 @@ class Emitter:
         # DaCe has rules for the names of results.
         names = {p.array: p.array.replace("__return", "lg_result") for p in (*read, *written)}
         inner.sdfg.replace_dict({old: new for old, new in names.items() if old != new})
-        self.nest(inner.sdfg, *({names[place.array]: place.array for place in places} for places in (read, written)))
+        sources, targets = ({names[place.array]: place.array for place in places} for places in (read, written))
+        self.nest(inner.sdfg, sources, targets, ranges=ranges)
 
     def call(
         self, function: Function, arguments: Sequence[Place], targets: Sequence[Place | None], owned: int = 0
@@ -182,6 +193,9 @@ class Emitter:
     def scan(self, scan: Scan, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
         if scan.length == 0:
             return
+        if scan.parallel:
+            self.parallel_scan(scan, inputs, outputs)
+            return
         counter, first, last = (
             scan.counter or self.sdfg.find_new_symbol("step"),
             scan.first,
@@ -203,6 +217,13 @@ class Emitter:
         scope = self.apart([*outputs[:a], *others], outputs) if varies else nullcontext(self)
         with self.inside(self.append(loop)), scope as emitter:
             emitter.iterate(scan.body, outputs[:a], others, slices(outputs[a:]))
+
+    def parallel_scan(self, scan: Scan, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
+        name = self.label("block")
+        position = dace.symbol(name, dace.int64)
+        slices = [Place(array, layout.indexed(0, position)) for array, layout in (*inputs[: scan.sliced], *outputs)]
+        with self.apart(inputs, outputs, {name: f"0:{scan.length}"}) as inner:
+            inner.call(scan.body, [*slices[: scan.sliced], *inputs[scan.sliced :]], slices[scan.sliced :])
 
     def while_loop(self, loop: While, inputs: Sequence[Place], carries: Sequence[Place]) -> None:
         fixed = inputs[len(carries) :]

@@ -15,6 +15,7 @@ from lingraph.library_nodes.formula import Line
 from lingraph.library_nodes.reduce import NEUTRAL, Reduce
 from lingraph.library_nodes.term import compact
 from lingraph.transforms.lanes import bridge_chains, fuse_chains
+from lingraph.transforms.row_blocks import in_row_blocks
 
 # Longer ones compile slowly.
 LONGEST_FORMULA = 200
@@ -23,7 +24,7 @@ BRIEF_REDUCTION = 2048
 
 
 def fuse(function: Function) -> Function:
-    return fuse_chains(_fuse_formulas(bridge_chains(function)))
+    return fuse_chains(_fuse_formulas(bridge_chains(in_row_blocks(function))))
 
 
 def _folded_axes(step: Step) -> list[int]:

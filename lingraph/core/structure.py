@@ -80,6 +80,8 @@ class Scan(Structure):
     first: Size = 0
     #: What a gradient stores of each trip, if that is settled: "all" that it needs, or only the "carries".
     keeps: str = ""
+    #: Whether threads share the trips. It then has no carries, and can't fail.
+    parallel: bool = False
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         stacked = (ArrayType((self.length, *y.shape), y.dtype) for y in self.body.results[self.carries :])
