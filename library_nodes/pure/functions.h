@@ -105,6 +105,7 @@ LG_FUNCTION(where, condition ? a : b, bool condition, auto a, auto b)
 
 template <class To, class From> LG_INLINE To cast(From x) {
   if constexpr (truth<To>) return x != From{};
+  else if constexpr (truth<From>) return x ? To(1) : To(0);  // which vectorises, unlike a conversion
   else if constexpr (complex<From> && !complex<To>) return To(x.real());
   else return To(x);
 }
