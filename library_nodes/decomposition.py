@@ -9,9 +9,12 @@ from dace.properties import make_properties
 
 from lingraph.core.errors import GraphError
 from lingraph.core.operation import Operation
-from lingraph.core.sizes import same_size
+from lingraph.core.sizes import Size, same_size
+from lingraph.core.structure import Update, View
+from lingraph.core.values import BOOL, Value
 from lingraph.core.window import Window
 from lingraph.library_nodes.base import Primitive, flag
+from lingraph.library_nodes.elementwise import full, literal_of, operands_of
 from lingraph.library_nodes.term import Term
 
 
@@ -38,7 +41,7 @@ class Decomposition(Primitive):
         return outputs if self.vectors else [*map(Term, self.but(vectors=True)(inputs[0].value))]
 
 
-def leading_columns(basis: Term, g: Term | None, count: object) -> tuple[Term, Term | None]:
+def leading_columns(basis: Term, g: Term | None, count: Size) -> tuple[Term, Term | None]:
     """The first columns of a complete basis, with their gradient.
 
     The others span what these leave. Their gradient is that of a function which depends on no more than that.
@@ -47,3 +50,23 @@ def leading_columns(basis: Term, g: Term | None, count: object) -> tuple[Term, T
         return basis, g
     first, rest = basis.columns(0, count), basis.columns(count, basis.shape[-1])
     return first, g and g.columns(0, count) - rest @ (g.columns(count, basis.shape[-1]).H @ first)
+
+
+def read_columns(g: Term, count: Size) -> Term:
+    """A row that says which of the first columns are read, as far as the slices that made their gradient tell.
+
+    One that is not adds nothing, even where it has no derivative. A gradient that happens to be 0 is not the same.
+    """
+    read = _reached(g.value).sum([-2], "a or b")
+    return read.columns(0, count) | read.columns(count, read.shape[-1]).sum([-1], "a or b")
+
+
+def _reached(g: Value, depth: int = 12) -> Term:
+    everywhere, node = Term(full(g.shape, literal_of(g) != 0, BOOL)), g.operation
+    if not g.step or not depth:
+        return everywhere
+    if isinstance(node, View):
+        return _reached(g.step.inputs[0], depth - 1).view(node.layout)
+    if isinstance(node, Update):
+        return _reached(g.step.inputs[0], depth - 1).updated(node.layout, Term(full((), True, BOOL)))
+    return _reached(g.step.inputs[0], depth - 1) if operands_of(g, "conjugate") else everywhere

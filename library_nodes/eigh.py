@@ -8,7 +8,7 @@ from typing import Any
 from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
-from lingraph.library_nodes.decomposition import Decomposition
+from lingraph.library_nodes.decomposition import Decomposition, read_columns
 from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.term import Gradients, Term
 
@@ -46,5 +46,6 @@ class Eigh(Decomposition, Fallible):
         parts = [v * gw.as_row()] if gw else []
         if gv:
             turning, gaps = v.H @ gv, w.as_row() - w.as_row().T
-            parts.append(v @ (~gaps.band("equal")).where((turning - turning.H) / (gaps * 2)))
+            read = read_columns(gv, w.shape[-1])
+            parts.append(v @ (~gaps.band("equal") & (read | read.T)).where((turning - turning.H) / (gaps * 2)))
         yield inputs[0], (sum(parts[1:], parts[0]) @ v.H).hermitian_part()

@@ -8,7 +8,7 @@ from typing import Any
 from lingraph.core.sizes import Size, least, same_size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
-from lingraph.library_nodes.decomposition import Decomposition, leading_columns
+from lingraph.library_nodes.decomposition import Decomposition, leading_columns, read_columns
 from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.term import Gradients, Term
 
@@ -53,21 +53,22 @@ class Svd(Decomposition, Fallible):
         _: None,
     ) -> Gradients:
         (a,), (s, u, vh, _status) = inputs, self.with_vectors(inputs, outputs)
-        u, gu = leading_columns(u, gu, s.shape[-1])
-        v, gv = leading_columns(vh.H, gvh and gvh.H, s.shape[-1])
+        u1, v1 = (leading_columns(basis, None, s.shape[-1])[0] for basis in (u, vh.H))
         if gs:
-            yield a, (u * gs.as_row()) @ v.H
+            yield a, (u1 * gs.as_row()) @ v1.H
         if gu:
-            yield a, _through_basis(u, gu, s.as_row()) @ v.H
-        if gv:
-            yield a, u @ _through_basis(v, gv, s.as_row()).H
+            yield a, _through_basis(u, gu, s.as_row()) @ v1.H
+        if gvh:
+            yield a, u1 @ _through_basis(vh.H, gvh.H, s.as_row()).H
 
 
-def _through_basis(basis: Term, g: Term, s: Term) -> Term:
+def _through_basis(whole: Term, g_whole: Term, s: Term) -> Term:
     """The gradient of A V from that of U, and likewise for Aᴴ U and V."""
+    read, (basis, g) = read_columns(g_whole, s.shape[-1]), leading_columns(whole, g_whole, s.shape[-1])
+    assert g
     inside = basis.H @ g
     skew = inside - inside.H
     # Between U and V, each takes half of a change of phase.
     phases = skew / (s * 4) if skew.is_complex else 0
-    result = basis @ skew.band("equal").where(phases, skew * s / ((s - s.T) * (s + s.T)))
-    return result if same_size(*basis.shape[-2:]) else result + (g - basis @ inside) / s
+    result = basis @ (read | read.T).where(skew.band("equal").where(phases, skew * (s / (s + s.T)) / (s - s.T)))
+    return result if same_size(*basis.shape[-2:]) else result + read.where((g - basis @ inside) / s)

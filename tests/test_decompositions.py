@@ -252,12 +252,28 @@ def test_unread_vectors_are_not_computed_and_structure_is_used():
     assert {"triangular solve", "orthogonal inverse"} <= set(rules)
 
 
-def test_singular_and_single_precision_matrices():
-    def f(a):
-        return la.cond(0 * a), la.cond(a * 0 + 1, 1), la.matrix_rank(a @ a.T), la.pinv(a @ a.T)
+def test_a_leading_vector_has_a_gradient_where_other_values_repeat():
+    a = np.zeros((6, 4))
+    a[:2, :2] = [[1, 2], [2, 5]]
+    functions = [
+        lambda a: la.eigh(a[:4] + a[:4].T)[1][:, -1] ** 2,
+        lambda a: (la.svd(a).U[:, :2] ** 2, la.svd(a, False).Vh[0] ** 2),
+    ]
+    check_gradients(functions, a)
+    gradient = lg.grad(lambda a: la.svd(a).U[0, 0] ** 2)
+    corner = a[:2, :2].astype("float32")
+    assert_close(gradient(corner * 1e20) * 1e20, gradient(corner))
 
-    a = np.arange(30.0).reshape(10, 3).astype("float32") ** 0.5
-    zero, ones, rank, inverse = lg.jit(lambda a: f(a[:, [0, 0, 0, 0, 0, 0, 0, 0, 0, 0]]))(a)
-    assert (zero, ones, rank) == (np.inf, np.inf, 1)
-    column = a[:, 0].astype(float)
-    assert_close(inverse * 1e4, 1e3 * np.outer(column, column) / (column @ column) ** 2)
+
+def test_ranks_are_decided_as_in_numpy():
+    x = np.linspace(0, 1000, 20_000, dtype="float32")
+    line, repeated = np.stack([x, np.ones_like(x)], 1), dense(5, 3, dtype="float32")[:, [0, 1, 0]]
+    functions = [
+        lambda line, a: (la.lstsq(line, 2 * line[:, 0] + 500)[::2], la.pinv(line)[:, :3]),
+        lambda line, a: (la.lstsq(a, a[:, 1] ** 2, 1e-10)[::2], la.pinv(a, 1e-14), la.matrix_rank(a, 1e-10)),
+        lambda line, a: [la.lstsq(np.diag([1, 1e-20, 0]) + 0 * a[:3], np.ones(3), rcond)[::2] for rcond in (0, 2)],
+        lambda line, a: (la.cond(0 * a), la.cond(0 * a[:3] + 1, 1)),
+    ]
+    check_each(functions, line, repeated)
+    with pytest.raises(ValueError, match=r"matrix_rank at test_decompositions.py.*holds NaN"):
+        lg.jit(lambda a: la.matrix_rank(a))(repeated * np.nan)

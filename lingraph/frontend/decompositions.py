@@ -8,8 +8,10 @@ import numpy as np
 
 from lingraph.core.values import Value
 from lingraph.frontend.numpy_linalg import inexact, square
+from lingraph.frontend.scope import user_line
 from lingraph.frontend.tracer import Tracer, as_tracer, call, traces, value_of
 from lingraph.library_nodes import Eigh, Getrf, Getri, Qr, Svd
+from lingraph.library_nodes.elementwise import evaluate
 from lingraph.library_nodes.pseudoinverse import Lstsq, Pinv
 from lingraph.library_nodes.qr import Geqrf
 
@@ -79,23 +81,28 @@ def svdvals(x: Any, /) -> Any:
     return svd(x, compute_uv=False)
 
 
-def _cutoff(share: Any, like: Value) -> Value:
-    """NumPy's default is the rounding of the longer side."""
-    share = max(like.shape[-2:]) * np.finfo(like.dtype).eps if share is None else share
-    return value_of(np.expand_dims(as_tracer(share), (-2, -1)), like.dtype)
+def _in_double(a: Any) -> Any:
+    """As in NumPy, a rank is decided in double precision, where rounding lies far below any cutoff for single."""
+    return np.astype(a, np.result_type(a.dtype, float))
+
+
+def _cutoff(share: Any, like: Any) -> Value:
+    matrices: Any = as_tracer(share)
+    return value_of(np.expand_dims(matrices, (-2, -1)), like.dtype)
 
 
 @traces(la.pinv)
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Any:
     if rcond is not None and rtol is not ...:
         raise ValueError("`rtol` and `rcond` can't be both set.")
-    matrices = _matrices(a, hermitian)
-    if not matrices.type.size:
-        return np.zeros_like(Tracer.of(matrices)).mT
-    share = rcond if rcond is not None else 1e-15 if rtol is ... else rtol
-    # NumPy decomposes single precision in double, so its default lies far below the rounding here.
-    share = None if rcond is None and rtol is ... and np.finfo(matrices.dtype).bits < 64 else share
-    return call(Pinv("pinv"), matrices, _cutoff(share, matrices))[0]
+    given: Any = Tracer.of(_matrices(a, hermitian and bool(np.size(a))))
+    if not given.size:
+        return np.zeros_like(given).mT
+    rounding = max(given.shape[-2:]) * np.finfo(given.dtype).eps
+    share = rcond if rcond is not None else 1e-15 if rtol is ... else rounding if rtol is None else rtol
+    precise = _in_double(given)
+    inverse: Any = call(Pinv("pinv"), precise.value, _cutoff(share, precise))[0]
+    return inverse.astype(given.dtype)
 
 
 @traces(la.lstsq)
@@ -106,16 +113,15 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, Any, Any, Any]:
         raise la.LinAlgError(
             f"lstsq takes a matrix, and a vector or matrix with as many rows, not {a.shape} and {b.shape}"
         )
-    (m, n), dtype = a.shape, inexact(a, b)
-    a, columns = a.astype(dtype), (b[:, None] if b.ndim == 1 else b).astype(dtype)
-    rcond = rcond if rcond is None else np.where(rcond < 0, np.finfo(dtype).eps / 2, rcond)
-    cutoff = _cutoff(rcond, a.value)
+    (m, n), dtype, eps = a.shape, inexact(a, b), np.finfo(float).eps
+    a, columns = (_in_double(x.astype(dtype)) for x in (a, b[:, None] if b.ndim == 1 else b))
+    share = max(m, n) * eps if rcond is None else np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
     empty = np.zeros_like(a, shape=(n, columns.shape[1])), np.zeros_like(a.real, shape=0)
-    solution: Any = call(Lstsq("lstsq"), a.value, columns.value, cutoff) if a.size else empty
+    solution: Any = call(Lstsq("lstsq"), a.value, columns.value, _cutoff(share, a)) if a.size else empty
     x, s = solution
-    rank = np.sum(s > np.real(Tracer.of(cutoff))[0] * s[:1], dtype=np.int32)
-    squares = np.sum(abs(columns - a @ x) ** 2, 0)
-    return x[:, 0] if b.ndim == 1 else x, np.where(rank == n, squares, np.nan) if m > n else squares[:0], rank, s
+    rank, squares = np.sum(s > share * s[:1], dtype=np.int32), np.sum(abs(columns - a @ x) ** 2, 0)
+    residuals, real = np.where(rank == n, squares, np.nan) if m > n else squares[:0], np.finfo(dtype).dtype
+    return (x[:, 0] if b.ndim == 1 else x).astype(dtype), residuals.astype(real), rank, s.astype(real)
 
 
 @traces(la.matrix_rank)
@@ -124,9 +130,11 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
         raise ValueError("`tol` and `rtol` can't be both set.")
     if np.ndim(A) < 2:
         return np.any(A != 0).astype(int)
-    s = svd(A, compute_uv=False, hermitian=hermitian)
+    s: Any = svd(_in_double(A), compute_uv=False, hermitian=hermitian)
+    problem = f"matrix_rank at {user_line()}: the matrix holds NaN or infinity"
+    s = Tracer.of(evaluate("promise", s.dtype, s.value, (~np.isnan(s)).value, origin=problem))
     if tol is None:
-        share = max(A.shape[-2:]) * np.finfo(s.dtype).eps if rtol is None else np.expand_dims(rtol, -1)
+        share = max(A.shape[-2:]) * np.finfo(inexact(A)).eps if rtol is None else np.expand_dims(rtol, -1)
         return np.sum(s > s[..., :1] * share, -1)
     return np.sum(s > np.expand_dims(tol, -1), -1)
 
