@@ -70,8 +70,9 @@ def _simplified(function: Function, how: Pass) -> Function:
             if base.step and base.operation == Update(operation.layout):  # it reads what was just written
                 return (broadcast_to(base.step.inputs[1], operation.layout.shape),)
             joined = view(base, operation.layout)
-            is_view = joined.step and isinstance(joined.operation, View)
-            return seen.setdefault((joined.operation.key(), joined.step.inputs), (joined,)) if is_view else (joined,)  # type: ignore[union-attr]
+            if joined.step and isinstance(joined.operation, View):
+                return seen.setdefault((joined.operation.key(), joined.step.inputs), (joined,))
+            return (joined,)
         if how.forgets and isinstance(operation, Assume):
             return inputs
         if how.shares and isinstance(operation, Elementwise) and (folded := _folded(apply(operation, *inputs)[0])):

@@ -58,10 +58,8 @@ def plan_chains(facts: Facts) -> Version:
     while any([improves(best.opened ^ {value}) for value in doubtful]):  # noqa: C419 - each gets its turn
         pass
     if best is not written:
-        solves = sum(isinstance(s.operation, Getri) for s in written.function.steps) - sum(
-            isinstance(s.operation, Getri) for s in best.function.steps
-        )
-        best.fired.extend(["chain order", *["inverse to solve"] * solves])
+        before, after = (sum(isinstance(s.operation, Getri) for s in v.function.steps) for v in (written, best))
+        best.fired.extend(["chain order", *["inverse to solve"] * (before - after)])
     return best
 
 

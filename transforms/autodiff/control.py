@@ -37,10 +37,10 @@ def _adding(sweep: Sweep, body: Function, wrt: Sequence[int], seeded: set[int], 
     return whole._replace(results=whole.results[: len(body.results)])
 
 
-def _varying(scan: Scan, active: set[int]) -> set[int]:
+def _varying(sweep: Sweep, scan: Scan, active: set[int]) -> set[int]:
     """Adds the carries that come to depend on the active inputs."""
     while True:
-        inner = Sweep({scan.body.parameters[i] for i in active}, None)  # type: ignore[arg-type]
+        inner = Sweep({scan.body.parameters[i] for i in active}, sweep.options)
         more = {i for i in range(scan.carries) if inner.is_active(scan.body.results[i])}
         if more <= active:
             return active
@@ -56,7 +56,7 @@ def scan(sweep: Sweep, step: Step, *gradients: Term | None) -> Gradients:
         return
 
     a, b, count = loop.carries, loop.carries + loop.sliced, len(step.outputs)
-    active = sorted(_varying(loop, {i for i, value in enumerate(step.inputs) if sweep.is_active(value)}))
+    active = sorted(_varying(sweep, loop, {i for i, value in enumerate(step.inputs) if sweep.is_active(value)}))
     seeded, summed = _seeded(gradients), [i for i in active if i >= b]
     while True:  # a carry's gradient is a seed of the trip before
         body = _adding(sweep, loop.body, active, seeded, summed)
