@@ -90,10 +90,12 @@ def test_a_chain_is_reordered_only_with_hints_unless_it_always_wins():
 
 @pytest.mark.parametrize("implementation", [None, "OpenBLAS"])
 def test_structured_kernels_at_sizes_that_are_not_the_hinted_ones(implementation):
+    Lower, Spd = (lg.assume(dace.complex128[n, n], structure) for structure in ("lower", "spd"))
+
     @dace.program
     def formulas(
-        L: lg.assume(dace.complex128[n, n], "lower"),
-        S: lg.assume(dace.complex128[n, n], "spd"),
+        L: Lower,
+        S: Spd,
         X: dace.complex128[k, n],
     ):
         return (

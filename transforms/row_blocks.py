@@ -76,6 +76,8 @@ def _is_turned(value: Value) -> bool:
 
 
 def _keeps_rows(layout: Layout, source: Value) -> bool:
+    if not is_fixed(layout.offset, *layout.strides):
+        return False
     row = math.prod(source.shape[1:])
     reach = layout.offset + sum((extent - 1) * stride for extent, stride in layout.axes[1:])
     return bool(layout.strides[0] == row and min(layout.strides) >= 0 and reach < row)

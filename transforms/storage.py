@@ -105,6 +105,7 @@ class Storage:
             return access
 
         access, layout = state.add_access(place.array), place.layout
+        access.setzero = reads and self.whole[place.array].size == 0  # or DaCe warns that nothing wrote it
         memlet = dace.Memlet.from_array(place.array, self.sdfg.arrays[place.array])
         is_number = self.whole[place.array].shape in ((), (1,)) and layout.shape in ((), (1,))
         if layout != self.whole[place.array] and not is_number:

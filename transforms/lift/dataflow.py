@@ -68,7 +68,7 @@ class StateReader:
 
     def _copies(self, node: dace.nodes.AccessNode) -> None:
         runs_once = self.frame.doubts and type(self.frame.memory) is Memory
-        require(not node.setzero or runs_once, "an array that starts as zeros")
+        require(not node.setzero or runs_once or 0 in node.desc(self.frame.sdfg).shape, "an array that starts as zeros")
         leaving = [edge for edge in self.state.out_edges(node) if isinstance(edge.dst, dace.nodes.MapExit)]
         for edge in self.state.in_edges(node) + leaving:
             if edge.data.is_empty() or not isinstance(edge.src, dace.nodes.AccessNode | dace.nodes.MapEntry):
