@@ -1,6 +1,7 @@
 // Element types: real and complex numbers, alone or with one value per vector lane.
 #pragma once
 
+#include <cmath>
 #include <complex>
 #include <cstdint>
 #include <cstring>
@@ -127,16 +128,6 @@ template <class R> LG_INLINE R real(Complex<R> x) { return x.re; }
 template <class E> LG_INLINE E conj_if(bool, E x) { return x; }
 template <class R> LG_INLINE Complex<R> conj_if(bool wanted, Complex<R> x) { return {x.re, wanted ? -x.im : x.im}; }
 
-// sum + a·b and sum - a·b, in the order that compiles to fused multiply-adds.
-template <class E, class A, class B> LG_INLINE E plus_product(E sum, A a, B b) {
-  if constexpr (is_complex<E>) return {sum.re + a.re * b.re - a.im * b.im, sum.im + a.re * b.im + a.im * b.re};
-  else return sum + a * b;
-}
-template <class E, class A, class B> LG_INLINE E minus_product(E sum, A a, B b) {
-  if constexpr (is_complex<E>) return {sum.re - a.re * b.re + a.im * b.im, sum.im - a.re * b.im - a.im * b.re};
-  else return sum - a * b;
-}
-
 template <class M, class E> LG_INLINE E select(M mask, E yes, E no) {
   if constexpr (is_complex<E>) return {mask ? yes.re : no.re, mask ? yes.im : no.im};
   else return mask ? yes : no;
@@ -187,6 +178,49 @@ template <class E, class S> LG_INLINE E splat(S value) {
   else if constexpr (is_complex<E>) return {splat<Real<E>>(value), Real<E>{}};
   else if constexpr (std::is_same_v<E, S> || lane_count<E> == 1) return E(value);
   else return decltype(lane(E{}, 0))(value) - E{};
+}
+
+// a·b + c, with one rounding where the hardware has that. Programs are compiled without contraction, so that the
+// user's own arithmetic rounds as in NumPy, and kernels ask for it here.
+template <class R> LG_INLINE R multiply_add(R a, R b, R c) {
+#if defined(__clang__) && !defined(__CUDACC__)
+#pragma clang fp contract(fast)
+  return a * b + c;
+#elif defined(__CUDA_ARCH__) || defined(__FP_FAST_FMA)
+  using S = decltype(lane(a, 0));
+  if constexpr (!std::is_floating_point_v<S>) return a * b + c;
+  else if constexpr (lane_count<R> == 1) return std::fma(a, b, c);
+#if defined(__FMA__) && !defined(__CUDACC__)
+  else if constexpr (sizeof(R) == 16 && sizeof(S) == 4) return __builtin_ia32_vfmaddps(a, b, c);
+  else if constexpr (sizeof(R) == 16) return __builtin_ia32_vfmaddpd(a, b, c);
+  else if constexpr (sizeof(R) == 32 && sizeof(S) == 4) return __builtin_ia32_vfmaddps256(a, b, c);
+  else if constexpr (sizeof(R) == 32) return __builtin_ia32_vfmaddpd256(a, b, c);
+#endif
+#if defined(__AVX512F__) && !defined(__CUDACC__)
+  // With every lane (-1), in the current rounding mode (4).
+  else if constexpr (sizeof(R) == 64 && sizeof(S) == 4) return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4);
+  else if constexpr (sizeof(R) == 64) return __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, 4);
+#endif
+  else {
+    LG_UNROLL(16)
+    for (int l = 0; l < lane_count<R>; ++l) c[l] = std::fma(a[l], b[l], c[l]);
+    return c;
+  }
+#else
+  return a * b + c;
+#endif
+}
+
+// sum + a·b and sum - a·b. Either factor may be one number for all lanes.
+template <class E, class A, class B> LG_INLINE E plus_product(E sum, A a, B b) {
+  if constexpr (is_complex<E>)
+    return {plus_product(plus_product(sum.re, a.re, b.re), -a.im, b.im),
+            plus_product(plus_product(sum.im, a.re, b.im), a.im, b.re)};
+  else return multiply_add(splat<E>(a), splat<E>(b), sum);
+}
+template <class E, class A, class B> LG_INLINE E minus_product(E sum, A a, B b) {
+  if constexpr (is_complex<E>) return plus_product(sum, A{-a.re, -a.im}, b);
+  else return plus_product(sum, -a, b);
 }
 
 template <class E> LG_INLINE E not_a_number() {

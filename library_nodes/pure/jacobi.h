@@ -16,11 +16,11 @@ template <class E> struct Rotation {
     // The floor keeps squares normal, and ends the chase where an eigenvalue is zero.
     constexpr auto eps = Limits<R>::epsilon(), cube = eps * eps * eps;
     constexpr auto floor = std::max(Limits<R>::min() / eps, cube * cube);
-    const R square = squared_modulus(g), half = (q - p) / 2, root = square_root(half * half + square);
+    const R square = squared_modulus(g), half = (q - p) / 2, root = square_root(plus_product(square, half, half));
     turns = square > tolerance * magnitude(p * q) + floor;
     const R slope = turns ? 1 / (half < 0 ? half - root : half + root) : R{};
     shift = slope * square;
-    cosine = 1 / square_root(1 + slope * shift);
+    cosine = 1 / square_root(plus_product(splat<R>(1), slope, shift));
     sine = times_real(g, cosine * slope);
   }
 

@@ -135,9 +135,9 @@ template <Index From, class B, class C, class T> LG_INLINE void by_rows(auto& a,
   LG_EACH(B, k, 0, B::rows, std::memcpy(rows + k, &b(k, From), sizeof *rows));
   LG_EACH(C, i, 0, C::rows, {
     Lanes<T, W> sum = a(i, 0) * rows[0], old;
-    LG_EACH(B, k, 1, B::rows, sum += a(i, k) * rows[k]);
+    LG_EACH(B, k, 1, B::rows, sum = plus_product(sum, a(i, k), rows[k]));
     if (alpha != 1) sum *= alpha;
-    if (beta != 0) std::memcpy(&old, &c(i, From), sizeof old), sum += beta * old;
+    if (beta != 0) std::memcpy(&old, &c(i, From), sizeof old), sum = plus_product(sum, beta, old);
     std::memcpy(&c(i, From), &sum, sizeof sum);
   });
   if constexpr (From + W < C::cols) by_rows<From + W>(a, b, c, alpha, beta);

@@ -85,7 +85,9 @@ def _library(source: str, *options: str | Path) -> AbstractContextManager[Path]:
 
 @contextmanager
 def _kernels(element_type: str) -> Iterator[Path]:
-    with _library("runtime") as base, _library("kernels", "-O2", f"-DELEMENT={element_type}", base / LIBRARY) as folder:
+    # These are products and factorisations only, so the compiler may fuse multiply-adds wherever it likes.
+    options = "-O2", "-ffp-contract=fast", f"-DELEMENT={element_type}"
+    with _library("runtime") as base, _library("kernels", *options, base / LIBRARY) as folder:
         yield folder
 
 

@@ -19,10 +19,10 @@ HOW_TO_INSTALL = (
     "clang++ also needs 'apt install libomp-dev'."
 )
 
-# IEEE arithmetic, but for fused multiply-add. Integers wrap, as in NumPy.
+# IEEE arithmetic, in which only the kernels' own calls fuse a multiplication with an addition. Integers wrap.
 FLAGS = (
     *("-std=c++20", "-O3", "-march=native", "-fopenmp", "-fPIC", "-pipe", "-w"),
-    *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fwrapv", "-fno-semantic-interposition"),
+    *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-fwrapv", "-fno-semantic-interposition"),
 )
 CLANG_FLAGS = ("-Xclang", "-fno-pch-timestamp")
 GCC_FLAGS = (
