@@ -63,7 +63,7 @@ def planning(_: str | None) -> None:
     with tempfile.TemporaryDirectory() as os.environ["LINGRAPH_CACHE_DIR"]:
         lg.jit(lambda a: np.linalg.solve(a, a) @ a)(a)  # builds what all programs share
         function = lg.jit(tangle, on_failure="nan")
-        graph = improve(function._graph(function._describe((a, a), {}))[0], Settings())
+        graph = improve(function._graph(function._describe((a, a), {}))[0].function, Settings())
         start, goal = time.perf_counter(), Goal()
         applied(chosen := plan(graph, goal), goal)
         middle = time.perf_counter()

@@ -3,13 +3,16 @@
 import collections
 import dataclasses
 import functools
+import math
 from typing import ClassVar
 
 import dace
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.special
 from helpers import assert_close, dense, regular
+from scipy.special import expit
 from tracing import assert_same
 
 import lingraph as lg
@@ -149,9 +152,16 @@ def unrolls(a):
     [
         (lambda a: a if a.sum() > 0 else -a, "lg.cond"),
         (writes, "write to an argument.*copy"),
-        (lambda a: np.sort(a), "numpy.sort can't be traced"),
+        (lambda a: np.sort(a), "np.sort can't be traced"),
+        (lambda a: np.add.outer(a, a), r"np\.add\.outer can't be traced\. Compute"),
+        (lambda a: expit(a), "scipy.special.expit can't be traced"),
+        (lambda a: scipy.special.softmax(a), r"scipy.special.softmax can't take a traced array\. Compute"),
+        (lambda a: scipy.linalg.inv(a), "scipy.linalg.inv can't take a traced array; np.linalg.inv can"),
+        (scipy.linalg.lu_factor, "call lg.linalg.lu_factor"),
+        (lambda a: math.exp(a[0, 0]), "math.exp can't take a traced value; np.exp can"),
+        (lambda a: round(a[0, 0]), "np.rint"),
         (lambda a: a.tolist(), "ndarray.tolist"),
-        (lambda a: np.sum(a, where=True), "numpy.sum.*where"),
+        (lambda a: np.sum(a, where=True), "np.sum.*where"),
         (lambda a: scipy.linalg.solve_triangular(a, a), "lg.linalg.solve_triangular"),
         (lambda a: scipy.linalg.cho_factor(a), "lg.linalg.cho_factor"),
         (lambda a: np.array([a[0, 0], a[1, 1]]), "np.stack"),

@@ -72,7 +72,7 @@ def test_a_block_of_any_view_is_a_view_of_a_block(monkeypatch):
 
 def traced(function, *args):
     f = lg.jit(function)
-    graph, constants, _ = f._graph(f._describe(args, {}))
+    graph, constants, _ = f._graph(f._describe(args, {}))[0]
     return prepared(graph), (*args, *constants)
 
 

@@ -27,6 +27,7 @@ from lingraph.transforms.planner.graphs import forget_plans, operations, plan_th
 from lingraph.transforms.planner.options import Goal
 from lingraph.transforms.stop_early import stop_early
 from lingraph.transforms.stream_arrays import lower_stream_arrays
+from lingraph.transforms.symbol_arithmetic import use_python_arithmetic
 
 TARGETS = ("cpu", "cuda", "auto")
 CUDA = LingraphCuda.full_class_path()  # type: ignore[attr-defined]
@@ -47,6 +48,7 @@ def adopted(sdfg: dace.SDFG) -> dace.SDFG:
     result = copy.deepcopy(sdfg)
     with editing(result):
         result.fill_scope_connectors()
+        use_python_arithmetic(result)
         for node, state in library_nodes(result):
             if isinstance(twin := adopt(node, state), Operation):
                 twin.validate(state.sdfg, state)

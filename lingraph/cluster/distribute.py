@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lingraph.frontend import scope
-from lingraph.frontend.jit import Call, Jitted, Options
+from lingraph.frontend.jit import Call, Jitted, Options, Traced
 from lingraph.frontend.lazy import is_lazy, stand_in
 from lingraph.frontend.on_demand import as_jitted
 from lingraph.frontend.trees import Tree, flatten
@@ -102,8 +102,10 @@ class Distributed(Jitted):
         call, leaves = self._with_stand_ins(args, kwargs)
         chunks, workers = tuple(x.chunksize if is_lazy(x) else None for x in leaves), self._workers()
 
-        def make() -> Planned:
-            function, constants, tree = self._graph(call)
+        def make(traced: Traced, old: Planned | None) -> Planned:
+            function, constants, tree = traced
+            if old:
+                return old._replace(constants=constants)
             function = prepared(
                 verified(function) if self._options.check_assumptions else function, self._options.optimize
             )
@@ -111,7 +113,7 @@ class Distributed(Jitted):
             strategy = strategy_for(function, workers, given)
             return Planned(strategy, [ready(x, self._options.on_failure) for x in tasks_of(strategy)], constants, tree)
 
-        return self._current((call.key, chunks, workers), call, make)[0], leaves
+        return self._current((call.key, chunks, workers), call, make).made, leaves
 
     def _with_stand_ins(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, list[Any]]:
         """The call, and its real leaves."""

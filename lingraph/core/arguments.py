@@ -9,10 +9,12 @@ from typing import Any
 import dace
 from dace.frontend.python.parser import DaceProgram
 
+from lingraph.core.dace_seams import parsed
+
 
 def as_graph(graph: Any) -> dace.SDFG:
     if isinstance(graph, DaceProgram):
-        return graph.to_sdfg(use_cache=True)  # which also reads its globals afresh
+        return parsed(graph, {})[0]
     if not isinstance(graph, dace.SDFG):
         raise TypeError(f"expected a dace.SDFG or a @dace.program, not {type(graph).__name__}")
     return graph

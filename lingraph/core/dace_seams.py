@@ -6,16 +6,19 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dace
 from dace.codegen import codegen
+from dace.frontend.python.cached_program import DaceProgramCache
+from dace.frontend.python.parser import DaceProgram, _get_locals_and_globals
 from dace.sdfg.utils import get_view_edge
 from dace.sdfg.validation import InvalidSDFGError
 
 from lingraph.core.errors import GraphError
+from lingraph.core.guards.search import Search
 
 _lock = threading.RLock()
 
@@ -50,6 +53,21 @@ def editing(sdfg: dace.SDFG) -> Iterator[None]:
 
 def _save_nothing(*args: Any, **kwargs: Any) -> None:
     pass
+
+
+def parsed(program: DaceProgram, arguments: Mapping[str, Any]) -> tuple[dace.SDFG, dict[str, Any]]:
+    """Its graph with the globals as they are now, and the global arrays that the graph takes.
+
+    A program keeps a copy of its globals and of its earlier graphs, and so does each that it calls. This parses
+    without them, and then puts them back.
+    """
+    with _lock, ExitStack() as undo:
+        for each in (x for x in Search(program, {}, contents=False).objects.values() if isinstance(x, DaceProgram)):
+            undo.callback(vars(each).update, dict(vars(each)))
+            each.global_vars, each._cache = _get_locals_and_globals(each.f), DaceProgramCache(each._eval_closure)
+            each.closure_array_keys, each.closure_constant_keys = set(), set()
+        sdfg = program.to_sdfg(**arguments)
+        return sdfg, {name: array for name, array in program.__sdfg_closure__().items() if name in sdfg.arrays}
 
 
 def generate(sdfg: dace.SDFG) -> list[Any]:

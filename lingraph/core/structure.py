@@ -166,6 +166,11 @@ def every_step(function: Function) -> Iterator[Step]:
             yield from every_step(body)
 
 
+def origins(function: Function) -> list[str]:
+    """What errors would call each step."""
+    return [getattr(step.operation, "origin", "") for step in every_step(function)]
+
+
 def free_symbols(*steps: Step) -> set[str]:
     names: set[str] = set()
     for step in steps:

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lingraph.core.sizes import Shape, Size
+from lingraph.core.sizes import Shape, Size, is_fixed
 
 INEXACT = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex128")))
 INTEGERS = tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
@@ -29,6 +29,11 @@ next_serial = itertools.count().__next__
 class ArrayType:
     shape: Shape
     dtype: np.dtype
+
+    def __post_init__(self) -> None:
+        """Generated code counts bytes in 64 bits."""
+        if is_fixed(*self.shape) and math.prod(filter(None, self.shape)) * self.dtype.itemsize >= 2**63:
+            raise ValueError(f"an array of shape {self.shape} and dtype {self.dtype} is too big for any memory")
 
     @property
     def ndim(self) -> int:

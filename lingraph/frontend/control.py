@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from lingraph.core.structure import Cond, Scan, While, reshape
 from lingraph.core.values import BOOL, ArrayType, Function, Value, apply, close_over, next_serial
 from lingraph.frontend import scope
+from lingraph.frontend.effects import trace_body
 from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import Tracer, as_tracer, value_of
 from lingraph.frontend.trees import Tree, flatten
@@ -32,6 +33,22 @@ class Bodies:
             results = [as_tracer(result) for result in function(*arguments)]
             return Function(parameters, tuple(result.value for result in results)), results
 
+    def trace_pure(
+        self,
+        function: Callable[..., Sequence[Any]],
+        like: Sequence[Tracer],
+        own: Callable[..., Any],
+        operands: Sequence[Any] = (),
+        is_branch: bool = False,
+    ) -> tuple[Function, list[Tracer]]:
+        """As `trace`, but refuses the side effects of the user's function `own`, which gets these `operands`."""
+
+        def identity(traced: tuple[Function, list[Tracer]]) -> Hashable:
+            (body,), captured = self.close(traced[0])
+            return body.key, *captured
+
+        return trace_body(own, dict(enumerate(operands)), lambda: self.trace(function, like), identity, is_branch)
+
     def close(self, *bodies: Function) -> tuple[list[Function], list[Value]]:
         return close_over(bodies, lambda value: value.step is None or value.step.serial < self.start)
 
@@ -48,11 +65,15 @@ def _leaves(tree: Tree, item: Any, what: str) -> list[Any]:
 
 
 def _trace_loop(
-    bodies: Bodies, body: Callable[..., Sequence[Any]], carries: list[Tracer], others: Sequence[Tracer]
+    bodies: Bodies,
+    own: Callable[..., Any],
+    body: Callable[..., Sequence[Any]],
+    carries: list[Tracer],
+    others: Sequence[Tracer],
 ) -> Function:
-    """A Python number among the carries takes the dtype that the body gives it."""
+    """A Python number among the carries takes the dtype that the body gives it. `body` calls the user's `own`."""
     while True:
-        function, results = bodies.trace(body, [*carries, *others])
+        function, results = bodies.trace_pure(body, [*carries, *others], own)
         changed = False
         for i, (old, new) in enumerate(zip(carries, results, strict=False)):
             dtype = result_type(old, new)
@@ -65,6 +86,11 @@ def _trace_loop(
             raise refusal(f"carry {i} goes in as {old} and comes out as {new}; it must keep its shape and dtype")
     kept = (value_of(Tracer.of(value), old.dtype) for value, old in zip(function.results, carries, strict=False))
     return Function(function.parameters, (*kept, *function.results[len(carries) :]))
+
+
+def _final(outputs: Sequence[Value], carries: Sequence[Tracer]) -> list[Tracer]:
+    """A carry that stays a Python number on every trip is one after the loop."""
+    return [Tracer.of(value, weak=carry.weak) for value, carry in zip(outputs, carries, strict=False)]
 
 
 def scan(
@@ -82,6 +108,8 @@ def scan(
     lengths = {len(a) for a in arrays} | ({length} - {None})
     if len(lengths) != 1 or (count := lengths.pop()) is None or count < 0:
         raise ValueError("scan needs a length, or arrays that all have one length")
+    if count >= 2**63:
+        raise ValueError(f"scan can't count to {count}, which needs more than 64 bits")
     if not scope.is_tracing():
         return _scan_in_python(f, init, arrays, x_tree, count, reverse)
 
@@ -99,10 +127,10 @@ def scan(
 
     bodies = Bodies()
     first_inside = [like(a, a.shape[1:]) for a in arrays]
-    (closed,), captured = bodies.close(_trace_loop(bodies, body, carries, first_inside))
+    (closed,), captured = bodies.close(_trace_loop(bodies, f, body, carries, first_inside))
     operation = Scan(closed, count, len(carries), len(arrays), reverse)
-    outputs = [Tracer.of(value) for value in apply(operation, *(a.value for a in (*carries, *arrays)), *captured)]
-    return carry_tree.build(outputs), y_trees[-1].build(outputs[len(carries) :])
+    outputs = apply(operation, *(a.value for a in (*carries, *arrays)), *captured)
+    return carry_tree.build(_final(outputs, carries)), y_trees[-1].build(map(Tracer.of, outputs[len(carries) :]))
 
 
 def _scan_in_python(
@@ -135,11 +163,13 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     leaves, tree = flatten(init_val)
     carries, bodies = [as_tracer(leaf) for leaf in leaves], Bodies()
     body = _trace_loop(
-        bodies, lambda *xs: _leaves(tree, body_fun(tree.build(xs)), "what the body returns"), carries, []
+        bodies, body_fun, lambda *xs: _leaves(tree, body_fun(tree.build(xs)), "what the body returns"), carries, []
     )
-    condition, _ = bodies.trace(lambda *xs: [Tracer.of(_truth(cond_fun(tree.build(xs)), "the condition"))], carries)
+    condition, _ = bodies.trace_pure(
+        lambda *xs: [Tracer.of(_truth(cond_fun(tree.build(xs)), "the condition"))], carries, cond_fun
+    )
     closed, captured = bodies.close(condition, body)
-    return tree.build(map(Tracer.of, apply(While(*closed), *(carry.value for carry in carries), *captured)))
+    return tree.build(_final(apply(While(*closed), *(carry.value for carry in carries), *captured), carries))
 
 
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
@@ -153,11 +183,15 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
         trees.append(tree)
         return leaves
 
-    _, yes = bodies.trace(first, [])
-    _, no = bodies.trace(lambda: _leaves(trees[0], false_fun(*operands), "what the second branch returns"), [])
+    def second() -> list[Any]:
+        return _leaves(trees[0], false_fun(*operands), "what the second branch returns")
+
+    _, yes = bodies.trace_pure(first, [], true_fun, operands, is_branch=True)
+    _, no = bodies.trace_pure(second, [], false_fun, operands, is_branch=True)
     for a, b in zip(yes, no, strict=True):
         if a.shape != b.shape or not (a.dtype == b.dtype or a.weak or b.weak):
             raise refusal(f"one branch gives {a} and the other {b}; they must agree in shape and dtype")
     dtypes = list(map(result_type, yes, no))
     closed, captured = bodies.close(*(Function((), tuple(map(value_of, results, dtypes))) for results in (yes, no)))
-    return trees[0].build(map(Tracer.of, apply(Cond(*closed), choice, *captured)))
+    outputs = zip(apply(Cond(*closed), choice, *captured), yes, no, strict=True)
+    return trees[0].build(Tracer.of(value, weak=a.weak and b.weak) for value, a, b in outputs)

@@ -126,6 +126,8 @@ def setitem(a: Tracer, key: Any, new: Any) -> None:
 @traces(np.take)
 def take(a: Any, indices: Any, axis: int | None = None) -> Tracer:
     a = ravel(a) if axis is None else as_tracer(a)
+    if as_tracer(indices).dtype == BOOL:  # they count as 0 and 1 here, and not as a mask
+        indices = Tracer.of(value_of(indices, INDEX))
     return Tracer.of(getitem(a, (*[slice(None)] * normalize_axis_index(axis or 0, a.ndim), indices)).value)
 
 
@@ -133,6 +135,8 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Tracer:
 def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Tracer:
     if np.ndim(indices) != np.ndim(arr):
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    if as_tracer(indices).dtype.kind not in "iu":
+        raise IndexError("`indices` must be an integer array")
     key = list(np.indices(np.shape(arr), sparse=True))
     key[axis] = indices
     return getitem(arr, tuple(key))

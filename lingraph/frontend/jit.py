@@ -13,9 +13,12 @@ import dace
 import numpy as np
 
 from lingraph.core.arguments import check_choice
+from lingraph.core.guards.guard import Guard, exact
 from lingraph.core.layout import Layout
+from lingraph.core.structure import origins
 from lingraph.core.values import BOOL, NUMBERS, ArrayType, Function, Value, close_over
 from lingraph.frontend import scope
+from lingraph.frontend.effects import trace_function
 from lingraph.frontend.lazy import stand_in
 from lingraph.frontend.tracer import Tracer, as_tracer
 from lingraph.frontend.trees import Tree, as_argument, flatten, tree_map
@@ -24,7 +27,6 @@ from lingraph.runtime.cuda import device
 from lingraph.runtime.packing import reduction
 from lingraph.runtime.parameters import require_dense
 from lingraph.runtime.program import Program
-from lingraph.runtime.surroundings import Surroundings
 from lingraph.transforms.algebra.context import Settings
 from lingraph.transforms.emit import Argument, emit
 from lingraph.transforms.expand import TARGETS
@@ -80,23 +82,46 @@ class Call(NamedTuple):
     key: tuple[Any, ...]
     leaves: list[Any]
     kinds: tuple[Leaf, ...]
-    static: tuple[Any, ...]
+    #: The arguments that aren't traced, by position or name.
+    static: dict[int | str, Any]
     target: str
     #: Gives the function's arguments, from stand-ins for the leaves.
     arguments: Callable[[Sequence[Any]], tuple[list[Any], dict[str, Any]]]
 
 
 class Traced(NamedTuple):
-    sdfg: dace.SDFG
+    """A function as it is written."""
+
+    function: Function
+    #: The arrays from outside it, which are its last parameters.
     constants: tuple[np.ndarray, ...]
-    #: Turns the program's results into the function's.
-    finish: Callable[[Sequence[np.ndarray]], Any]
+    #: The structure of its result.
+    tree: Tree
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for traces that one program serves, whatever their constants hold."""
+        return self.function.key, self.tree, *origins(self.function)
+
+    def with_contents(self) -> Hashable:
+        return self.function.key, self.tree, *(constant.tobytes() for constant in self.constants)
 
 
 class Compiled(NamedTuple):
     program: Program
     constants: tuple[np.ndarray, ...]
+    #: Turns the program's results into the function's.
     finish: Callable[[Sequence[np.ndarray]], Any]
+
+    def __call__(self, leaves: Sequence[Any]) -> Any:
+        return self.finish(self.program(*leaves, *self.constants) or ())
+
+
+class Cached(NamedTuple):
+    #: What was made of the trace.
+    made: Any
+    traced: Traced
+    guard: Guard
 
 
 class Jitted:
@@ -105,30 +130,27 @@ class Jitted:
             raise TypeError(f"jit takes a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._function, self._options, self._static = function, options, static
-        self._compiled: dict[Hashable, tuple[Any, Surroundings | None]] = {}
-        #: The last one that was called with nothing but arrays and numbers, by position.
+        self._cache: dict[Hashable, Cached] = {}
+        #: The guard and program of the last call that had nothing but arrays and numbers, by position.
         self._last: tuple[Any, ...] | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._last and not kwargs and not scope.is_tracing():
-            program, constants, finish, surroundings = self._last
-            if (
-                not (surroundings and surroundings.changed())
-                and (results := program.replay(args + constants)) is not None
-            ):
-                return finish(results)
-        if scope.is_tracing():
+        if scope.innermost():
             return self._function(*args, **kwargs)
+        if self._last and not kwargs:
+            holds, replay, constants, finish = self._last
+            if holds() and (results := replay(args + constants, kwargs)) is not None:
+                return finish(results)
         call = self._describe(args, kwargs)
-        compiled, surroundings = self._current(call.key, call, lambda: self._compile(self._trace(call), call))
+        compiled, _, guard = self._current(call.key, call, functools.partial(self._compile, call))
         if (
             not kwargs
             and not self._static
             and len(args) == len(call.leaves)
             and all(map(operator.is_, args, call.leaves))
         ):
-            self._last = *compiled, surroundings
-        return compiled.finish(compiled.program(*call.leaves, *compiled.constants) or ())
+            self._last = guard.holds, compiled.program.replay, compiled.constants, compiled.finish
+        return compiled(call.leaves)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -141,31 +163,27 @@ class Jitted:
         fixed = self._static if static is None else frozenset(static)
         return Jitted(function, self._options, fixed)
 
-    def _current(self, key: Hashable, call: Call, make: Callable[[], Any]) -> tuple[Any, Surroundings | None]:
-        """What `make` gave for this key, unless something has changed that the function sees around it."""
-        known = self._compiled.get(key)
-        if known is None or (known[1] and known[1].changed()):
-            surroundings = Surroundings(self._function, *call.static)
-            known = self._compiled[key] = make(), surroundings.without_side_effects()
+    def _current(self, key: Hashable, call: Call, make: Callable[[Traced, Any], Any]) -> Cached:
+        """What `make` gave for this key, unless its guard fails. It gets the old one too, if the graph is the same."""
+        known = self._cache.get(key)
+        if known is None or not known.guard.holds():
+            traced, guard = self._graph(call)
+            old = known.made if known and known.traced.key == traced.key else None
+            known = self._cache[key] = Cached(make(traced, old), traced, guard)
         return known
 
     def _frozen(self, /, *args: Any) -> Callable[..., Any]:
         """For arguments just like these, and with the values that the function sees around it now."""
-        traced = self._trace(call := self._describe(args, {}))
-        compiled = functools.cache(lambda: self._compile(traced, call))
+        traced, _ = self._graph(call := self._describe(args, {}))
+        compiled = functools.cache(lambda: self._compile(call, traced, None))
+        return lambda *args: compiled()(flatten(args)[0])
 
-        def run(*args: Any) -> Any:
-            program, constants, finish = compiled()
-            return finish(program(*flatten(args)[0], *constants) or ())
-
-        return run
-
-    def _compile(self, traced: Traced, call: Call) -> Compiled:
-        sdfg, constants, finish = traced
-        program = program_of(sdfg, self._options.on_failure, None, call.target)
+    def _compile(self, call: Call, traced: Traced, old: Compiled | None) -> Compiled:
+        on_failure, finish = self._options.on_failure, _finisher(traced.tree, traced.function.results)
+        program = old.program if old else program_of(self._emitted(traced, call), on_failure, None, call.target)
         if call.target != "cuda":
-            return Compiled(program, constants, finish)
-        uploaded = tuple(map(device.cupy().asarray, constants))
+            return Compiled(program, traced.constants, finish)
+        uploaded = tuple(map(device.cupy().asarray, traced.constants))
         device.wait_for_current_stream()
         if any(kind.on_gpu for kind in call.kinds):
             return Compiled(program, uploaded, finish)
@@ -173,12 +191,13 @@ class Jitted:
 
     def to_sdfg(self, /, *args: Any, **kwargs: Any) -> dace.SDFG:
         """The graph for arguments like these. Arrays from outside the function are its last arguments."""
-        return self._trace(self._outline(args, kwargs)).sdfg
+        call = self._outline(args, kwargs)
+        return self._emitted(self._graph(call)[0], call)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """What runs for arguments like these, before and after rewriting, and what it costs."""
         call = self._outline(args, kwargs)
-        function, constants, _ = self._graph(call)
+        (function, constants, _), _ = self._graph(call)
         names = [*(f"arg{i}" for i in range(len(call.leaves))), *(f"constant{i}" for i in range(len(constants)))]
         return report(function, names, Settings(target=call.target), self._options.optimize)
 
@@ -195,11 +214,11 @@ class Jitted:
         leaves, tree = flatten(traced)
         leaves = [_as_leaf(leaf) for leaf in leaves]
         kinds = tuple(map(_kind, leaves))
-        key = tree, kinds, tuple((name, value, *map(type, flatten(value)[0])) for name, value in fixed.items())
         try:
-            hash(key)
+            hash(tuple(fixed.values()))
         except TypeError as error:
             raise TypeError(f"a static argument must be hashable: {error}") from None
+        key = tree, kinds, exact(fixed)
 
         def arguments(stand_ins: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
             given = tree.build(stand_ins) | fixed
@@ -209,7 +228,7 @@ class Jitted:
         if has_gpu_array and self._options.target == "cpu":
             raise TypeError('an argument is in GPU memory, but the target is "cpu"; leave the target out, or copy it')
         target = "cuda" if has_gpu_array else self._options.target or "cpu"
-        return Call(key, leaves, kinds, tuple(fixed.values()), target, arguments)
+        return Call(key, leaves, kinds, fixed, target, arguments)
 
     def _parameter_names(self) -> list[str]:
         try:
@@ -217,8 +236,11 @@ class Jitted:
         except ValueError:
             return []
 
-    def _graph(self, call: Call) -> tuple[Function, tuple[np.ndarray, ...], Tree]:
-        """The function as it is written, the arrays that are its last parameters, and the structure of its result."""
+    def _graph(self, call: Call) -> tuple[Traced, Guard]:
+        """The trace, and a guard on what it took from outside."""
+        return trace_function(self._function, call.static, lambda: self._trace(call), Traced.with_contents)
+
+    def _trace(self, call: Call) -> Traced:
         with scope.entered() as own:
             parameters = tuple(Value(kind.type) for kind in call.kinds)
             stand_ins = [
@@ -230,10 +252,10 @@ class Jitted:
             (function,), captured = close_over([Function(parameters, results)], lambda value: value.step is None)
             if not own.trace.constants.keys() >= set(captured):
                 raise scope.refusal("an array from inside a loop or branch was used outside it; return it from there")
-        return function, tuple(own.trace.constants[value] for value in captured), tree
+        return Traced(function, tuple(own.trace.constants[value] for value in captured), tree)
 
-    def _trace(self, call: Call) -> Traced:
-        function, constants, tree = self._graph(call)
+    def _emitted(self, traced: Traced, call: Call) -> dace.SDFG:
+        function, constants, _ = traced
         function = verified(function) if self._options.check_assumptions else function
         if self._options.optimize:
             goal = Goal(call.target)
@@ -242,8 +264,7 @@ class Jitted:
             function = as_written(function)
         arguments = [Argument(f"arg{i}", _layout(kind)) for i, kind in enumerate(call.kinds)]
         arguments += [Argument(f"constant{i}", Layout.dense(value.shape)) for i, value in enumerate(constants)]
-        sdfg = emit(function, f"jit_{getattr(self._function, '__name__', 'function')}", arguments)
-        return Traced(sdfg, constants, _finisher(tree, function.results))
+        return emit(function, f"jit_{getattr(self._function, '__name__', 'function')}", arguments)
 
 
 def _as_leaf(item: Any) -> Any:

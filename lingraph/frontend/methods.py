@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from lingraph.core.values import BOOL, INDEX
+from lingraph.frontend import naming
+from lingraph.frontend.numbers import operate
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import Tracer, as_tracer, dispatch, value_of
+from lingraph.frontend.tracer import Tracer, dispatch
 
 ARITHMETIC = {
     "add": np.add,
@@ -46,32 +47,20 @@ METHODS = (
 ATTRIBUTES = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
 
 
-def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
-    """Operators on Python numbers give a Python number, unlike NumPy's functions."""
-    weak = all(type(x) in (bool, int, float, complex) or getattr(x, "weak", False) for x in operands)
-    if weak and ufunc not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor):  # Python counts with its truths
-        operands = tuple(
-            Tracer.of(value_of(x, INDEX), weak=True) if as_tracer(x).dtype == BOOL else x for x in operands
-        )
-    result = dispatch(ufunc, *operands)
-    result.weak = weak
-    return result
-
-
 def _arithmetic(name: str, ufunc: np.ufunc) -> dict[str, Callable[..., Any]]:
     def in_place(self: Tracer, other: Any) -> Any:
         # A number is replaced, and not changed.
-        return ufunc(self, other, out=self) if self.ndim or self.boxed else _operate(ufunc, self, other)
+        return ufunc(self, other, out=self) if self.ndim or self.boxed else operate(ufunc, self, other)
 
     return {
         f"__{name}__": _operator(ufunc),
-        f"__r{name}__": lambda a, b: _operate(ufunc, b, a),
+        f"__r{name}__": lambda a, b: operate(ufunc, b, a),
         f"__i{name}__": in_place,
     }
 
 
 def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda *operands: _operate(ufunc, *operands)
+    return lambda *operands: operate(ufunc, *operands)
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -90,7 +79,7 @@ def _conjugate(self: Tracer) -> Any:
 def _missing(self: Tracer, name: str) -> Any:
     if name.startswith("_") or name in ("data", "base") or not hasattr(np.ndarray, name):
         raise AttributeError(name)
-    raise refusal(f"ndarray.{name} can't be traced. docs/jit.md lists what can")
+    raise refusal(f"ndarray.{name} can't be traced{naming.way_out(name, ())}")
 
 
 def install() -> None:
@@ -114,6 +103,7 @@ def install() -> None:
         "__setitem__": _method(operator.setitem),
         "__getattr__": _missing,
     }
+    members |= {"__divmod__": lambda a, b: (a // b, a % b), "__rdivmod__": lambda b, a: (a // b, a % b)}
     members |= {"__copy__": members["copy"], "__deepcopy__": lambda self, memo: self.copy()}
     for name, member in members.items():
         setattr(Tracer, name, member)

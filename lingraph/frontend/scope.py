@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from types import FrameType
 import numpy as np
 
 from lingraph.core.errors import TracingError
+from lingraph.core.guards.origins import is_installed_package, is_library_package
 from lingraph.core.values import Value
 
 LONGEST_TRACE = 5000
@@ -36,6 +38,8 @@ class Scope:
 
 
 _current: ContextVar[Scope | None] = ContextVar("scope", default=None)
+#: The scope that is being traced, or None. Every call asks, so it is no function of ours.
+innermost = _current.get
 
 
 def is_tracing() -> bool:
@@ -82,18 +86,36 @@ def count_operation() -> None:
         raise refusal(f"the trace is past {LONGEST_TRACE} operations. A Python loop is unrolled; write it with lg.scan")
 
 
-def frames() -> Iterator[tuple[str, FrameType]]:
-    """The calls that led here, innermost first, each with the name of its top-level package."""
-    frame: FrameType | None = sys._getframe(1)
+def package_of_frame(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """It and the calls that led to it."""
     while frame:
-        yield str(frame.f_globals.get("__name__")).partition(".")[0], frame
+        yield frame
         frame = frame.f_back
 
 
+def location(frame: FrameType | None, line: int | None = None) -> str:
+    """The user's line that led to this frame, and the line in an installed package if that is where it is now.
+
+    `line` stands for the frame's own.
+    """
+
+    def shown(at: FrameType) -> str:
+        return f"{os.path.basename(at.f_code.co_filename)}, line {line if line and at is frame else at.f_lineno}"
+
+    callers = (x for x in frames(frame) if not is_library_package(package_of_frame(x)))
+    if (innermost := next(callers, None)) is None:
+        return "an unknown line"
+    theirs = (x for x in itertools.chain([innermost], callers) if not is_installed_package(package_of_frame(x)))
+    own = next(theirs, innermost)
+    return shown(own) if own is innermost else f"{shown(own)} (in {package_of_frame(innermost)}'s {shown(innermost)})"
+
+
 def user_line() -> str:
-    theirs = (frame for package, frame in frames() if package not in ("lingraph", "numpy", "scipy", "contextlib"))
-    frame = next(theirs, None)
-    return f"{os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}" if frame else "an unknown line"
+    return location(sys._getframe(1))
 
 
 def refusal(problem: str) -> TracingError:

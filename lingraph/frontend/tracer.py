@@ -13,7 +13,7 @@ from lingraph.core.layout import Layout
 from lingraph.core.operation import Operation
 from lingraph.core.structure import Assume, Update, broadcast_to, reshape, view
 from lingraph.core.values import BOOL, INDEX, NUMBERS, ArrayType, Value, apply
-from lingraph.frontend import scope
+from lingraph.frontend import naming, scope
 from lingraph.frontend.scope import Scope, refusal
 from lingraph.library_nodes.elementwise import band, cast, evaluate, full, iota
 from lingraph.library_nodes.scatter import Scatter
@@ -22,8 +22,6 @@ from lingraph.runtime.cuda.device import is_gpu_array
 #: NumPy's functions and ufuncs, and some of Python's operators, with what traces each.
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 Handler = TypeVar("Handler", bound=Callable[..., Any])
-
-SCIPY_NAMES = ("solve_triangular", "cho_factor", "cho_solve", "lu_factor", "lu_solve", "logsumexp")
 
 
 def traces(*functions: Any) -> Callable[[Handler], Handler]:
@@ -35,10 +33,9 @@ def traces(*functions: Any) -> Callable[[Handler], Handler]:
 
 
 def dispatch(function: Any, *args: Any, **kwargs: Any) -> Any:
-    module = getattr(function, "__module__", None) or "numpy"
-    name = f"{module}.{function.__name__}"
     if function not in HANDLERS:
-        raise refusal(f"{name} can't be traced. docs/jit.md lists what can; compute the rest outside the function")
+        name = naming.public_name(function)
+        raise refusal(f"{naming.subject(function)} can't be traced{naming.way_out(name, HANDLERS)}")
     scope.count_operation()
     try:
         return HANDLERS[function](*args, **kwargs)
@@ -46,7 +43,7 @@ def dispatch(function: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             inspect.signature(HANDLERS[function]).bind(*args, **kwargs)
         except TypeError as error:
-            raise refusal(f"{name} can't be traced with these arguments: {error}") from None
+            raise refusal(f"{naming.subject(function)} can't be traced with these arguments: {error}") from None
         raise
 
 
@@ -156,20 +153,13 @@ class Tracer:
         return dispatch(function, *args, **kwargs)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        called = [frame for package, frame in scope.frames() if package == "scipy"]
-        names = {
-            getattr(item, "__name__", "")
-            for frame in called
-            for item in (frame.f_locals.get("f"), frame.f_locals.get("func"))
-        }
-        names |= {frame.f_code.co_name for frame in called}
-        if name := next((name for name in SCIPY_NAMES if name in names), None):
-            raise refusal(f"SciPy can't take a traced array; call lg.{'linalg.' * (name != 'logsumexp')}{name} instead")
-        if called:
-            raise refusal("SciPy can't take a traced array; use np.linalg or lg.linalg instead")
+        name = naming.library_call()
+        if name and not name.startswith("np."):
+            raise refusal(f"{name} can't take a traced array{naming.way_out(name, HANDLERS)}")
         raise refusal(
-            "a traced array can't become a NumPy array. Use np.stack to build an array from traced parts, "
-            "and np.zeros_like for one to write into. To index an array with it, pass that array as an argument"
+            f"a traced array can't become a NumPy array{name and f', as {name} needs'}. Use np.stack to build an array "
+            "from traced parts, and np.zeros_like for one to write into. "
+            "To index an array with it, pass that array as an argument"
         )
 
     def __bool__(self) -> NoReturn:
@@ -177,11 +167,27 @@ class Tracer:
 
     def __index__(self) -> NoReturn:
         raise refusal(
-            "a traced value can't become a Python number. For a size, name the argument in static_argnums; "
+            "a traced value can't become a Python integer. For a size, name the argument in jit's static_argnums; "
+            "to store it, make the array with np.zeros_like; to convert it, use .astype(int)"
+        )
+
+    def __float__(self) -> NoReturn:
+        if (name := naming.called()).startswith(("math.", "cmath.")):
+            raise refusal(f"{name} can't take a traced value{naming.way_out(name, HANDLERS)}")
+        raise refusal(
+            "a traced value can't become a Python number. Compute with it as it is; "
             "to store it, make the array with np.zeros_like"
         )
 
-    __int__ = __float__ = __complex__ = __index__
+    def __round__(self, digits: int | None = None) -> NoReturn:
+        raise refusal("round can't take a traced value; np.rint can")
+
+    def __format__(self, specification: str) -> str:
+        if specification:
+            raise refusal("a traced value has no digits to format; return it, and print it outside the function")
+        return repr(self)
+
+    __int__, __complex__ = __index__, __float__
     __hash__ = None  # type: ignore[assignment]
 
     def __len__(self) -> int:
@@ -257,10 +263,16 @@ def _structures(array: np.ndarray) -> list[str]:
 
 
 def value_of(item: Any, dtype: np.dtype | None = None) -> Value:
+    """Converted to `dtype`. As in NumPy, a Python integer must fit it."""
     if dtype is not None and type(item) in (int, float, complex):
         return full((), item, supported(dtype))
-    value = as_tracer(item).value
-    return value if dtype is None else cast(value, supported(dtype))
+    value = (tracer := as_tracer(item)).value
+    if dtype is None:
+        return value
+    converted = cast(value, supported(dtype))
+    if tracer.weak and tracer.dtype == INDEX != dtype and dtype.kind in "iu":
+        return evaluate("exact", dtype, converted, value, origin=f"arithmetic at {scope.user_line()}")
+    return converted
 
 
 def call(node: Operation, *operands: Value) -> list[Tracer]:

@@ -39,14 +39,6 @@ def elementwise(function: str, dtype: np.dtype, *operands: Value) -> Tracer:
     return Tracer.of(evaluate(function, supported(dtype), *operands))
 
 
-def _operand(item: Any, dtype: np.dtype) -> Value:
-    """As in NumPy, a Python integer must fit the dtype of the array beside it."""
-    value = value_of(item, dtype)
-    if isinstance(item, Tracer) and item.weak and item.dtype == INDEX != dtype and dtype.kind in "iu":
-        return evaluate("exact", dtype, value, item.value, origin=f"arithmetic at {user_line()}")
-    return value
-
-
 def _ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Tracer:
     kinds = [promotes_as(item) for item in inputs]
     if ufunc in COMPARISONS and all(np.dtype(kind).kind in "iu" for kind in kinds):
@@ -55,7 +47,7 @@ def _ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Tracer:
         kinds = [np.dtype(kind) for kind in kinds]
     signature = (*[None] * ufunc.nin, None if dtype is None else np.dtype(dtype))
     *computed, result = ufunc.resolve_dtypes((*kinds, None), signature=signature)
-    operands = [_operand(item, kind) for item, kind in zip(inputs, computed, strict=True)]
+    operands = [value_of(item, kind) for item, kind in zip(inputs, computed, strict=True)]
     if ufunc is np.power:
         exponent = inputs[1]
         if type(exponent) in (int, float) and exponent in SIMPLE_POWERS and (result.kind in "fc" or exponent > 0):

@@ -31,8 +31,8 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             returned.append(fun(*positional, **named))
             return flatten(returned[0])[0]
 
-        bodies = Bodies()
-        (body,), captured = bodies.close(bodies.trace(one, [like(a, a.shape[1:]) for a in stacks.values()])[0])
+        bodies, entries = Bodies(), [like(a, a.shape[1:]) for a in stacks.values()]
+        (body,), captured = bodies.close(bodies.trace_pure(one, entries, fun, args)[0])
         arguments = [*(stack.value for stack in stacks.values()), *captured]
         results = batched(body, arguments, Batch(sizes.pop(), scope.current().trace.gradients > 0))
         places = _spread(out_axes, returned[0], "out_axes")

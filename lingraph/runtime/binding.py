@@ -14,7 +14,7 @@ import numpy as np
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import Shape, is_fixed, show, symbols_in
 from lingraph.runtime.cuda import device
-from lingraph.runtime.parameters import Array, Number, parameters_of
+from lingraph.runtime.parameters import Array, Number, Temporary, parameters_of
 from lingraph.runtime.symbols import Equation, evaluate, infer
 
 
@@ -33,6 +33,8 @@ class Binding:
 class Signature:
     def __init__(self, sdfg: dace.SDFG, target: str) -> None:
         self.name = sdfg.name
+        #: Those of the compiled code, once there is any.
+        self.temporaries: list[Temporary] = []
         self.parameters = parameters_of(sdfg, target)
         self.positional = list(sdfg.arg_names)
         self.constants: dict[str, Any] = {name: value for name, value in sdfg.constants.items() if np.isscalar(value)}
@@ -53,12 +55,15 @@ class Signature:
             elif name not in arrays:
                 binding.values[name] = self.parameters[name].convert(value)
         symbols = self._symbols(arrays, binding.values, needed)
+        self._check_temporaries(symbols)
 
         for name, parameter in self.arrays.items():
             shape, strides = (
                 tuple(evaluate(size, symbols) for size in sizes) for sizes in (parameter.shape, parameter.strides)
             )
-            self._check_index_range(parameter, shape)
+            if min(shape) < 0:
+                raise ValueError(f"the symbols give {name} the shape {shape}")
+            self._check_index_range(name, math.prod(shape), symbols_in(*parameter.shape))
             make = _allocator(parameter, shape, strides)
             if name not in arrays:
                 binding.makers[name], binding.values[name] = make, make()
@@ -139,16 +144,18 @@ class Signature:
         values |= {name: self.parameters[name].convert(symbols[name]) for name in symbols.keys() - values.keys()}
         return symbols
 
-    def _check_index_range(self, parameter: Array, shape: tuple[int, ...]) -> None:
-        """DaCe computes offsets in the dtype of the symbols."""
-        if min(shape) < 0:
-            raise ValueError(f"the symbols give {parameter.name} the shape {shape}")
-        if math.prod(shape) >= 2**31:
-            for name in symbols_in(*parameter.shape):
-                if isinstance(symbol := self.parameters[name], Number) and symbol.dtype.itemsize < 8:
-                    raise ValueError(
-                        f"{parameter.name} is too large for the {symbol.dtype} symbol {name}; declare it dace.int64"
-                    )
+    def _check_temporaries(self, symbols: Mapping[str, Any]) -> None:
+        for name, size, element_bytes in self.temporaries:
+            if (names := symbols_in(size)) <= symbols.keys():
+                if (count := evaluate(size, symbols)) * element_bytes >= 2**63:
+                    raise MemoryError(f"the temporary {name} would have {count} elements")
+                self._check_index_range(f"the temporary {name}", count, names)
+
+    def _check_index_range(self, what: str, count: int, symbols: set[str]) -> None:
+        """DaCe computes sizes and offsets in the dtype of the symbols."""
+        for name in symbols if count >= 2**31 else ():
+            if isinstance(symbol := self.parameters[name], Number) and symbol.dtype.itemsize < 8:
+                raise ValueError(f"{what} is too large for the {symbol.dtype} symbol {name}; declare it dace.int64")
 
     def _is_disturbed(self, name: str, arrays: dict[str, np.ndarray]) -> bool:
         """Whether an input might change while it is read, because an output shares its memory."""

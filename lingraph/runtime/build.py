@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import dace
+from dace.symbolic import pystr_to_symbolic
 
 from lingraph.core import dace_seams
 from lingraph.core.errors import GraphError
@@ -24,6 +25,7 @@ from lingraph.runtime.cuda import device
 from lingraph.runtime.cuda.libraries import Gpu, link, load_device, load_primitives
 from lingraph.runtime.cuda.toolkit import toolkit
 from lingraph.runtime.entry import entry_source
+from lingraph.runtime.parameters import Temporary, temporaries_of
 from lingraph.runtime.toolchain import toolchain
 from lingraph.transforms.expand import library_nodes, lower, uses_gpu
 from lingraph.transforms.interruptible import make_interruptible
@@ -36,6 +38,7 @@ class Built:
     library: ctypes.PyDLL
     #: The names of the arrays, scalars and symbols that the code takes, in order.
     slots: list[str]
+    temporaries: list[Temporary]
 
 
 def build(sdfg: dace.SDFG, choices: Choices | None, target: str) -> Built:
@@ -52,7 +55,8 @@ def build(sdfg: dace.SDFG, choices: Choices | None, target: str) -> Built:
             load_device(gpu.toolkit)
             for dtype in facts["gpu_kernels"]:
                 load_primitives(gpu, dtype)
-        return Built(libraries.load(folder), facts["slots"])
+        temporaries = [Temporary(name, pystr_to_symbolic(size), bytes_) for name, size, bytes_ in facts["temporaries"]]
+        return Built(libraries.load(folder), facts["slots"], temporaries)
 
 
 def compiled(sdfg: dace.SDFG, choices: Choices | None, target: str, gpu: Gpu | None) -> AbstractContextManager[Path]:
@@ -84,7 +88,8 @@ def _compile(sdfg: dace.SDFG, gpu: Gpu | None, folder: Path) -> None:
     gpu_kernels = [dtype.name for dtype in NUMBERS if primitives(dtype) in source]
     entry = entry_source(sdfg, LingraphKernels in environments, gpu is not None)
     (folder / "program.cpp").write_text(source + entry, "utf-8")
-    facts = {"slots": list(sdfg.arglist()), "kernels": kernels, "gpu_kernels": gpu_kernels}
+    facts: dict[str, Any] = {"slots": list(sdfg.arglist()), "kernels": kernels, "gpu_kernels": gpu_kernels}
+    facts["temporaries"] = [(name, str(size), bytes_) for name, size, bytes_ in temporaries_of(sdfg)]
     (folder / "program.json").write_text(json.dumps(facts))
     foreign, shared = _foreign_options(environments), libraries.needed_by(kernels)
     if gpu:

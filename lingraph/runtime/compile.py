@@ -13,12 +13,14 @@ import numpy as np
 from dace.frontend.python.parser import DaceProgram
 
 from lingraph.core.arguments import as_graph, check_choice, checked_sizes
+from lingraph.core.dace_seams import parsed
+from lingraph.core.guards.guard import Guard, exact
+from lingraph.core.guards.search import Search
 from lingraph.runtime.build import generated
 from lingraph.runtime.cuda import device
 from lingraph.runtime.cuda.program import GpuProgram
 from lingraph.runtime.packing import packed, unpacked
 from lingraph.runtime.program import Program
-from lingraph.runtime.surroundings import Surroundings
 from lingraph.transforms.expand import TARGETS, lower, planned, uses_gpu
 from lingraph.transforms.optimize import Choices
 
@@ -85,7 +87,7 @@ class Specialisation(NamedTuple):
     closure: dict[str, Any]
     #: The arguments that the graph doesn't take.
     ignored: set[str]
-    surroundings: Surroundings
+    guard: Guard
 
 
 class PythonProgram:
@@ -108,7 +110,7 @@ class PythonProgram:
         given = dict(self._defaults, **dict(**dict(zip(self._names, args, strict=False)), **kwargs))
         if missing := [name for name in self._open if name not in given]:
             raise TypeError(f"missing argument {', '.join(missing)}")
-        key = tuple((type(given[n]), given[n]) if n in self._constant else _kind(given[n]) for n in self._open)
+        key = tuple(exact(given[n]) if n in self._constant else _kind(given[n]) for n in self._open)
         program, closure, ignored, _ = self._current(key, given)
         return program(**{name: value for name, value in given.items() if name not in ignored}, **closure)
 
@@ -116,23 +118,23 @@ class PythonProgram:
         """Its graph, with the globals as they are now. DaCe can parse a function only where its source file is."""
         if self._open:
             raise TypeError(f"{self._name} can't be pickled until it has a fixed type for {', '.join(self._open)}")
-        frozen = self._current((), {})._replace(surroundings=Surroundings())
+        frozen = self._current((), {})._replace(guard=Guard())
         return vars(self) | {"_function": None, "_compiled": {(): frozen}}
 
     def _current(self, key: tuple, given: dict[str, Any]) -> Specialisation:
-        if key not in self._compiled or self._compiled[key].surroundings.changed():
+        if key not in self._compiled or not self._compiled[key].guard.holds():
             self._compiled[key] = self._compile(given)
         return self._compiled[key]
 
     def _compile(self, given: dict[str, Any]) -> Specialisation:
         function = self._function
         examples = {n: given[n] if n in self._constant else _example(given[n]) for n in self._names if n in given}
-        sdfg = function.to_sdfg(use_cache=True, **examples)  # which also reads its globals afresh
-        closure = {name: value for name, value in function.__sdfg_closure__().items() if name in sdfg.arrays}
+        sdfg, closure = parsed(function, examples)
         source = function.f if function.methodobj is None else types.MethodType(function.f, function.methodobj)
+        search = Search(source, {name: given[name] for name in self._constant}, contents=False)
         ignored = set(self._names) - sdfg.arrays.keys() - sdfg.symbols.keys()
         program = self._make(sdfg) if self._open else _that_pickles(self._make, sdfg)
-        return Specialisation(program, closure, ignored, Surroundings(source, contents=False))
+        return Specialisation(program, closure, ignored, Guard(watch for watch, _ in search.watches.values()))
 
 
 def _kind(value: Any) -> object:

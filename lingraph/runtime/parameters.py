@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import dace
 import numpy as np
 
 from lingraph.core.errors import GraphError
-from lingraph.core.sizes import Shape, as_size
+from lingraph.core.sizes import Shape, Size, as_size, canonical
 from lingraph.library_nodes.wiring import is_read
 from lingraph.runtime.cuda import device
 
@@ -156,6 +156,25 @@ def parameters_of(sdfg: dace.SDFG, target: str = "cpu") -> dict[str, Array | Num
                 f"the argument {name} is a {type(array).__name__}, but only numbers and arrays can be passed"
             )
     return found
+
+
+class Temporary(NamedTuple):
+    """An array that the compiled code allocates."""
+
+    name: str
+    #: In elements, and in terms of the graph's own symbols as far as that goes.
+    size: Size
+    element_bytes: int
+
+
+def temporaries_of(sdfg: dace.SDFG) -> Iterator[Temporary]:
+    """Those of nested graphs too."""
+    for name, array in sdfg.arrays.items():
+        if array.transient and type(array) is dace.data.Array:
+            yield Temporary(name, canonical(as_size(array.total_size, sdfg.constants)), array.dtype.bytes)
+    for node in (node for state in sdfg.states() for node in state.nodes() if isinstance(node, dace.nodes.NestedSDFG)):
+        outer = {canonical(dace.symbol(name)): canonical(value) for name, value in node.symbol_mapping.items()}
+        yield from (inner._replace(size=inner.size.xreplace(outer)) for inner in temporaries_of(node.sdfg))
 
 
 def _dtype(name: str, dtype: dace.typeclass) -> np.dtype:

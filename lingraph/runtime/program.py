@@ -21,8 +21,6 @@ from lingraph.transforms.optimize import Choices
 # What the caller does with an argument that it has seen before. Numbered as Role in native/plan.h.
 CONSTANT, FLOAT, READ, WRITTEN = range(4)
 
-_NO_NAMES: dict[str, Any] = {}
-
 
 @functools.cache
 def _caller() -> SimpleNamespace:
@@ -47,21 +45,19 @@ class Program:
         self._signature = Signature(sdfg, target)
         built = build(sdfg, choices, target)
         self._slots, self._library = built.slots, built.library
+        self._signature.temporaries = built.temporaries
         self._returns_tuple = "__return_0" in self._signature.results
         entry = ctypes.cast(built.library.lingraph_entry, ctypes.c_void_p).value
         self._handle = _caller().open(entry, on_failure == "raise")
-        self._replay = _caller().replay
+        #: Takes a tuple and a dict of arguments. Runs only if a call like it has passed the checks, or gives None.
+        self.replay = functools.partial(_caller().replay, self._handle)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # Arguments just like those of an earlier call need no more than comparing with them.
-        results = self._replay(self._handle, args, kwargs)
+        results = self.replay(args, kwargs)
         if results is None:
             results = self._check_and_call(args, kwargs)
         return results if self._returns_tuple else results[0] if results else None
-
-    def replay(self, args: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
-        """Runs only if a call with positional arguments like these has passed the checks. Else gives None."""
-        return self._replay(self._handle, args, _NO_NAMES)  # type: ignore[no-any-return]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._recipe

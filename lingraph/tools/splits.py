@@ -36,7 +36,7 @@ def plan(
         raise TypeError("plan the graph itself, and not what lg.compile made of it")
     if not isinstance(program, dace.SDFG | DaceProgram):
         jitted = as_jitted(program)
-        function = prepared(jitted._graph(jitted._outline(args, kwargs))[0], jitted._options.optimize)
+        function = prepared(jitted._graph(jitted._outline(args, kwargs))[0].function, jitted._options.optimize)
     elif args:
         raise TypeError("a graph is planned from the sizes of its symbols, which go by name")
     else:

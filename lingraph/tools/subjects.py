@@ -31,8 +31,8 @@ def subject_of(program: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], t
     if isinstance(program, Jitted | OnDemand):
         program = as_jitted(program)
         call = program._describe(args, dict(kwargs))
-        sdfg, constants, _ = program._trace(call := call._replace(target=target or call.target))
-        return Subject(sdfg, call.target, (*call.leaves, *constants), {}, {})
+        traced, _ = program._graph(call := call._replace(target=target or call.target))
+        return Subject(program._emitted(traced, call), call.target, (*call.leaves, *traced.constants), {}, {})
     sdfg, target = as_graph(program), target or "cpu"
     if not args and not kwargs.keys() & sdfg.arrays.keys():
         kwargs = example_arguments(sdfg, checked_sizes(kwargs, sdfg), target == "cuda")

@@ -1,0 +1,50 @@
+"""Whose code a function, class or module is: the user's, an installed package's, or a trusted library's."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+import sysconfig
+import types
+from typing import Any
+
+#: The search doesn't read their code. What their functions give depends on the arguments alone, but for the few
+#: exceptions that it knows.
+LIBRARIES = {"lingraph", "numpy", "scipy", "dace", "pandas"}
+
+
+def package_of(item: Any) -> str:
+    """The top-level package that defines a function, class or module, or else its class."""
+    if isinstance(item, types.FunctionType):
+        name = item.__globals__.get("__name__")  # functools.wraps overwrites __module__
+    elif isinstance(item, types.ModuleType):
+        name = item.__name__
+    elif isinstance(item, type) or (inspect.isroutine(item) and getattr(item, "__module__", None)):
+        name = item.__module__
+    else:
+        name = type(item).__module__
+    return str(name).partition(".")[0]
+
+
+def is_library(item: Any) -> bool:
+    return is_library_package(package_of(item))
+
+
+def is_installed(item: Any) -> bool:
+    return is_installed_package(package_of(item))
+
+
+def is_library_package(package: str) -> bool:
+    """A user's module may have the name of one in the standard library."""
+    return package in LIBRARIES or (package in sys.stdlib_module_names and is_installed_package(package))
+
+
+@functools.cache
+def is_installed_package(package: str) -> bool:
+    if package in LIBRARIES or package in sys.builtin_module_names:
+        return True
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    is_standard = file.startswith(sysconfig.get_path("stdlib")) and package in sys.stdlib_module_names
+    return package != "__main__" and (is_standard or bool({"site-packages", "dist-packages"} & {*file.split(os.sep)}))
