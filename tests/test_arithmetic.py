@@ -118,7 +118,7 @@ def test_arithmetic_on_symbols_is_pythons():
             y[2, i] = np.sin(i / n)
             y[3, i] = (i - 2) // n + (i - 2) % n
             y[4, i] = n**-1 + (i + 1) ** 0.5
-            y[5, i] = max(i / (n * n), 0.1)
+            y[5, i] = max(i / (n + 12), 0.1)
         y[6] = (n + 1) / n
 
     program = dace.program(f)
