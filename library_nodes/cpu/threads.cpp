@@ -52,6 +52,10 @@ void run_node(const Site& site, Index count, double work, RangeBody body, const 
     site.refuse("its workspace could not be allocated", Cause::memory);
   } catch (const std::length_error&) {
     site.refuse("a size is beyond LAPACK's 32-bit integers; use the 'pure' implementation");
+  } catch (const std::domain_error&) {
+    site.refuse(
+        "this SciPy's BLAS and LAPACK don't take 32-bit integers, as lingraph needs (is it an ILP64 build?); "
+        "install SciPy's wheel from PyPI");
   } catch (const std::runtime_error&) {
     site.refuse("SciPy's BLAS and LAPACK could not be loaded");
   }

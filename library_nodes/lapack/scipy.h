@@ -4,6 +4,7 @@
 #include <atomic>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "../common/number.h"
 
@@ -23,17 +24,31 @@ void Py_DecRef(PyObject*);
 
 namespace lg::scipy {
 
-inline void* find(const char* module_name, const std::string& routine) {
+// A capsule is named by its C signature, as in "void (char *, int *, d *)". ILP64 builds have other integers there.
+inline bool takes(std::string_view signature, std::initializer_list<bool> are_ints) {
+  for (const bool is_int : are_ints) {
+    const auto start = signature.find_first_of("(,");
+    if (start == signature.npos) return false;
+    signature.remove_prefix(signature.find_first_not_of(' ', start + 1));
+    if (signature.starts_with("int *") != is_int) return false;
+  }
+  return signature.find(',') == signature.npos;
+}
+
+inline void* find(const char* module_name, const std::string& routine, std::initializer_list<bool> are_ints) {
   const int gil = PyGILState_Ensure();
   PyObject* module = PyImport_ImportModule(module_name);
   PyObject* capsules = module ? PyObject_GetAttrString(module, "__pyx_capi__") : nullptr;
   PyObject* capsule = capsules ? PyDict_GetItemString(capsules, routine.c_str()) : nullptr;
-  void* address = capsule ? PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)) : nullptr;
+  const char* signature = capsule ? PyCapsule_GetName(capsule) : nullptr;
+  void* address = signature ? PyCapsule_GetPointer(capsule, signature) : nullptr;
+  const bool fits = address && takes(signature, are_ints);
   PyErr_Clear();
   Py_DecRef(capsules);
   Py_DecRef(module);
   PyGILState_Release(gil);
   if (!address) throw std::runtime_error(routine);
+  if (!fits) throw std::domain_error(routine);
   return address;
 }
 
@@ -57,6 +72,9 @@ template <> struct Argument<Index> {
   void* address() { return &value; }
 };
 
+template <class V>
+constexpr bool is_int = std::is_same_v<V, Index> || std::is_same_v<std::remove_const_t<std::remove_pointer_t<V>>, int>;
+
 // One routine in the precision of T, looked up at its first call.
 template <class T> struct Routine {
   const char *module, *name;
@@ -64,7 +82,7 @@ template <class T> struct Routine {
 
   template <class... V> void operator()(V... values) {
     constexpr char precision = "sdcz"[2 * is_complex<T> + (sizeof(Real<T>) == 8)];
-    if (!address) address = find(module, precision + std::string(name));
+    if (!address) address = find(module, precision + std::string(name), {is_int<V>...});
     reinterpret_cast<void (*)(std::conditional_t<true, void*, V>...)>(address.load())(Argument<V>{values}.address()...);
   }
 };
