@@ -61,25 +61,48 @@ def test_no_cupy():
     assert "DeviceError: the GPU needs CuPy" in done.stderr
 
 
-def test_a_toolkit_may_be_in_several_places(tmp_path, monkeypatch):
-    compiler, rest = tmp_path / "compiler", tmp_path / "the rest"
-    monkeypatch.setattr(toolkit, "_roots", lambda: [compiler, rest])
-    files = [
-        compiler / "bin/nvcc",
-        compiler / "include/cuda_runtime.h",
-        *(rest / "include" / x for x in toolkit.HEADERS),
-    ]
-    files += (rest / "lib64" / f"{name}.13" for name in toolkit.LIBRARIES)
-    for file in files:
-        if file != rest / "include/cuda_runtime.h":
-            with pytest.raises(
-                lg.BuildError, match=rf"No CUDA toolkit: {file.name.removesuffix('.13')} was not found.*CUDA_HOME"
-            ):
-                toolkit.toolkit()
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text("#!/bin/sh\n")
-        file.chmod(0o700)
-    assert toolkit.toolkit().includes == (f"-I{compiler}/include", f"-I{rest}/include")
+NVCC, CRT = ["bin/nvcc"], ["include/crt/host_config.h"]
+RUNTIME = ["include/cuda_runtime.h", "lib/libcudart.so.13"]
+MATH = ["include/cublas_v2.h", "include/cusolverDn.h", "lib/libcublas.so.13", "lib/libcusolver.so.12"]
+
+
+@pytest.fixture
+def toolkit_among(tmp_path, monkeypatch):
+    """Takes the files of each place, in the order of the search."""
+
+    def find(**places):
+        for file in (tmp_path / place / name for place, names in places.items() for name in names):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text("#!/bin/sh\n")
+            file.chmod(0o700)
+        monkeypatch.setattr(toolkit, "_roots", lambda: [tmp_path / place for place in places])
+        found = toolkit.toolkit()
+        return [path.relative_to(tmp_path).parts[0] for path in (found.nvcc, *found.include_folders, *found.libraries)]
+
+    return find
+
+
+def test_all_parts_come_from_one_toolkit(toolkit_among):
+    places = {"wheels": RUNTIME + MATH, "bare": NVCC + RUNTIME + MATH, "system": NVCC + CRT + RUNTIME + MATH}
+    assert toolkit_among(**places) == ["system"] * 5
+
+
+def test_a_toolkit_without_the_libraries_takes_those_of_its_version(toolkit_among):
+    places = {"old": [x.replace(".13", ".12") for x in MATH], "wheels": RUNTIME + MATH, "system": NVCC + CRT + RUNTIME}
+    assert toolkit_among(**places) == ["system", "system", "wheels", "wheels", "wheels", "system"]
+
+
+@pytest.mark.parametrize(
+    ("system", "cause"),
+    [
+        ([], "nvcc was not found"),
+        (NVCC, "system/bin/nvcc lacks one of cuda_runtime.h, crt/host_config.h"),
+        (NVCC + CRT + [x.replace(".13", ".12") for x in RUNTIME], "nvcc has no cuBLAS and cuSOLVER for CUDA 12"),
+    ],
+)
+def test_parts_that_do_not_belong_together_are_no_toolkit(toolkit_among, system, cause):
+    with pytest.raises(lg.BuildError, match=f"No CUDA toolkit: .*{cause}.*CUDA_HOME"):
+        toolkit_among(wheels=RUNTIME + MATH, system=system)
 
 
 def test_a_traced_function_is_shown_without_a_gpu():

@@ -6,9 +6,11 @@ import functools
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from lingraph.core.errors import BuildError
 from lingraph.runtime.toolchain import run_compiler, toolchain
@@ -16,8 +18,12 @@ from lingraph.runtime.toolchain import run_compiler, toolchain
 HOW_TO_INSTALL = (
     "Install lingraph with its cuda extra (pip install '.[cuda]' in a clone), or set CUDA_HOME to a CUDA 13 toolkit."
 )
-HEADERS = "cuda_runtime.h", "cublas_v2.h", "cusolverDn.h"
-LIBRARIES = "libcusolver.so", "libcublas.so", "libcudart.so"
+#: Each part of a toolkit, as its headers and its libraries. The run time is tied to its nvcc.
+RUNTIME = ("cuda_runtime.h", "crt/host_config.h"), ("libcudart.so",)
+MATH = ("cublas_v2.h", "cusolverDn.h"), ("libcusolver.so", "libcublas.so")
+# NVIDIA's installers and wheels, conda, and Debian.
+HEADER_FOLDERS = "include", "targets/*/include"
+LIBRARY_FOLDERS = "lib*", "targets/*/lib", "lib/*-linux-gnu"
 # The level is the host code's. Kernels are always optimised in full, with IEEE division and subnormal numbers.
 FLAGS = (
     *("-std=c++20", "-O1", "--expt-relaxed-constexpr", "--extended-lambda"),
@@ -31,8 +37,12 @@ FLAGS = (
 class Toolkit:
     nvcc: Path
     version: str
-    includes: tuple[str, ...]
+    include_folders: tuple[Path, ...]
     libraries: tuple[Path, ...]
+
+    @property
+    def includes(self) -> tuple[str, ...]:
+        return tuple(f"-I{folder}" for folder in self.include_folders)
 
     @property
     def link_options(self) -> list[str]:
@@ -48,7 +58,10 @@ class Toolkit:
 
 
 def toolkit() -> Toolkit:
-    """Each part comes from the first place that has it, because wheels for running CUDA code leave out nvcc."""
+    """The first nvcc that has its run time beside it, with the cuBLAS and cuSOLVER of that toolkit.
+
+    Only if it was installed without those two do they come from another place, of the same major version.
+    """
     return _toolkit(tuple(dict.fromkeys(_roots())))
 
 
@@ -62,13 +75,36 @@ def _roots() -> Iterator[Path]:
 
 @functools.cache
 def _toolkit(roots: tuple[Path, ...]) -> Toolkit:
-    def find(name: str, *patterns: str) -> Path:
-        for root in roots:
-            if found := sorted(path for pattern in patterns for path in root.glob(pattern)):
-                return found[0]
-        raise BuildError(f"No CUDA toolkit: {name} was not found. {HOW_TO_INSTALL}")
+    lacks = []
+    for root in roots:
+        if not (nvcc := root / "bin" / "nvcc").exists():
+            continue
+        runtime = _part(root, *RUNTIME)
+        if runtime is None:
+            lacks.append(f"{nvcc} lacks one of {', '.join(chain(*RUNTIME))}")
+            continue
+        major = _major(runtime.libraries[0])
+        for math in (_part(place, *MATH) for place in (root, *roots)):
+            if math and _major(math.libraries[-1]) == major:
+                includes = tuple(dict.fromkeys((runtime.include, math.include)))
+                return Toolkit(nvcc, run_compiler([nvcc, "--version"]), includes, math.libraries + runtime.libraries)
+        lacks.append(f"{nvcc} has no cuBLAS and cuSOLVER for CUDA {major}")
+    raise BuildError(f"No CUDA toolkit: {'; '.join(lacks) or 'nvcc was not found'}. {HOW_TO_INSTALL}")
 
-    nvcc = find("nvcc", "bin/nvcc")
-    includes = dict.fromkeys(f"-I{find(name, f'include/{name}').parent}" for name in HEADERS)
-    libraries = (find(name, f"lib*/{name}.*", f"lib/*-linux-gnu/{name}.*") for name in LIBRARIES)
-    return Toolkit(nvcc, run_compiler([nvcc, "--version"]), tuple(includes), tuple(libraries))
+
+class _Part(NamedTuple):
+    include: Path
+    libraries: tuple[Path, ...]
+
+
+def _part(root: Path, headers: Sequence[str], libraries: Sequence[str]) -> _Part | None:
+    """None unless all of it is under `root`."""
+    folders = (folder for pattern in HEADER_FOLDERS for folder in root.glob(pattern))
+    include = next((folder for folder in folders if all((folder / name).exists() for name in headers)), None)
+    found = [sorted(path for x in LIBRARY_FOLDERS for path in root.glob(f"{x}/{name}.*")) for name in libraries]
+    return _Part(include, tuple(paths[0] for paths in found)) if include and all(found) else None
+
+
+def _major(library: Path) -> str:
+    """cuBLAS and the run time carry CUDA's major version in their names, as in libcublas.so.13."""
+    return library.name.split(".")[2]
