@@ -4,7 +4,7 @@ import ctypes
 import pytest
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def cp():
     import cupy  # noqa: PLC0415 - the double's or the real one
 
@@ -30,8 +30,9 @@ class Double:
             self.library.double_set(name.encode(), ctypes.c_long(0))
 
 
-@pytest.fixture
-def double(cp):
-    if not hasattr(cp, "double"):
+@pytest.fixture(scope="session")
+def double(pytestconfig, cp):
+    """On a card it skips the test, so a test that checks numbers must not ask for it."""
+    if pytestconfig.getoption("gpu") != "double":
         pytest.skip("it looks into the double")
     return Double(cp.double)

@@ -12,6 +12,12 @@ from lingraph.runtime.toolchain import run_compiler, toolchain
 
 HERE = Path(__file__).parent
 FLAGS = "-std=c++20", "-O1", "-fPIC", "-w", "-fno-strict-aliasing"
+# Kernels call hooks.cpp at each access to memory. Calls to the HOOKED functions are renamed to go there too.
+HOOKED = "memcpy", "memmove", "memset", "GOMP_critical_start", "GOMP_critical_end"
+INSTRUMENTED = (
+    *("-fsanitize=thread", "--param=tsan-distinguish-volatile=1", "--param=tsan-instrument-func-entry-exit=0"),
+    *("-fopenmp", "-fno-builtin-memcpy", "-fno-builtin-memmove", "-fno-builtin-memset"),
+)
 
 # It passes on what g++ knows of nvcc's arguments.
 NVCC = """#!/bin/bash
@@ -21,12 +27,13 @@ while [ $# -gt 0 ]; do
     case "$1" in
         -ccbin) shift ;;
         -arch=* | -Xcompiler* | --*) ;;
+        -o) shift; object=$1 ;;
         *.cu) kept+=(-x c++ "$1") ;;
         *) kept+=("$1") ;;
     esac
     shift
 done
-exec {compiler} "${{kept[@]}}"
+{compiler} "${{kept[@]}}" -o "$object" && objcopy {renamings} "$object"
 """
 
 
@@ -38,16 +45,26 @@ def toolkit_folder(real):
     compiler = [*toolchain().command, *FLAGS, *real.includes]
 
     def build(folder):
-        options = f"-I{INCLUDE_FOLDER}", "-shared", "-Wl,-soname,libcudart.so.double", "-o", "libcudart.so.double"
+        options = (
+            f"-I{INCLUDE_FOLDER}",
+            "-O2",
+            "-shared",
+            "-Wl,-soname,libcudart.so.double",
+            "-o",
+            "libcudart.so.double",
+        )
         run_compiler([*compiler, *(path for path in sources if path.suffix == ".cpp"), *options], folder)
-        command = shlex.join([*compiler, "-include", str(HERE / "kernels.h")])
-        (folder / "nvcc").write_text(NVCC.format(version=key, compiler=command))
+        command = shlex.join([*compiler, *INSTRUMENTED, "-include", str(HERE / "kernels.h")])
+        renamings = " ".join(f"--redefine-sym {name}=hooked_{name}" for name in HOOKED)
+        (folder / "nvcc").write_text(NVCC.format(version=key, compiler=command, renamings=renamings))
         (folder / "nvcc").chmod(0o700)
 
     with cache.entry(f"gpu-double-{key}", build) as folder:
         links = {"bin/nvcc": "nvcc"} | {
             f"lib/lib{x}.so.double": "libcudart.so.double" for x in ("cudart", "cublas", "cusolver")
         }
+        for include in reversed(real.include_folders):
+            links |= {f"include/{header.name}": header for header in include.iterdir()}
         for link, target in links.items():
             (folder / link).parent.mkdir(exist_ok=True)
             with suppress(FileExistsError):

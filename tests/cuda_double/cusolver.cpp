@@ -1,4 +1,5 @@
 // cuSOLVER's dense routines, with the preconditions that its documentation gives. A numerical failure returns success.
+#include <numeric>
 #include <vector>
 
 #include "library.h"
@@ -64,10 +65,21 @@ template <class T> Status potrs(Handle h, Part part, int n, int k, const T* a, i
   });
 }
 
+// Nothing says that it scales a column before it sums its squares, or what it makes of NaN.
+template <class T> bool has_plain_norms(const T* a, int m, int n, int lda) {
+  for (long j = 0; j < n; ++j) {
+    const auto *first = reinterpret_cast<const Real<T>*>(a + j * lda), *last = first + m * (1 + is_complex<T>);
+    const bool is_zero = std::all_of(first, last, [](Real<T> x) { return x == 0; });
+    if (!is_zero && !std::isnormal(std::inner_product(first, last, first, Real<T>{})))
+      return fault("the squares of a column are out of range or NaN"), false;
+  }
+  return true;
+}
+
 template <class T> Status geqrf(Handle h, int m, int n, T* a, int lda, T* tau, T* work, int size, int* info) {
   return submit<T>(h, "geqrf", m >= 0 && n >= 0 && leads(lda, m), {work, size, wanted(m, n)}, info, [=] {
     std::vector<T> own(64 * (n + 1));
-    if (on_device("A", a, m, n, lda) && on_device("tau", tau, std::min(m, n)))
+    if (on_device("A", a, m, n, lda) && on_device("tau", tau, std::min(m, n)) && has_plain_norms(a, m, n, lda))
       lapack<T>("geqrf", m, n, a, lda, tau, own.data(), int(own.size()), info);
   });
 }

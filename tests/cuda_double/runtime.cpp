@@ -5,14 +5,11 @@
 #include <deque>
 #include <map>
 #include <mutex>
-#include <numeric>
+#include <set>
 #include <utility>
 #include <vector>
 
-#include "double.h"
-
-uint3 threadIdx, blockIdx;
-dim3 blockDim, gridDim;
+#include "threads.h"
 
 namespace gpu_double {
 namespace {
@@ -38,6 +35,7 @@ struct State {
   std::map<std::string, long> counts, settings;
   std::string fault, last_fault;
   std::size_t streams = 16;
+  std::set<cudaStream_t> destroyed;
 }& state = *new State;
 
 thread_local cudaError_t last_error = cudaSuccess;
@@ -71,17 +69,6 @@ bool is_valid_copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind
   };
   return bytes == 0 || (fits(to, kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice) &&
                         fits(from, kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice));
-}
-
-// Visits 0 to count in an order that no kernel should depend on.
-template <class F> void scrambled(std::size_t count, F visit) {
-  std::size_t step = count * 5 / 8 + 1;
-  while (std::gcd(step, count) != 1) ++step;
-  for (std::size_t i = 0, at = count / 2; i < count; ++i, at = (at + step) % count) visit(at);
-}
-
-uint3 unravel(std::size_t i, dim3 shape) {
-  return {unsigned(i % shape.x), unsigned(i / shape.x % shape.y), unsigned(i / shape.x / shape.y)};
 }
 
 }  // namespace
@@ -136,13 +123,7 @@ cudaError_t launch(dim3 grid, dim3 block, std::size_t argument_bytes, cudaStream
   if (!blocks || !threads || threads > 1024 || block.z > 64 || grid.x > 0x7FFFFFFF || grid.y > 65535 ||
       grid.z > 65535 || argument_bytes > 4096)
     return failing(cudaErrorInvalidConfiguration);
-  enqueue(stream, [=] {
-    gridDim = grid, blockDim = block;
-    scrambled(blocks, [&](std::size_t b) {
-      blockIdx = unravel(b, grid);
-      scrambled(threads, [&](std::size_t t) { threadIdx = unravel(t, block), thread(); });
-    });
-  });
+  enqueue(stream, [=] { run_grid(grid, block, thread); });
   return cudaSuccess;
 }
 
@@ -160,6 +141,23 @@ long double_count(const char* name) {
 void double_set(const char* name, long value) {
   LOCKED;
   state.settings[name] = value;
+}
+
+// CuPy's kernel for `to[...] = from`, which takes the address of each element.
+cudaError_t double_assign(char* const* to, const char* const* from, std::size_t count, std::size_t bytes,
+                          cudaStream_t stream) {
+  enqueue(stream, [=, to = std::vector(to, to + count), from = std::vector(from, from + count)] {
+    for (std::size_t i = 0; i < count; ++i) std::memcpy(to[i], from[i], bytes);
+  });
+  return cudaSuccess;
+}
+
+// How much work nobody has waited for.
+long double_pending() {
+  LOCKED;
+  long count = 0;
+  for (const auto& [_, queue] : state.queues) count += queue.size();
+  return count;
 }
 
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
@@ -203,6 +201,7 @@ cudaError_t cudaFree(void* memory) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   LOCKED;
+  if (state.destroyed.contains(stream)) return failing(cudaErrorInvalidResourceHandle);
   return called("wait") ? drain(stream) : failing(cudaErrorLaunchFailure);
 }
 
@@ -259,7 +258,11 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
   return *stream = reinterpret_cast<cudaStream_t>(++state.streams), cudaSuccess;
 }
 
-cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  LOCKED;
+  return state.destroyed.insert(stream), cudaSuccess;
+}
+
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return *event = nullptr, cudaSuccess; }
 cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
 

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import numpy as np
 
 double = ctypes.CDLL(os.path.join(os.environ["CUDA_HOME"], "lib", "libcudart.so.double"))
-double.double_count.restype = ctypes.c_long
+double.double_count.restype = double.double_pending.restype = ctypes.c_long
 __version__ = "double"
-TO_DEVICE, TO_HOST, ON_DEVICE = 1, 2, 3
+TO_DEVICE, TO_HOST = 1, 2
 _local = threading.local()
 
 
@@ -35,6 +35,7 @@ class Stream:
         handle = ctypes.c_void_p()
         if not null:
             _call("cudaStreamCreateWithFlags", ctypes.byref(handle), 1)
+            weakref.finalize(self, double.cudaStreamDestroy, handle)
         self.ptr = handle.value or 0
 
     def synchronize(self):
@@ -145,21 +146,17 @@ class ndarray:
         if not isinstance(source, ndarray):
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
         target = self[index] if index is not ... else self
-        if (
-            get_current_stream().ptr
-            and target.flags.c_contiguous
-            and (source.shape, source.strides, source.dtype)
-            == (
-                target.shape,
-                target.strides,
-                target.dtype,
-            )
-        ):
-            count, stream = target.size * self.itemsize, get_current_stream().ptr
-            _call("cudaMemcpyAsync", target.data.ptr, source.data.ptr, count, ON_DEVICE, stream)
-            _in_flight.append(source)
-        else:
-            target._fill(source.get())
+        if (source.shape, source.dtype) != (target.shape, target.dtype):
+            raise NotImplementedError("the double neither broadcasts nor converts")
+        to, origin = target._addresses(), source._addresses()
+        _call("double_assign", to.ctypes.data, origin.ctypes.data, to.size, self.itemsize, get_current_stream().ptr)
+        _in_flight.append((source, target))
+
+    def _addresses(self):
+        offsets = (
+            index * stride for index, stride in zip(np.indices(self.shape, sparse=True), self.strides, strict=True)
+        )
+        return np.ravel(sum(offsets, np.int64(self.data.ptr)))
 
     def reshape(self, *shape):
         return self._like(self._outline().reshape(*shape, copy=False))
