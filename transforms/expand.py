@@ -25,6 +25,7 @@ from lingraph.transforms.optimize import Choices, optimize
 from lingraph.transforms.overlapping_writes import serialise_overlapping_writes
 from lingraph.transforms.planner.graphs import forget_plans, operations, plan_the_rest
 from lingraph.transforms.planner.options import Goal
+from lingraph.transforms.privatize import privatize
 from lingraph.transforms.stop_early import stop_early
 from lingraph.transforms.stream_arrays import lower_stream_arrays
 from lingraph.transforms.symbol_arithmetic import use_python_arithmetic
@@ -75,6 +76,7 @@ def lower(sdfg: dace.SDFG, target: str, implementation: str | None, choices: Cho
                 node.implementation = node.implementation or implementation
         if moves:
             _expand_nodes(result, lambda node: not isinstance(node, Operation), implementation, "pure")
+        privatize(result)
         serialise_overlapping_writes(result)
         if moves:
             offload(result)

@@ -14,8 +14,10 @@ import dace
 from dace.codegen import codegen
 from dace.frontend.python.cached_program import DaceProgramCache
 from dace.frontend.python.parser import DaceProgram, _get_locals_and_globals
+from dace.sdfg import infer_types
 from dace.sdfg.utils import get_view_edge
 from dace.sdfg.validation import InvalidSDFGError
+from dace.transformation.passes import move_array_out_of_kernel
 
 from lingraph.core.errors import GraphError
 from lingraph.core.guards.search import Search
@@ -76,6 +78,7 @@ def generate(sdfg: dace.SDFG) -> list[Any]:
         # All goes on the default stream, in order, and DaCe waits for none of it.
         for name, value in (("backend", "cuda"), ("max_concurrent_streams", -1)):
             settings.enter_context(dace.config.set_temporary("compiler", "cuda", name, value=value))
+        _place_kernel_temporaries(sdfg)
         codes = [code for code in codegen.generate_code(sdfg, validate=False) if code.linkable]
     # Only DaCe's own build writes that header.
     codes[0].code = codes[0].code.replace(
@@ -86,6 +89,28 @@ def generate(sdfg: dace.SDFG) -> list[Any]:
         code.code = re.sub(r"\bconst (?=const [\w:]+ ?\*)", "", code.code)
         code.code = re.sub(r"void __dace_runkernel_.*", _passing_complex_numbers, code.code)
     return codes
+
+
+def _place_kernel_temporaries(sdfg: dace.SDFG) -> None:
+    """Runs the code generator's MoveArrayOutOfKernel ahead of it, and leaves it nothing to move.
+
+    Its own run would interleave the threads' copies of an array, under tasklets that have their strides written in.
+    It would also put a small array that several kernels share on the host's stack, unless the host uses it too.
+    """
+    maps = (node for node, _ in sdfg.all_nodes_recursive() if isinstance(node, dace.nodes.MapEntry))
+    if not any(node.schedule in dace.dtypes.GPU_KERNEL_SCHEDULES for node in maps):
+        return
+    infer_types.infer_connector_types(sdfg)
+    infer_types.set_default_schedule_and_storage_types(sdfg, None)
+    for name, array, owner, kernels in move_array_out_of_kernel.move_candidates(sdfg, register_limit=0):
+        if len(kernels) > 1:
+            array.storage = dace.StorageType.GPU_Global
+            first, state = owner.start_block, owner.add_state("host_use", is_start_block=True)
+            state.add_nedge(state.add_tasklet("nothing", {}, {}, ""), state.add_access(name), dace.Memlet())
+            owner.add_edge(state, first, dace.InterstateEdge())
+    mover = move_array_out_of_kernel.MoveArrayOutOfKernel()
+    mover.layout, mover.raise_on_unsupported = "contiguous", False
+    mover.apply_pass(sdfg, {})
 
 
 def _passing_complex_numbers(launcher: re.Match[str]) -> str:
