@@ -29,6 +29,13 @@ template <class T> void copy_part(Batch<const T> from, Part part, Batch<T> to) {
   });
 }
 
+// cuSOLVER promises nothing about squares that overflow or vanish, nor about NaN, so it is given neither.
+template <class T> void scaled_geqrf(const Dense<T>& a, Batch<T> tau, int* statuses) {
+  const ColumnScales<T> scales(a);
+  geqrf(a.all(), tau, statuses);
+  restore_columns(scales.sizes(), a.all());
+}
+
 // A thread's time grows with the cube of the side, while cuSOLVER's grows with the count.
 template <class T> bool Primitives<T>::is_for_threads(In a) const {
   const Index side = std::max(a.first.rows, a.first.cols);
@@ -38,11 +45,16 @@ template <class T> bool Primitives<T>::is_for_threads(In a) const {
 template <class T> void Primitives<T>::geqrf(In a, Out packed, Out tau) const {
   if (all(a).empty()) return;
   const Statuses statuses(volume(batch_));
-  const Output<T> work(all(packed)), factors(all(tau));
-  copy(all(a), work.stored);
-  if (is_for_threads(a)) qr_in_threads(work.stored, factors.stored, {});
-  else cuda::geqrf(work.stored, factors.stored, statuses.at(0));
-  work.save(), factors.save();
+  const Measured<T> work(all(a), false);
+  const Output<T> factors(all(tau));
+  if (is_for_threads(a)) {
+    qr_in_threads(work.all(), factors.stored, {});
+  } else {
+    scaled_geqrf(work, factors.stored, statuses.at(0));
+    spoil_unless_finite(work.sizes(), Part::all, work.all());
+    spoil_unless_finite(work.sizes(), Part::all, factors.stored);
+  }
+  copy(work.read(), all(packed)), factors.save();
   conclude(statuses, {});
 }
 
@@ -50,20 +62,22 @@ template <class T> void Primitives<T>::qr(In a, Out q, Out r, bool) const {
   if (all(a).empty()) return set_identity(all(q)), copy_part(all(a), Part::upper, all(r));
   const Index count = volume(batch_), rows = a.first.rows, cols = a.first.cols;
   const Statuses factorising(count);
-  const Dense<T> work(count, rows, cols), tau(count, std::min(rows, cols));
-  copy(all(a), work.all());
+  const Measured<T> work(all(a), false);
+  const Dense<T> tau(count, std::min(rows, cols));
   if (is_for_threads(a)) {
     qr_in_threads(work.all(), tau.all(), all(q));
   } else {
-    cuda::geqrf(work.all(), tau.all(), factorising.at(0));
+    scaled_geqrf(work, tau.all(), factorising.at(0));
     if (q.first.data) {
       const Statuses forming(count);
       const Output<T> basis(all(q));
       copy_part(work.read(), Part::lower, basis.stored);
       orgqr(basis.stored, tau.all(), forming.at(0));
+      spoil_unless_finite(work.sizes(), Part::all, basis.stored);
       basis.save();
       conclude(forming, {});
     }
+    spoil_unless_finite(work.sizes(), Part::upper, work.all());
   }
   copy_part(work.read(), Part::upper, all(r));
   conclude(factorising, {});

@@ -73,4 +73,36 @@ template <class T> void restore(Batch<const T> from, const Size* sizes, const in
   });
 }
 
+// Normalises each column by itself. That leaves a matrix's reflectors as they are, and loses no small column.
+template <class T> class ColumnScales {
+ public:
+  explicit ColumnScales(const Dense<T>& a) : ColumnScales(columns_of(a)) {}
+
+  const Size* sizes() const { return sizes_.first.data; }
+
+ private:
+  explicit ColumnScales(Batch<T> columns) : sizes_(columns.read(), false, columns) { normalise(columns, sizes()); }
+
+  static Batch<T> columns_of(const Dense<T>& a) {
+    const Index count = a.count * a.first.cols;
+    return {a.first.col_range(0, 1), count, 1, {count}, {a.first.rows}};
+  }
+
+  Sizes sizes_;
+};
+
+// Scales back R, which lies above the reflectors.
+template <class T> void restore_columns(const Size* column_sizes, Batch<T> packed) {
+  each_element(packed, [=] __device__(Index e, Index i, Index j) {
+    if (i > j) return;
+    packed[e](i, j) = unblocked::times_real(packed[e](i, j), scale_of<T>(column_sizes[e * packed.first.cols + j]));
+  });
+}
+
+template <class T> void spoil_unless_finite(const Size* sizes, Part part, Batch<T> result) {
+  each_element(result, [=] __device__(Index e, Index i, Index j) {
+    if (!is_finite(sizes[e]) && holds(part, i, j)) result[e](i, j) = not_a_number<T>();
+  });
+}
+
 }  // namespace lg::cuda

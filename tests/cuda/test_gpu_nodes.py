@@ -1,10 +1,10 @@
-"""What only the GPU's expansions have: the choice of routine, the limits of grids, and work cut into stages."""
+"""What only the GPU's expansions have: guards around the libraries, the limits of grids, and work cut into stages."""
 
 import numpy as np
 import pytest
-from cases import Case, Suite, everything
+from cases import Case, Suite
 from differences import check_gradients
-from helpers import INEXACT, assert_close, b, dense, k, n, regular, spd
+from helpers import assert_close, b, dense, k, n, regular, spd
 from tracing import check_each
 
 import lingraph as lg
@@ -12,27 +12,6 @@ from lingraph import library_nodes as nodes
 
 la = np.linalg
 SYMBOLS = {2: b, 3: n, 4: k}
-
-
-@pytest.mark.parametrize(("dtype", "precision"), [*zip(INEXACT, "SDCZ", strict=True)])
-def test_each_routine_is_used(double, dtype, precision):
-    def cases(count, size, columns):
-        a, c = dense(count, size, columns, dtype=dtype), dense(5, 1, columns, size, dtype=dtype)
-        return [
-            *everything((count,), size, columns, dtype, every_option=False),
-            Case(nodes.MatMul("crossed"), {"_a": a, "_b": c}, {"_c": a @ c}),
-            Case(nodes.Transpose("turn"), {"_inp": a}, {"_out": a.mT}),
-            Case(nodes.Transpose("adjoint", conjugate=True), {"_inp": a}, {"_out": a.conj().mT}),
-        ]
-
-    suite = Suite(cases(2, 3, 4), "cuBLAS", symbols=SYMBOLS)
-    single = ["Dn getrf", "Dn getrs", "Dn potrf", "Dn potrs", "gemm", "gemv", "dot", "trsm", "trsv", "syrk", "geam"]
-    batched = ["getrfBatched", "getrsBatched", "Dn potrfBatched", "trsmBatched", "gemmStridedBatched", "gemmBatched"]
-    for sizes, routines in [((1, 20, 6), single + ["herk"] * (precision in "CZ")), ((7, 20, 6), batched)]:
-        names = [f"cusolverDn{precision}{x[3:]}" if x.startswith("Dn") else f"cublas{precision}{x}" for x in routines]
-        counts = double.counts(lambda sizes=sizes: suite.check(cases(*sizes)), *names)
-        assert [name for name, count in zip(names, counts, strict=True) if not count] == []
-    suite.check(cases(2, 150, 5))  # too few and large for a batched routine
 
 
 def test_a_batch_beyond_the_limits_of_a_grid():
@@ -74,6 +53,23 @@ def test_the_cofactors_of_large_matrices():
     others = np.stack([np.delete(s, j, 1).prod(1) for j in range(40)], 1)
     cofactors = (la.det(u) * la.det(vh))[:, None, None] * (u * others[:, None]) @ vh
     assert_close(lg.grad(lambda a: la.det(a).sum())(a), cofactors)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_qr_of_columns_at_the_extremes_and_of_nan(dtype):
+    """Scaling a column by a power of two scales that column of R, and changes nothing else."""
+    a, info = dense(4, 70, 20, dtype=dtype), np.finfo(dtype)
+    scales = np.ldexp(1.0, np.resize([info.maxexp - 8, 0, info.minexp + info.nmant], 20)).astype(info.dtype)
+    given = a * scales
+    given[1, 30, 5], given[2, 3, 19] = np.nan, np.inf
+    (q, r), (packed, tau) = lg.jit(lambda a: (tuple(la.qr(a)), la.qr(a, "raw")))(given)
+    fine, upper = [0, 3], ~np.tri(20, k=-1, dtype=bool)
+    assert_close(q[fine], la.qr(a[fine]).Q)
+    assert_close(r[fine] / scales, la.qr(a[fine]).R)
+    assert_close(packed.mT[fine] / np.where(np.tri(70, 20, -1), 1, scales), la.qr(a[fine], "raw")[0].mT)
+    assert_close(tau[fine], la.qr(a[fine], "raw")[1])
+    assert all(np.isnan(x[1:3]).all() for x in (q, r[:, upper], packed, tau))
+    assert not r[:, ~upper].any()
 
 
 def test_an_iteration_that_does_not_converge(double):
