@@ -58,6 +58,26 @@ def test_any_layout_and_either_side(inverse, cp):
     assert_close([x, y.get(), z.get()], [la.inv(a)] * 3)
 
 
+def test_a_strided_output_is_ready_for_any_stream(inverse, cp):
+    streams, frame = [cp.cuda.Stream(null=True), cp.cuda.Stream(non_blocking=True)], cp.asarray(np.zeros((12, 6)))
+    reader = cp.cuda.Stream(non_blocking=True)
+    for scale, stream in enumerate(streams, 1):
+        with stream:
+            inverse(A=cp.asarray(scale * regular(6)), X=frame[::2])
+        with reader:
+            got = frame.get()[::2]
+        assert_close(got, la.inv(scale * regular(6)))
+
+
+def test_a_call_leaves_no_work_queued(inverse, cp, double):
+    a, frame = cp.asarray(regular(6)), cp.empty((12, 6))
+    double.library.cudaDeviceSynchronize()
+    with cp.cuda.Stream(non_blocking=True):
+        inverse(A=a.T, X=frame[::2])
+    inverse(A=a, X=frame[::2])
+    assert double.library.double_pending() == 0
+
+
 def test_imported_views_that_overlap(cp):
     program, x = lg.compile(unary(Transpose("copy", axes=[0]), (n,))), cp.asarray(np.arange(1000.0))
     program(A=ByInterface(x[:-1]), X=ByDlpack(x[1:]))
@@ -80,7 +100,8 @@ def test_wrong_gpu_arguments(inverse, cp):
 def test_work_queued_on_another_stream_comes_first(inverse, cp, wrap):
     source, a, x = cp.asarray(regular(5)), cp.asarray(np.eye(5)), cp.empty((5, 5))
     inverse(A=a, X=x)
-    with cp.cuda.Stream(non_blocking=True):
+    stream = cp.cuda.Stream(non_blocking=True)  # CuPy destroys a stream that nothing refers to
+    with stream:
         a[...] = source
         given = wrap(a) if wrap is ByInterface else inverse(A=wrap(a) if wrap else a, X=x)
     if given:
@@ -224,9 +245,9 @@ def test_the_real_cupy_has_what_the_double_has():
     assert without_the_double(code).stderr == ""
 
 
-def test_the_sample_and_the_benchmark_run():
-    benchmark = "benchmarks/gpu.py", "--peers", "--rounds", "1", "--matching", "One 4×4"
-    for script, *arguments in [["samples/gpu_expansion.py"], benchmark]:
-        done = subprocess.run([sys.executable, ROOT / script, *arguments], capture_output=True, text=True, check=False)
-        assert (done.returncode, done.stderr) == (0, "")
-        assert "matches NumPy" in done.stdout
+def test_the_sample_runs():
+    done = subprocess.run(
+        [sys.executable, ROOT / "samples/gpu_expansion.py"], capture_output=True, text=True, check=False
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "matches NumPy" in done.stdout

@@ -71,6 +71,7 @@ class GpuProgram(Program):
     def _check_and_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         device.check_current_device()
         results = super()._check_and_call(args, kwargs)
+        device.cupy().cuda.get_current_stream().synchronize()  # for the copies back into strided outputs
         stays = any(map(device.is_gpu_array, (*args, *kwargs.values())))
         return results if stays else tuple(map(device.to_host, results))
 
