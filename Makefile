@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-thorough test-cuda test-gpu test-sanitized test-install test-torch lint bench bench-gpu
+.PHONY: demo test test-thorough test-cuda test-gpu test-sanitized test-install test-torch lint bench bench-gpu gpu-kit
 
 # make demo MATRIX=path/to/file.mtx solves with that matrix instead.
 demo: $(VENV)/.samples
@@ -21,6 +21,13 @@ test-cuda: $(VENV)/.dev $(VENV)/.cuda
 
 test-gpu: $(VENV)/.dev $(VENV)/.cuda
 	$(BIN)/pytest -q -n auto --maxprocesses 8 -m gpu --gpu=card
+
+# What a GPU's host without a network lacks, in the versions tested here. tests/on_card.py installs it there.
+KIT := dace astunparse dill fparser ordered-set platformdirs ply
+gpu-kit: $(VENV)/.dev
+	rm -rf .gpu-kit && mkdir .gpu-kit
+	$(BIN)/pip freeze --exclude-editable > .gpu-kit/versions.txt
+	$(BIN)/pip wheel --quiet --no-deps --constraint .gpu-kit/versions.txt --wheel-dir .gpu-kit $(KIT)
 
 # Generated code and kernels under AddressSanitizer and UBSan. Python itself is not built for them.
 SANITIZED := $(shell grep -v '^\#' tests/sanitized_tests.txt)

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import json
 import multiprocessing
+import os
 import statistics
+import sys
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
+
+sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # the checkout's lingraph, which need not be installed
 
 import numpy as np
 from cases import FAMILIES, Case, System
@@ -93,45 +100,100 @@ def with_jax(case: Case, arguments: tuple, device: str = "gpu") -> Prepared:
 SYSTEMS = {"lingraph": with_lingraph, "CuPy": with_cupy, "PyTorch": with_torch, "JAX": with_jax}
 
 
-def measure(system: str, family: str, names: list[str]) -> list[float]:
-    """Infinity where the system can't run a case."""
-    times = []
-    for case in map(GPU_FAMILIES[family].__getitem__, names):
-        arguments = case.arguments()
-        if prepared := SYSTEMS[system](case, arguments):
-            run, fetch = prepared
-            got, expected = (x[0] if isinstance(x, tuple) else x for x in (run(), case.function(NUMPY, *arguments)))
-            check(fetch(got), expected)
-        times.append(seconds(prepared[0]) if prepared else np.inf)
-    return times
+def measure(system: str, family: str, name: str, rounds: int) -> dict[str, Any]:
+    """Checks a case against NumPy, and gives its best time. With no rounds it only builds it."""
+    case = GPU_FAMILIES[family][name]
+    arguments = case.arguments()
+    if not (prepared := SYSTEMS[system](case, arguments)):
+        return {"outcome": "skipped"}
+    run, fetch = prepared
+    got = run()
+    if not rounds:
+        return {"outcome": "built"}
+    got, expected = (x[0] if isinstance(x, tuple) else x for x in (got, case.function(NUMPY, *arguments)))
+    check(fetch(got), expected)
+    return {"outcome": "passed", "seconds": min(seconds(run) for _ in range(rounds))}
 
 
-def apart(system: str, family: str, names: list[str]) -> list[float]:
-    """In a process of its own, so that each has the card's memory to itself."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, system, family, names).result()
+class Worker:
+    """A process for one system. A failure may leave CUDA unusable in it, so then the next case gets a new one."""
+
+    def __init__(self, system: str) -> None:
+        self.system, self.pool = system, self._new_pool()
+
+    @staticmethod
+    def _new_pool() -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+    def measure(self, family: str, name: str, rounds: int) -> dict[str, Any]:
+        row = {"family": family, "name": name, "system": self.system}
+        future = self.pool.submit(measure, self.system, family, name, rounds)
+        if (error := future.exception()) is None:
+            return row | future.result()
+        self.pool.shutdown()
+        self.pool = self._new_pool()
+        return row | {"outcome": "failed", "detail": "".join(traceback.format_exception(error))}
 
 
-def table(family: str, names: list[str], peers: list[str], rounds: int) -> None:
-    ours, *theirs = np.min(
-        [[apart(system, family, names) for system in ("lingraph", *peers)] for _ in range(rounds)], 0
-    )
-    titles = [family.title(), "lingraph", *(f"{peer} over lingraph" for peer in peers)]
-    print(f"\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
-    for i, name in enumerate(names):
-        ratios = (f"{times[i] / ours[i]:.2f}" if times[i] < np.inf else "–" for times in theirs)
-        print(f"| {' | '.join([name, f'{1e3 * ours[i]:.3g} ms', *ratios])} |")
-    if any(np.isfinite(times).all() for times in theirs):
+def build(cases: list[tuple[str, str]], jobs: int) -> None:
+    """Fills lingraph's cache side by side, before anything is timed. What fails is reported when it is measured."""
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        for family, name in cases:
+            pool.submit(measure, "lingraph", family, name, 0)
+
+
+def table(family: str, names: list[str], workers: list[Worker], rounds: int, results: Path) -> list[dict[str, Any]]:
+    """Prints each line, and appends each result to the file, as soon as it is known. lingraph is the first worker."""
+    titles = [family.title(), "lingraph", *(f"{worker.system} over lingraph" for worker in workers[1:])]
+    print(f"\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|", flush=True)
+    rows, ratios = [], []
+    for name in names:
+        for worker in workers:
+            rows.append(worker.measure(family, name, rounds))
+            with results.open("a") as file:
+                print(json.dumps(rows[-1]), file=file)
+        ours, *theirs = rows[-len(workers) :]
+        print(f"| {' | '.join([name, cell(ours), *(cell(row, ours) for row in theirs)])} |", flush=True)
+        if "seconds" in ours and (times := [row["seconds"] for row in theirs if "seconds" in row]):
+            ratios.append(min(times) / ours["seconds"])
+    if ratios:
         target = f" (target {TARGETS[family]})" if family in TARGETS else ""
-        print(
-            f"\nGeometric mean over the fastest peer: {statistics.geometric_mean(np.min(theirs, 0) / ours):.2f}{target}"
-        )
-    print("\nEvery result matches NumPy.", flush=True)
+        cases = f"{len(ratios)} of {len(names)} cases"
+        print(f"\nGeometric mean over the fastest peer, in {cases}: {statistics.geometric_mean(ratios):.2f}{target}")
+    for row in rows:
+        if row["outcome"] == "failed":
+            print(f"\n{row['system']} failed on {row['name']}:\n{row['detail']}", flush=True)
+    return rows
+
+
+def cell(row: dict[str, Any], base: dict[str, Any] | None = None) -> str:
+    if "seconds" not in row:
+        return "failed" if row["outcome"] == "failed" else "–"
+    return f"{row['seconds'] / base['seconds']:.2f}" if base and "seconds" in base else f"{1e3 * row['seconds']:.3g} ms"
 
 
 def card() -> str:
     cupy = importlib.import_module("cupy")
     return f"{cupy.cuda.runtime.getDeviceProperties(0)['name'].decode()}, CuPy {cupy.__version__}"
+
+
+def main(options: argparse.Namespace) -> None:
+    chosen = {family: [x for x in GPU_FAMILIES[family] if options.matching in x] for family in options.families}
+    if not any(chosen.values()):
+        sys.exit(f"no case has {options.matching!r} in its name")
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the memory from the other systems
+    print(card(), flush=True)
+    build([(family, name) for family, names in chosen.items() for name in names], options.jobs)
+    workers = [Worker(system) for system in ("lingraph", *options.peers)]
+    rows = [
+        row
+        for family, names in chosen.items()
+        if names
+        for row in table(family, names, workers, options.rounds, options.results)
+    ]
+    if failed := [row["name"] for row in rows if row["system"] == "lingraph" and row["outcome"] == "failed"]:
+        sys.exit(f"lingraph failed on: {'; '.join(failed)}")
+    print("\nEvery result that was timed matches NumPy.")
 
 
 if __name__ == "__main__":
@@ -142,8 +204,6 @@ if __name__ == "__main__":
     )
     parser.add_argument("--matching", default="", help="only the cases with this in their names")
     parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    print(card())
-    for name in options.families:
-        if chosen := [case for case in GPU_FAMILIES[name] if options.matching in case]:
-            table(name, chosen, options.peers, options.rounds)
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="how many build side by side")
+    parser.add_argument("--results", type=Path, default=os.devnull, help="a file that gets a line of JSON for each")
+    main(parser.parse_args())

@@ -4,15 +4,25 @@ from pathlib import Path
 
 import pytest
 from cuda_double import install, toolkit_folder
+from results import Results
 
 import lingraph as lg
 from lingraph.runtime import build
 from lingraph.runtime.cuda.libraries import Gpu
 from lingraph.runtime.cuda.toolkit import toolkit
 
+HERE = Path(__file__).parent
+SHARED = tuple(x for x in (HERE / "cuda" / "shared_tests.txt").read_text().splitlines() if not x.startswith("#"))
 REAL_TOOLKIT = pytest.StashKey()
 #: With --nvcc=some, these run on the double only. The others have every expansion and dtype between them.
 WITHOUT_NVCC = (
+    *(
+        "test_races",
+        "test_smoke.py::test_a_",
+        "test_smoke.py::test_atomic",
+        "test_privatize.py::test_a_scalar",
+        "test_privatize.py::test_inner",
+    ),
     *("test_accuracy", "test_backward", "test_calling", "test_dace_interplay", "test_failures", "test_gpu_calls"),
     *(
         "test_gradient_rules",
@@ -31,24 +41,32 @@ def pytest_addoption(parser):
         default="some",
         help="with the double, which programs the real toolkit builds too",
     )
+    parser.addoption("--results", type=Path, help="a file that gets a line of JSON as each test ends")
 
 
 def pytest_configure(config):
-    os.environ["LINGRAPH_PROFILE"] = str(Path(__file__).parent / "data" / "none.json")  # the untuned defaults
+    os.environ["LINGRAPH_PROFILE"] = str(HERE / "data" / "none.json")  # the untuned defaults
     os.environ["LINGRAPH_TESTS_GPU"] = gpu = config.getoption("gpu") or ""
     is_controller = config.getoption("numprocesses", None) and not hasattr(config, "workerinput")
+    if config.getoption("results") and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Results(config.getoption("results").resolve()))
     if gpu == "double" and not is_controller:
         config.stash[REAL_TOOLKIT], held = toolkit(), contextlib.ExitStack()
         config.add_cleanup(held.close)
         install(held.enter_context(toolkit_folder(toolkit())))
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Files with no test for the GPU may import packages that a GPU's host lacks, such as Dask."""
+    if config.getoption("gpu") and collection_path.parent == HERE and collection_path.match("test_*.py"):
+        return not any(name.startswith(f"{collection_path.name}::") for name in SHARED) or None
+    return None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    lines = (Path(__file__).parent / "cuda" / "shared_tests.txt").read_text().splitlines()
-    shared = tuple(line for line in lines if not line.startswith("#"))
     for item in items:
-        if f"{item.path.name}::{item.name}".startswith(shared):
+        if f"{item.path.name}::{item.name}".startswith(SHARED):
             item.add_marker(pytest.mark.gpu)
         if item.path.parent.name == "cuda":
             item.add_marker(pytest.mark.gpu)

@@ -145,36 +145,67 @@ def kalman_filter(F, H, ys):
     return lg.scan(step, (np.zeros(4), np.eye(4)), ys)[1].sum()
 
 
-def test_a_small_scan_is_one_kernel(double, cp):
-    given = regular(4) / 3, dense(2, 4), dense(3000, 2)
-    on_gpu = [*map(cp.asarray, given)]
-    for f, most in [(lg.jit(kalman_filter), 4), (lg.grad(kalman_filter), 12)]:
-        f(*on_gpu)
-        launches, waits = double.counts(lambda f=f: f(*on_gpu), "launch", "wait")
+@pytest.fixture(scope="module")
+def filters(cp):
+    """The filter, its gradient, and their arguments."""
+    return (
+        lg.jit(kalman_filter),
+        lg.grad(kalman_filter),
+        [*map(cp.asarray, (regular(4) / 3, dense(2, 4), dense(3000, 2)))],
+    )
+
+
+def test_a_small_scan_and_its_gradient(filters):
+    value, gradient, given = filters
+    (F, H, ys), direction = (x.get() for x in given), dense(4, 4)
+    assert_close(value(*given).get(), kalman_filter(F, H, ys))
+    slope = kalman_filter(F + 1e-30j * direction, H, ys).imag / 1e-30  # the complex step
+    assert_close((gradient(*given).get() * direction).sum(), slope)
+
+
+def test_a_small_scan_is_one_kernel(double, filters):
+    *functions, given = filters
+    for f, most in zip(functions, (4, 12), strict=True):
+        f(*given)
+        launches, waits = double.counts(lambda f=f: f(*given), "launch", "wait")
         assert launches <= most
         assert waits == 1
-    assert_close(lg.jit(kalman_filter)(*given), kalman_filter(*given))
 
 
-def test_later_calls_make_nothing_and_wait_once(double, cp):
+@pytest.fixture(scope="module")
+def inverse_in_three_nodes():
     sdfg = new_graph(["L", "T"], A=(n, n), L=(n, n), T=(n, n), X=(n, n))
     wire(state := sdfg.add_state(), nodes.Cholesky("cholesky"), {"_a": "A"}, {"_b": "L"})
     wire(state := sdfg.add_state_after(state), nodes.Inv("inv"), {"_ain": "L"}, {"_aout": "T"})
     wire(sdfg.add_state_after(state), nodes.Syrk("gram", trans=True), {"_a": "T"}, {"_c": "X"})
-    program, a, x = lg.compile(sdfg, optimize=False), cp.asarray(spd(50)), cp.empty((50, 50))
-    program(A=a, X=x)
+    return lg.compile(sdfg, optimize=False)
+
+
+def test_later_calls_reuse_temporaries(inverse_in_three_nodes, cp):
+    for a in (spd(50), spd(50) + np.eye(50)):
+        inverse_in_three_nodes(A=cp.asarray(a), X=(x := cp.empty((50, 50))))
+        assert_close(x.get(), la.inv(a))
+
+
+def test_later_calls_make_nothing_and_wait_once(double, inverse_in_three_nodes, cp):
+    a, x = cp.asarray(spd(50)), cp.empty((50, 50))
+    inverse_in_three_nodes(A=a, X=x)
     names = "cudaMalloc", "cublasCreate", "cusolverDnCreate", "copy", "wait"
-    assert double.counts(lambda: program(A=a, X=x), *names) == [0, 0, 0, 0, 1]
-    assert_close(x.get(), la.inv(spd(50)))
+    assert double.counts(lambda: inverse_in_three_nodes(A=a, X=x), *names) == [0, 0, 0, 0, 1]
 
 
-def test_a_large_loop_waits_only_for_its_condition(double, cp):
-    def halve(x):
-        return lg.while_loop(lambda x: abs(x).max() > 1, lambda x: x / 2, x)
+@pytest.fixture(scope="module")
+def halve():
+    return lg.jit(lambda x: lg.while_loop(lambda x: abs(x).max() > 1, lambda x: x / 2, x))
 
-    f, x = lg.jit(halve), cp.asarray(np.full(5000, 8.0))
-    assert_close(f(x).get(), np.ones(5000))
-    assert double.counts(lambda: f(x), "wait") == [4 + 1]
+
+def test_a_large_loop(halve, cp):
+    assert_close(halve(cp.asarray(np.full(5000, 8.0))).get(), np.ones(5000))
+
+
+def test_a_large_loop_waits_only_for_its_condition(double, halve, cp):
+    halve(x := cp.asarray(np.full(5000, 8.0)))
+    assert double.counts(lambda: halve(x), "wait") == [4 + 1]
 
 
 def test_the_first_node_to_fail_is_the_one_reported():
