@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import statistics
 import sys
+import timeit
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -45,6 +46,8 @@ GPU_FAMILIES = {
 }
 #: For the geometric mean, over the fastest peer.
 TARGETS = {"small": 3, "large": 0.95}
+#: A call of more seconds than this, such as a long loop of eager launches, is timed only once.
+SLOW = 1
 #: A call that returns once the card has finished, and how to fetch an array that it returns.
 Prepared = tuple[Callable[[], Any], Callable[[Any], np.ndarray]]
 
@@ -112,7 +115,8 @@ def measure(system: str, family: str, name: str, rounds: int) -> dict[str, Any]:
         return {"outcome": "built"}
     got, expected = (x[0] if isinstance(x, tuple) else x for x in (got, case.function(NUMPY, *arguments)))
     check(fetch(got), expected)
-    return {"outcome": "passed", "seconds": min(seconds(run) for _ in range(rounds))}
+    once = timeit.timeit(run, number=1)
+    return {"outcome": "passed", "seconds": once if once > SLOW else min(seconds(run) for _ in range(rounds))}
 
 
 class Worker:

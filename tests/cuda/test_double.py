@@ -75,7 +75,7 @@ FAULTS = {
         "scaling.h",
         "to[e](i, j) = x;",
         "to[e](i, j) = i > j ? x + 0 * to[e](i - 1, j) : x;",
-        "a node failed",
+        "a race in global memory",
     ),
     "a grid without blocks": ("batch.h", "(count + block - 1) / block", "count / block", "launching a kernel"),
 }
