@@ -150,7 +150,8 @@ class ndarray:
             raise NotImplementedError("the double neither broadcasts nor converts")
         to, origin = target._addresses(), source._addresses()
         _call("double_assign", to.ctypes.data, origin.ctypes.data, to.size, self.itemsize, get_current_stream().ptr)
-        _in_flight.append((source, target))
+        if get_current_stream().ptr:  # cudaFree is in order with the default stream only
+            _in_flight.append((source, target))
 
     def _addresses(self):
         offsets = (
