@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from lingraph.core.layout import Layout
@@ -46,16 +46,41 @@ Scaling = tuple[str, Term | None]
 class Chain(NamedTuple):
     factors: Factors
     scalings: tuple[Scaling, ...] = ()
+    #: For each two neighbours, when the source multiplied the one side by the other. The highest came last.
+    order: tuple[int, ...] = ()
+    #: Whether the source scaled before a product, by a number that may be what kept it in range.
+    is_rescaled: bool = False
 
     @property
     def length(self) -> int:
         return sum(sum(term.length for term in factor.terms) or 1 for factor in self.factors)
 
     def times(self, other: Chain) -> Chain:
-        return Chain(self.factors + other.factors, self.scalings + other.scalings)
+        scalings, last = self.scalings + other.scalings, 1 + max((0, *self.order, *other.order))
+        order = (*self.order, last, *other.order)
+        return Chain(self.factors + other.factors, scalings, order, not all(map(is_harmless, scalings)))
 
     def scaled(self, function: str, number: Term | None = None) -> Chain:
-        return Chain(self.factors, (*self.scalings, (function, number)))
+        return self._replace(scalings=(*self.scalings, (function, number)))
+
+    def products(self) -> Iterator[tuple[Factors, Factors]]:
+        """The two sides of each product that the source computed."""
+        if self.order:
+            cut = self.order.index(max(self.order)) + 1
+            yield self.factors[:cut], self.factors[cut:]
+            yield from Chain(self.factors[:cut], order=self.order[: cut - 1]).products()
+            yield from Chain(self.factors[cut:], order=self.order[cut:]).products()
+
+    def with_terms(self) -> Iterator[Chain]:
+        """Itself, and the terms of the sums in it."""
+        yield self
+        yield from (inner for factor in self.factors for term in factor.terms for inner in term.with_terms())
+
+
+def is_harmless(scaling: Scaling) -> bool:
+    """Whether it can wait until after a product: that then can't overflow sooner, and underflows by a bit or two."""
+    function, number = scaling
+    return not number or (function == "multiply" and 1 <= abs(literal_of(number.value) or 0) <= 4)
 
 
 def unscaled(value: Value) -> tuple[Value, Scaling] | None:
@@ -127,7 +152,7 @@ class Reader:
     def flipped(self, chain: Chain, trans: bool, conj: bool) -> Chain:
         factors = tuple(self.facts.flipped(factor, trans, conj) for factor in chain.factors[:: -1 if trans else 1])
         scalings = ((function, number.conj() if number and conj else number) for function, number in chain.scalings)
-        return Chain(factors, tuple(scalings))
+        return Chain(factors, tuple(scalings), chain.order[:: -1 if trans else 1], chain.is_rescaled)
 
     def _read(self, value: Value, read: Callable[[Value], Chain]) -> Chain | None:
         node, step = value.operation, value.step
@@ -155,7 +180,7 @@ class Reader:
 
     def _elementwise(self, value: Value, read: Callable[[Value], Chain]) -> Chain | None:
         if found := unscaled(value):
-            # Scales may be what keeps a long product in range, so only a mild one or the first moves to its end.
+            # Only a mild scale or the first moves to the end: with more, a long product would often leave the range.
             chain, (function, number) = read(found[0]), found[1]
             is_mild = not number or 1e-3 <= abs(literal_of(number.value) or 0) <= 1e3
             is_first = _is_product(chain) and not any(number for _, number in chain.scalings)
@@ -163,21 +188,19 @@ class Reader:
         operands = [Term(compact(x)) for x in operands_of(value, "multiply", "divide")]
         if not operands or 1 in value.shape[-2:]:
             return None
-        if operands_of(value, "divide"):
-            operands[1] = Term(self.facts.one_of(("reciprocal", operands[1]), operands[1].map("reciprocal").value))
-            if operands[1].shape == value.shape:
-                return None
-        a, b = sorted((x.reshape((1, 1)[len(x.shape) :] + x.shape) for x in operands), key=lambda x: x.shape[-1] != 1)
-        if a.shape[-2:] == (value.shape[-2], 1) and b.shape[-2:] == (1, value.shape[-1]):
-            return read(a.value).times(read(b.value))  # an outer product
-        for matrix, vector in ((a, b), (b, a)):
-            if matrix.shape == value.shape and vector.shape[-2:] in ((value.shape[-2], 1), (1, value.shape[-1])):
-                scale = self.leaf(self.facts.diagonal_matrix(vector))
+        a, b = (x.reshape((1, 1)[len(x.shape) :] + x.shape) for x in operands)
+        divides, vectors = bool(operands_of(value, "divide")), ((value.shape[-2], 1), (1, value.shape[-1]))
+        for matrix, vector in [(a, b), (b, a)][: 1 if divides else 2]:
+            if (matrix.shape[-2:], vector.shape[-2:]) == vectors and not divides:
+                return read(matrix.value).times(read(vector.value))  # an outer product
+            if matrix.shape == value.shape and vector.shape[-2:] in vectors:
+                diagonal = self.facts.diagonal_matrix(vector)
+                scale = Chain((self.facts.solvers.divisor(diagonal),)) if divides else self.leaf(diagonal)
                 return scale.times(read(matrix.value)) if vector.shape[-1] == 1 else read(matrix.value).times(scale)
         return None
 
     def _sum(self, value: Value, read: Callable[[Value], Chain]) -> Chain | None:
-        """Only with a product among its terms, whose rounding error is as large as any that distributing brings."""
+        """Only with a product among its terms: any other sum costs no more than one product with it."""
         operands = operands_of(value, "add", "subtract")
         if not operands or any(x.shape[-2:] != value.shape[-2:] for x in operands):
             return None

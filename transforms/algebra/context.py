@@ -20,6 +20,8 @@ class Settings:
     #: How often each rule fired, by name.
     fired: Counter[str] = field(default_factory=Counter)
     target: str = "cpu"
+    #: Whether a rewrite may be checked as it runs. If not, one that needs a check is not done.
+    checks: bool = True
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Loop:
 class Context:
     def __init__(self, function: Function, settings: Settings, loop: Loop) -> None:
         self.function, self.hints, self.loop = function, settings.hints, loop
-        self.users = function.users
+        self.users, self.checks = function.users, settings.checks
         self._invariant = {value: i in loop.invariant for i, value in enumerate(function.parameters)}
 
     def uses(self, value: Value) -> int:
@@ -71,8 +73,12 @@ class Context:
 
     def is_better(self, new: list[Step], old: list[Step]) -> bool:
         """Clearly quicker at the typical sizes, and with no more operations at any."""
-        if not self.effort(new) < 0.98 * self.effort(old):
-            return False
+        return self.is_quicker(new, old) and self.is_never_more(new, old)
+
+    def is_quicker(self, new: list[Step], old: list[Step]) -> bool:
+        return self.effort(new) < 0.98 * self.effort(old)
+
+    def is_never_more(self, new: list[Step], old: list[Step]) -> bool:
         counts = [cost.total(steps, cost.flops) for steps in (new, old)]
         is_known = all(s.name in self.hints for count in counts for s in getattr(count, "free_symbols", ()))
         return is_known or cost.never_more(counts[0], counts[1], self.hints)

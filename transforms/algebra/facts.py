@@ -203,6 +203,8 @@ def _definiteness(value: Value, depth: int = 6) -> Is:
     value = compact(value)
     if (number := literal_of(value)) is not None:
         return NOTHING if number.imag else Is.DEFINITE if number > 0 else Is.HERMITIAN
+    if value.dtype.kind in "iub":  # a square or a sum may have wrapped
+        return Is.LIKELY_DEFINITE if value.dtype.kind == "i" else Is.SEMIDEFINITE
     if operands := operands_of(value, "cast"):
         return _definiteness(operands[0], depth)
     if value.dtype.kind == "c":

@@ -13,6 +13,7 @@ import math
 from collections import Counter
 
 from lingraph.core.layout import Layout
+from lingraph.core.sizes import nominal
 from lingraph.core.structure import Update, View, broadcast_to, reshape
 from lingraph.core.values import Value, apply
 from lingraph.library_nodes import MatMul, Trsm
@@ -40,12 +41,22 @@ def cholesky_likelihood(value: Value, facts: Facts) -> Value | None:
         [c for p in products for c in _expanded(reader.operand(p.value), reader)], inverse, facts
     ):
         return None
-    terms = [run(value.operation, factor, product) for product in products]
+    terms = [_right_solve(value.operation, factor, product) for product in products]
     if diagonals:
         weights = functools.reduce(Term.__add__, diagonals) * factor.diagonal()
         half = run(Trtri("trtri", check=False), factor)
         terms.append(half.T @ (weights.reshape((*weights.shape, 1)) * half))
     return functools.reduce(Term.__add__, terms).broadcast_to(value.shape).value if terms else None
+
+
+def _right_solve(solve: Trsm, factor: Term, product: Term) -> Term:
+    """(A B) L⁻¹ is A (B L⁻¹). The sum of these is symmetric, so B L⁻¹ is as far in range as the other sides A are."""
+    base, trans, _ = unflipped(product.value)
+    if not base.step or type(node := base.operation) is not MatMul or (node.alpha, node.beta) != (1, 0):
+        return run(solve, factor, product)
+    a, b = (Term(x).flipped(flip) for x, flip in zip(base.step.inputs, (node.transA, node.transB), strict=True))
+    a, b = (b.T, a.T) if trans else (a, b)
+    return a @ run(solve, factor, b) if nominal(b.shape[-2]) < nominal(b.shape[-1]) else run(solve, factor, product)
 
 
 def _potrf_rule(value: Value) -> tuple[Term, Value] | None:

@@ -11,14 +11,17 @@ from lingraph.core.values import ArrayType, Value
 from lingraph.library_nodes import Syrk
 from lingraph.library_nodes.structured import share_of_work
 from lingraph.library_nodes.term import SMALLEST_STRUCTURED, Term, run, unflipped
-from lingraph.transforms.algebra.chains import Chain, Factor, Factors
+from lingraph.transforms.algebra.chains import Chain, Factor, Factors, is_harmless
+from lingraph.transforms.algebra.checks import Formed, Source, stored
 from lingraph.transforms.algebra.facts import Facts
 from lingraph.transforms.algebra.properties import NOTHING, SYMMETRIES, Is, part
-from lingraph.transforms.algebra.solvers import Cholesky, Either, Solver
+from lingraph.transforms.algebra.solvers import Cholesky, Either, Solver, rescaled
 from lingraph.transforms.cost import PER_ELEMENT, PER_STEP
 
 #: Distributing adds steps and rounding errors, so it has to save this much.
 DISTRIBUTING = 1.25
+#: About how many steps it takes to check a partial product that the source doesn't have.
+CHECKING = 8
 
 
 class Plan(NamedTuple):
@@ -43,23 +46,35 @@ class Planner:
         self.plans: dict[Factors, Plan] = {}
         #: The rules that what was made has used.
         self.fired: list[str] = []
+        self._formed: dict[Value, Formed] = {}
 
-    def matrix(self, chain: Chain) -> Term:
+    def compute(self, chain: Chain, kind: str) -> tuple[Term, Term | None]:
+        """The "matrix", the "diagonal" as a column or the "trace" as a 1×1 matrix, and when that can be trusted."""
         self.plans.clear()
-        return _scaled(self._plan(chain.factors).make(), chain)
+        self._source, fs = Source(chain, self.facts), chain.factors
+        if kind == "matrix":
+            term = self._plan(fs).make()
+        else:  # a trace is the same wherever the chain starts
+            starts = range(len(fs) if kind == "trace" else 1)
+            term = cheapest(p for i in starts for p in self._diagonals(fs[i:] + fs[:i])).make()
+        term = self._scaled(term.sum([-2]) if kind == "trace" else term, chain)
+        return term, self._source.condition(term, self._formed)
 
-    def diagonal(self, chain: Chain, summed: bool) -> Term:
-        """As a column, or its sum as a 1×1 matrix. A sum is the same wherever the chain starts."""
-        self.plans.clear()
-        fs = chain.factors
-        column = cheapest(p for i in range(len(fs) if summed else 1) for p in self._diagonals(fs[i:] + fs[:i])).make()
-        return _scaled(column.sum([-2]) if summed else column, chain)
+    def _record(self, formed: Formed) -> Term:
+        self._formed.setdefault(stored(formed.term.value), formed)
+        return formed.term
+
+    def _scaled(self, term: Term, chain: Chain) -> Term:
+        for function, number in chain.scalings:
+            if number and chain.is_rescaled:
+                self._record(Formed(chain.factors, term))
+            term = term.map(function, *[number] * bool(number))
+        return term
 
     def _price(self, factors: Factors, operations: float, elements: float) -> float:
         """Of work on each matrix of their product."""
-        batch = self.context.size(math.prod(shape_of(factors)[:-2]))
         weight = self.context.weight(value for factor in factors for value in _matrices(factor))
-        return (batch * (operations + PER_ELEMENT * elements) + PER_STEP) * weight
+        return (self._batch(factors) * (operations + PER_ELEMENT * elements) + PER_STEP) * weight
 
     def _sides(self, factors: Factors) -> tuple[float, float]:
         return self.context.size(factors[0].shape[-2]), self.context.size(factors[-1].shape[-1])
@@ -97,7 +112,16 @@ class Planner:
                 return made.make()
             return self.made.setdefault(factors, best.make())
 
-        return Plan(best.cost, make)
+        return Plan(best.cost + (0 if self._source.forms(factors) else self._checking(factors)), make)
+
+    def _checking(self, factors: Factors) -> float:
+        """The price of a product that the source doesn't have. Scales are never merged, since each has its range."""
+        if len(factors) > 1 and all(Is.DIAGONAL in self.facts.of_factor(factor) for factor in factors):
+            return 0 if any(Is.IDENTITY in self.facts.of_factor(factor) for factor in factors) else math.inf
+        return self._price(factors, CHECKING * PER_STEP / self._batch(factors), math.prod(self._sides(factors)) / 4)
+
+    def _batch(self, factors: Factors) -> float:
+        return max(1, self.context.size(math.prod(shape_of(factors)[:-2])))
 
     def _single(self, factor: Factor) -> Plan:
         (rows, cols), flips = self._sides((factor,)), (factor.trans, factor.conj)
@@ -105,12 +129,12 @@ class Planner:
             return Plan(0, lambda: self._noted("orthogonal inverse", Term(factor.matrix).H.flipped(*flips)))
         if factor.inverse:
             cost = self._price((factor,), self.facts.solvers[factor.matrix].inverting * rows**3, 2 * rows**2)
-            return Plan(cost, lambda: self.through(factor, lambda solver: solver.inverse()).flipped(*flips))
+            return Plan(cost, lambda: self._inverse(factor).flipped(*flips))
         if factor.group:  # which its maker pays for
             return Plan(0, lambda: self._plan(factor.group).make().flipped(*flips))
         if factor.terms:
-            total = self._sum(factor.terms)
-            return Plan(total.cost + self._price((factor,), 0, rows * cols), lambda: total.make().flipped(*flips))
+            cost = sum(self._plan(term.factors).cost for term in factor.terms) + self._price((factor,), 0, rows * cols)
+            return Plan(cost, lambda: self._sum(factor.terms)[0].flipped(*flips))
         return Plan(0, lambda: Term(factor.matrix).flipped(*flips))
 
     def through(self, inverse: Factor, work: Callable[[Solver], Term]) -> Term:
@@ -118,12 +142,16 @@ class Planner:
         self.fired += [solver.rule] * (inverse.matrix in self.facts.solvers.replaced)
         return solver.using(lambda solver: [work(solver)])[0]
 
-    def _sum(self, terms: tuple[Chain, ...]) -> Plan:
-        (a, b), (first, second) = terms, (self._plan(term.factors) for term in terms)
-        if b.scalings[-1:] == (("negative", None),):
-            b = b._replace(scalings=b.scalings[:-1])
-            return Plan(first.cost + second.cost, lambda: _scaled(first.make(), a) - _scaled(second.make(), b))
-        return Plan(first.cost + second.cost, lambda: _scaled(first.make(), a) + _scaled(second.make(), b))
+    def _inverse(self, factor: Factor) -> Term:
+        return self._record(Formed((factor,), self.through(factor, lambda solver: solver.inverse())))
+
+    def _sum(self, terms: tuple[Chain, ...]) -> tuple[Term, tuple[Term, Term]]:
+        """The sum, and what it adds or subtracts."""
+        a, b = terms
+        subtracts = b.scalings[-1:] == (("negative", None),)
+        b = b._replace(scalings=b.scalings[:-1]) if subtracts else b
+        x, y = (self._scaled(self._plan(term.factors).make(), term) for term in (a, b))
+        return x - y if subtracts else x + y, (x, y)
 
     def _products(self, factors: Factors) -> Iterator[Plan]:
         """Of those that cost the same, the first is taken."""
@@ -167,13 +195,13 @@ class Planner:
         (factor,), b = inverse, self._plan(other)
         n, area = self._sides(inverse)[0], math.prod(self._sides(other))
         solving = self.facts.solvers[factor.matrix].solving
-        cost = self._price(
-            other + inverse if is_right else inverse + other, solving * n * area, solving * n * n / 2 + 2 * area
-        )
+        whole = other + inverse if is_right else inverse + other
+        cost = self._price(whole, solving * n * area, solving * n * n / 2 + 2 * area)
 
         def make() -> Term:
             rhs, flips = b.make(), (factor.trans, factor.conj)
-            return self.through(factor, lambda s: (s.solve_right if is_right else s.solve)(rhs, *flips))
+            solution = self.through(factor, lambda s: (s.solve_right if is_right else s.solve)(rhs, *flips))
+            return self._record(Formed(whole, solution, (rhs,)))
 
         return Plan(b.cost + cost, make)
 
@@ -182,20 +210,32 @@ class Planner:
         (m, k), (_, n), known = self._sides(left), self._sides(right), [self.facts.of_product(x) for x in (left, right)]
         if any(Is.DIAGONAL in fact for fact in known):
             cost = self._price(whole, m * n, m * n if Is.DIAGONAL not in known[0] & known[1] else n)
-            return Plan(
-                a.cost + b.cost + cost, lambda: self._noted("diagonal scaling", _rescaled(a.make(), b.make(), *known))
-            )
+            return Plan(a.cost + b.cost + cost, lambda: self._scaling(whole, a.make(), b.make(), *known))
+
+        def multiplied(multiply: Callable[[Term, Term], Term]) -> Term:
+            x, y = a.make(), b.make()
+            return self._record(Formed(whole, multiply(x, y), (x, y), "product" if k != 1 else "", (left, right)))
+
         symmetry = self.facts.of_product(whole) & SYMMETRIES if k >= SMALLEST_STRUCTURED / 2 else NOTHING
         parts = part(known[0]), part(known[1])
         if min(m, n) < SMALLEST_STRUCTURED or (parts == ("all", "all") and not symmetry):
             cost = self._price(whole, 2 * m * k * n, m * k + k * n + m * n)
-            return Plan(a.cost + b.cost + cost, lambda: a.make() @ b.make())
+            return Plan(a.cost + b.cost + cost, lambda: multiplied(Term.__matmul__))
         cost = self._price(whole, 2 * m * k * n * float(share_of_work(*parts, bool(symmetry))), m * k + k * n + m * n)
         hermitian = Is.SYMMETRIC not in symmetry if symmetry else None
         rule = "symmetric product" if symmetry else "triangular product"
         return Plan(
-            a.cost + b.cost + cost, lambda: self._noted(rule, a.make().structured_product(b.make(), *parts, hermitian))
+            a.cost + b.cost + cost,
+            lambda: self._noted(rule, multiplied(lambda x, y: x.structured_product(y, *parts, hermitian))),
         )
+
+    def _scaling(self, factors: Factors, a: Term, b: Term, left: Is, right: Is) -> Term:
+        """The product where one side is diagonal."""
+        self.fired.append("diagonal scaling")
+        if Is.DIAGONAL in left & right:
+            return self._record(Formed(factors, a.diagonal_column() * b.diagonal_column())).as_diagonal()
+        matrix, scale = (b, a.diagonal_column()) if Is.DIAGONAL in left else (a, b.diagonal_column().T)
+        return self._record(Formed(factors, rescaled(matrix, "multiply", scale), (matrix,)))
 
     def _distributed(self, total: Factor, other: Factors, is_right: bool) -> Plan:
         """The other side is computed first, and once, which keeps the error that of the sum."""
@@ -207,10 +247,16 @@ class Planner:
                 self.facts.flipped(f, total.trans, total.conj) for f in term.factors[:: -1 if total.trans else 1]
             )
             scalings = tuple((name, x.conj() if x and total.conj else x) for name, x in term.scalings)
-            terms.append(Chain(group + flipped if is_right else flipped + group, scalings))
-        whole, inner = (*other, total) if is_right else (total, *other), self._sum(tuple(terms))
-        cost = self._plan(other).cost + inner.cost + self._price(whole, 0, math.prod(self._sides(whole)))
-        return Plan(DISTRIBUTING * cost, lambda: self._noted("distribute over a sum", inner.make()))
+            factors = group + flipped if is_right else flipped + group
+            terms.append(Chain(factors, scalings, is_rescaled=not all(map(is_harmless, scalings))))
+        whole, halves = (*other, total) if is_right else (total, *other), tuple(term.factors for term in terms)
+        cost = sum(self._plan(x).cost for x in (other, *halves)) + self._price(whole, 0, math.prod(self._sides(whole)))
+
+        def make() -> Term:
+            result, operands = self._sum(tuple(terms))
+            return self._noted("distribute over a sum", self._record(Formed(whole, result, operands, "sum", halves)))
+
+        return Plan(DISTRIBUTING * cost, make)
 
     def _mirrored_half(self, factors: Factors) -> tuple[Factors, bool] | None:
         """If the chain is Xᵀ X or Xᵀ S X: X, and whether that transpose is conjugated."""
@@ -227,7 +273,10 @@ class Planner:
         x, (k, n) = self._plan(half), self._sides(half)
         if len(factors) % 2 == 0 and min(n, k) > 1 and part(self.facts.of_product(half)) == "all":
             cost = self._price(factors, n * (n + 1) * k, n * k + 1.25 * n * n)
-            yield Plan(x.cost + cost, lambda: self._noted("Gram matrix", _gram(x.make(), conj)))
+            yield Plan(
+                x.cost + cost,
+                lambda: self._noted("Gram matrix", self._record(Formed(factors, _gram(y := x.make(), conj), (y,)))),
+            )
         elif self._is_whitening(factors, conj):
             cost = self._price(factors, k * k * n + n * (n + 1) * k, k * k / 2 + 3 * n * k + 1.25 * n * n)
             yield Plan(
@@ -243,7 +292,8 @@ class Planner:
                 return combine(z := solver.half.solve(x, False, False), z)
             return combine(x, solver.solve(x, False, False))
 
-        return self._noted("quadratic form", self.through(factors[len(factors) // 2], work))
+        self.fired.append("quadratic form")
+        return self._record(Formed(factors, self.through(factors[len(factors) // 2], work), (x,)))
 
     def _diagonals(self, factors: Factors) -> Iterator[Plan]:
         whole = self._plan(factors)
@@ -261,7 +311,8 @@ class Planner:
 
         def make() -> Term:
             x, y = a.make(), b.make()
-            return (x.T * y.T).sum([-2]).T if unflipped(x.value)[1] and unflipped(y.value)[1] else (x * y).sum([-1])
+            dots = (x.T * y.T).sum([-2]).T if unflipped(x.value)[1] and unflipped(y.value)[1] else (x * y).sum([-1])
+            return self._record(Formed(left + right, dots, (x, y), "dots", (left, right)))
 
         return Plan(a.cost + b.cost + self._price(left + right, 2 * area, 2 * area), make)
 
@@ -274,20 +325,6 @@ def _only_products(total: Factor) -> bool:
 
 def _matrices(factor: Factor) -> list[Value]:
     return [value for inner in factor.group for value in _matrices(inner)] or [factor.matrix]
-
-
-def _scaled(term: Term, chain: Chain) -> Term:
-    for function, number in chain.scalings:
-        term = term.map(function, *[number] * bool(number))
-    return term
-
-
-def _rescaled(a: Term, b: Term, left: Is, right: Is) -> Term:
-    """The product where one is diagonal, in the layout that the other has."""
-    if Is.DIAGONAL in left & right:
-        return (a.diagonal_column() * b.diagonal_column()).as_diagonal()
-    matrix, scale = (b, a.diagonal_column()) if Is.DIAGONAL in left else (a, b.diagonal_column().T)
-    return (matrix.T * scale.T).T if unflipped(matrix.value)[1] else matrix * scale
 
 
 def _gram(x: Term, conj: bool) -> Term:

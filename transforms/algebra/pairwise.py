@@ -30,13 +30,16 @@ def parity(value: Value, is_symmetric: Callable[[Value], bool], axis: int = -2, 
     if not (operands := operands_of(value, function)):
         return 0
     if function in (*COMMUTING, "subtract") and _spread(operands[0], value, None) == _spread(operands[1], value, axis):
-        return -1 if function == "subtract" else 1
+        # An unsigned difference wraps instead of changing its sign.
+        return 1 if function in COMMUTING else 0 if value.dtype.kind in "ub" else -1
     each: list[int] = []
     for operand in dict.fromkeys(operands):
         each.append(parity(operand, is_symmetric, axis, depth - 1))
-        if not each[-1]:
+        # The most negative integer is its own negative, which holds in its own dtype only.
+        if not each[-1] or (each[-1] < 0 and operand.dtype.kind == "i" and operand.dtype != value.dtype):
             return 0
-    if function in ("multiply", "divide"):
+    # Equal points have the difference +0 both ways round, so its reciprocal doesn't change its sign.
+    if function == "multiply" or (function == "divide" and each[-1] == 1):
         return each[0] * each[-1]
     return abs(each[0]) if function in EVEN else each[0] if function in ODD else int(set(each) == {1})
 

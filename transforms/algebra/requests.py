@@ -15,6 +15,7 @@ from lingraph.library_nodes.term import Term, unflipped
 from lingraph.transforms.algebra.blocks import Range, block_of
 from lingraph.transforms.algebra.chains import Chain, Factor, Reader
 from lingraph.transforms.algebra.properties import Is
+from lingraph.transforms.algebra.solvers import Divisor
 
 
 class Request(NamedTuple):
@@ -115,12 +116,16 @@ def _rows(chain: Chain, rows: Range, reader: Reader) -> Chain:
         return matrix.view(Layout.dense(matrix.shape).sliced(-2, *rows))
 
     matrix = Term(first.matrix).flipped(first.trans, first.conj)
-    if first.inverse:
-        return reader.leaf(of(matrix.identity()).value).times(chain)
-    if rest and Is.DIAGONAL in reader.facts.of(first.matrix):
-        scale = reader.leaf(of(matrix.diagonal_column()).as_diagonal().value)
-        return scale.times(_rows(chain._replace(factors=tuple(rest)), rows, reader))
-    return reader.leaf(of(matrix).value).times(chain._replace(factors=tuple(rest)))
+    divides = first.inverse and isinstance(reader.facts.solvers[first.matrix], Divisor)
+    if rest and (divides or (Is.DIAGONAL in reader.facts.of(first.matrix) and not first.inverse)):
+        diagonal = of(matrix.diagonal_column()).as_diagonal().value
+        scale = (reader.facts.solvers.divisor(diagonal),) if divides else reader.leaf(diagonal).factors
+        others = _rows(Chain(tuple(rest), order=chain.order[1:]), rows, reader)
+        return chain._replace(factors=scale + others.factors, order=(chain.order[0], *others.order))
+    if first.inverse:  # rows of the identity pick from it, before anything else happens
+        picked = reader.leaf(of(matrix.identity()).value).factors
+        return chain._replace(factors=picked + chain.factors, order=(min((1, *chain.order)) - 1, *chain.order))
+    return chain._replace(factors=(*reader.leaf(of(matrix).value).factors, *rest))
 
 
 def leaves(factors: tuple[Factor, ...]) -> list[Value]:

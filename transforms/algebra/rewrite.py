@@ -13,6 +13,7 @@ from lingraph.library_nodes.base import Primitive
 from lingraph.transforms.algebra import rules
 from lingraph.transforms.algebra.context import Context, Loop, Settings
 from lingraph.transforms.algebra.facts import Facts
+from lingraph.transforms.algebra.fallback import sink
 from lingraph.transforms.algebra.likelihood import cholesky_likelihood
 from lingraph.transforms.algebra.properties import NOTHING, Is
 from lingraph.transforms.algebra.search import plan_chains
@@ -48,7 +49,7 @@ def rewrite(function: Function, settings: Settings, given: Sequence[Is] = (), lo
     if any(isinstance(step.operation, Primitive) for step in function.steps):
         function, fired, _ = plan_chains(facts_of(applied(function, BEFORE_ORDERING)))
         settings.fired.update(fired)
-        function = applied(function, AFTER_ORDERING)
+        function = sink(applied(function, AFTER_ORDERING))
     return function
 
 

@@ -15,8 +15,10 @@ from lingraph.library_nodes.elementwise import Elementwise, literal_of, operands
 from lingraph.library_nodes.slogdet import LuSlogdet
 from lingraph.library_nodes.term import Term
 from lingraph.transforms.algebra.chains import unscaled
+from lingraph.transforms.algebra.checks import keeps_its_digits
 from lingraph.transforms.algebra.context import Context
 from lingraph.transforms.algebra.facts import Facts
+from lingraph.transforms.algebra.fallback import or_as_written
 
 PRODUCTS = MatMul | Syrk | Getri | Getrs | Potrs | Trsm
 
@@ -51,20 +53,33 @@ def _sliced(value: Value, layout: Layout, context: Context) -> Value:
 
 
 def common_factor(value: Value, facts: Facts) -> Value | None:
-    """`A @ B + A @ C` is `A @ (B + C)`, on either side and for solves too."""
+    """`A @ B + A @ C` is `A @ (B + C)`, on either side and for solves too.
+
+    Across another term it is checked as it runs: in `(A @ B - D) + A @ C`, the bracket may cancel before C counts.
+    """
     context = facts.context
     terms = list(_terms(value, False, context))[::-1] if operands_of(value, "add", "subtract") else []
     products = [(i, term.step) for i, (term, _) in enumerate(terms) if term.step and _is_lone_product(term, context)]
     for (i, a), (j, b) in ((x, y) for x in products for y in products if x[0] < y[0]):
         if (side := _differing_operand(a, b)) is None:
             continue
+        if len(terms) > 2 and context.users[a.outputs[0]] == context.users[b.outputs[0]]:
+            return None  # their own sum comes first, and needs no check
         (_, negated), (_, other) = terms[i], terms[j]
         combined = Term(a.inputs[side]).map("add" if negated == other else "subtract", Term(b.inputs[side]))
         merged = apply(a.operation, *a.inputs[:side], combined.value, *a.inputs[side + 1 :])[0]
-        if context.is_better(steps_behind([merged], {*a.inputs, *b.inputs}.__contains__), [a, b]):
-            rest = [(merged, negated) if k == i else term for k, term in enumerate(terms) if k != j]
-            signed = (-Term(x) if minus else Term(x) for x, minus in rest)
-            return functools.reduce(Term.__add__, signed).broadcast_to(value.shape).value
+        rest = [(merged, negated) if k == i else term for k, term in enumerate(terms) if k != j]
+        signed = [-Term(x) if minus else Term(x) for x, minus in rest]
+        total = functools.reduce(Term.__add__, signed).broadcast_to(value.shape).value
+        given = {*a.inputs, *b.inputs, *(x for x, _ in rest if x is not merged)}.__contains__
+        if not context.is_better(steps_behind([merged], given), [a, b]):
+            continue
+        if len(terms) == 2 or value.dtype.kind not in "fc":
+            return total
+        condition = keeps_its_digits(Term(total), [Term(x).broadcast_to(value.shape) for x, _ in rest])
+        checked = or_as_written(condition.value, total, value, given)
+        if context.checks and context.is_quicker(steps_behind([checked], given), steps_behind([value], given)):
+            return checked
     return None
 
 
@@ -95,7 +110,10 @@ def _differing_operand(a: Step, b: Step) -> int | None:
 
 
 def shared_determinant(value: Value, facts: Facts) -> Value | None:
-    """`slogdet(2π S)` and `slogdet(inv(S))` come from the factors of S, where it has some anyway."""
+    """log |det(c S)| is log |det S| + n log |c|, and log |det S⁻¹| is -log |det S|, where S has factors anyway.
+
+    Only for a mild c: a large one may be there to undo the scale of S, and the two logarithms would then cancel.
+    """
     lu = (
         value.step.inputs[0].step
         if value.step and isinstance(value.operation, LuSlogdet) and value.index == 1
@@ -107,21 +125,22 @@ def shared_determinant(value: Value, facts: Facts) -> Value | None:
     if matrix.step and isinstance(matrix.operation, Getri) and len(facts.context.users[matrix]) > 1:
         return (-Term(value.operation(*matrix.step.inputs)[1])).value
     inner, (function, number) = unscaled(matrix) or (matrix, ("", None))
-    if not number or not (scale := literal_of(number.value)) or not facts.solvers.has_lu(inner):
+    scale = abs(literal_of(number.value) or 0) if number else 0
+    if not 1e-3 <= scale <= 1e3 or not facts.solvers.has_lu(inner):
         return None
-    shift = Term(value).like(matrix.shape[-1]) * (math.log(abs(scale)) * (-1 if function == "divide" else 1))
+    shift = Term(value).like(matrix.shape[-1]) * (math.log(scale) * (-1 if function == "divide" else 1))
     return (Term(value.operation(*lu.operation(inner)[:2])[1]) + shift).value
 
 
 def outer_product(value: Value, facts: Facts) -> Value | None:
-    """A product of a column and a row is elementwise work, which need not be stored."""
+    """`alpha * (u @ vᵀ)` for a column and a row is `alpha * (u * vᵀ)`, which is elementwise and need not be stored."""
     node = value.operation
     if not value.step or type(node) is not MatMul or node.beta != 0 or node.implementation:
         return None
     a, b = Term(value.step.inputs[0]).flipped(node.transA, node.conjA), Term(value.step.inputs[1])
     if a.shape[-1] != 1 or max(map(facts.context.size, value.shape[-2:])) <= 32:
         return None
-    return (a * a.like(node.alpha) * b.flipped(node.transB, node.conjB)).value
+    return (a * b.flipped(node.transB, node.conjB) * a.like(node.alpha)).value
 
 
 def scale_and_add(value: Value, facts: Facts) -> Value | None:

@@ -17,6 +17,7 @@ from lingraph.transforms import cost
 from lingraph.transforms.algebra.chains import Chain, Reader
 from lingraph.transforms.algebra.context import Context
 from lingraph.transforms.algebra.facts import Facts
+from lingraph.transforms.algebra.fallback import with_fallbacks, without_conditions
 from lingraph.transforms.algebra.order import Planner
 from lingraph.transforms.algebra.requests import Request, leaves, request
 from lingraph.transforms.simplify import share
@@ -49,7 +50,10 @@ def plan_chains(facts: Facts) -> Version:
             return False
         tried.add(opened)
         new = _version(facts, opened)
-        best = new if context.is_better(new.function.steps, best.function.steps) else best
+        functions = new.function, best.function
+        # A check outweighs the work at the smallest sizes, but not by enough to give up the gain at all others.
+        is_better = context.is_quicker(*(f.steps for f in functions))
+        best = new if is_better and context.is_never_more(*map(without_conditions, functions)) else best
         return best is new
 
     # One at a time, only if they don't gain together, as where a size is unknown.
@@ -57,6 +61,8 @@ def plan_chains(facts: Facts) -> Version:
     improves(single.union(large, (value for value in products if isinstance(value.operation, Getri))))
     while any([improves(best.opened ^ {value}) for value in doubtful]):  # noqa: C419 - each gets its turn
         pass
+    # A solve for an inverse needs no check, so it can gain where the other small products together don't.
+    improves(best.opened.union(value for value in single if isinstance(value.operation, Getri)))
     if best is not written:
         before, after = (sum(isinstance(s.operation, Getri) for s in v.function.steps) for v in (written, best))
         best.fired.extend(["chain order", *["inverse to solve"] * (before - after)])
@@ -91,10 +97,14 @@ def _version(facts: Facts, opened: Collection[Value]) -> Version:
             pending += leaves(requests[value].chain.factors) if value in requests else value.step.inputs
 
     better: dict[Value, Value] = {}
+    conditions: dict[Value, Value] = {}
     for step in function.steps:
         if found := requests.get(value := step.outputs[0]):
             chain, kind, rule, finish = found
-            term = planner.matrix(chain) if kind == "matrix" else planner.diagonal(chain, kind == "trace")
+            term, condition = planner.compute(chain, kind)
+            if condition and not facts.context.checks:
+                continue
+            conditions |= {value: condition.value} if condition else {}
             better[value] = finish(term).reshape(value.shape).value
             planner.fired += [rule] * bool(rule)
         elif isinstance(node := step.operation, LuDet | LuSlogdet) and (inverse := facts.solvers.inverse_in(step)):
@@ -102,5 +112,6 @@ def _version(facts: Facts, opened: Collection[Value]) -> Version:
             first, *rest = solver.using(lambda solver: solver.determinant(node))
             better |= zip(step.outputs, (x.value for x in (first.flipped(False, inverse.conj), *rest)), strict=True)
             planner.fired += [solver.rule] * (inverse.matrix in facts.solvers.replaced)
+    better = with_fallbacks(function.results, better, conditions) if conditions else better
     new = share(Function(function.parameters, substituted(function.results, better)))
     return Version(new, planner.fired, frozenset(opened))

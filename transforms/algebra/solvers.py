@@ -109,6 +109,11 @@ class Triangular(Solver):
         return Lu(self.blame, self.a, unmoved).determinant(node)
 
 
+def rescaled(matrix: Term, function: str, vector: Term) -> Term:
+    """The matrix multiplied or divided by a row or a column, in the layout that it has."""
+    return matrix.T.map(function, vector.T).T if unflipped(matrix.value)[1] else matrix.map(function, vector)
+
+
 @dataclass(frozen=True)
 class Diagonal(Solver):
     column: Term
@@ -118,10 +123,10 @@ class Diagonal(Solver):
         return run(self.blame(Nonzero("nonzero")), self.column)
 
     def solve(self, b: Term, trans: bool, conj: bool) -> Term:
-        return b / self._divisors().flipped(False, conj)
+        return rescaled(b, "divide", self._divisors().flipped(False, conj))
 
     def solve_right(self, b: Term, trans: bool, conj: bool) -> Term:
-        return b / self._divisors().flipped(True, conj)
+        return rescaled(b, "divide", self._divisors().flipped(True, conj))
 
     def inverse(self) -> Term:
         d = self._divisors()  # which is all NaN for a failure that doesn't raise
@@ -130,6 +135,14 @@ class Diagonal(Solver):
     def determinant(self, node: LuDet | LuSlogdet) -> Sequence[Term]:
         square = self.column.broadcast_to((*self.column.shape[:-1], self.column.shape[-2]))
         return Triangular(self.blame, square, True).determinant(node)
+
+
+@dataclass(frozen=True)
+class Divisor(Diagonal):
+    """A division by a row or a column, which gives infinity for a zero. Its reciprocal could overflow."""
+
+    def _divisors(self) -> Term:
+        return self.column
 
 
 @dataclass(frozen=True)
@@ -204,6 +217,8 @@ class Solvers:
         self._solvers: dict[Value, Solver] = {}
         #: The matrices whose solver is not the one that was written.
         self.replaced: set[Value] = set()
+        #: The matrices whose inverse the source forms.
+        self.inverted: set[Value] = set()
         self._inverses: dict[Step, Factor | None] = {}
 
     def __getitem__(self, matrix: Value) -> Solver:
@@ -215,9 +230,16 @@ class Solvers:
             node = step.operation
             is_watched = "_res" in node.outputs and self.context.users[step.outputs[-1]]
             factor = self._inverses[step] = None if is_watched or node.implementation else self._find(step)
+            if factor and isinstance(node, Getri):
+                self.inverted.add(factor.matrix)
             if factor and getattr(node, "check", False) and not (blame := self[factor.matrix].blame).check:
                 blame.origin, blame.check = node.describe(), True
         return self._inverses[step]
+
+    def divisor(self, diagonal: Value) -> Factor:
+        """The inverse of a diagonal matrix that stands for a division."""
+        solver = Divisor(Blame("", False), Term(diagonal).diagonal_column())
+        return self._given(("divisor", diagonal), Term(diagonal), solver)
 
     def _find(self, step: Step) -> Factor:
         node, a, blame = step.operation, Term(step.inputs[0]), Blame(step.operation.describe(), False)

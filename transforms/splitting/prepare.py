@@ -14,8 +14,8 @@ from lingraph.transforms.simplify import hoist
 
 
 def prepared(function: Function, optimize: bool = True) -> Function:
-    """Rewritten as a whole, but not yet fused."""
-    function = hoist(rewritten(function, Settings()) if optimize else function)
+    """Rewritten as a whole, but not yet fused. A branch with a whole chain as its fallback could not be split."""
+    function = hoist(rewritten(function, Settings(checks=False)) if optimize else function)
     return hoist(function.rewritten(_separable))
 
 
