@@ -19,6 +19,7 @@ from lingraph.core.structure import (
     Let,
     Opaque,
     Scan,
+    View,
     While,
     every_step,
 )
@@ -28,7 +29,7 @@ from lingraph.library_nodes.common.cpp import identifier
 from lingraph.library_nodes.elementwise import Elementwise, evaluate, full
 from lingraph.library_nodes.term import Term
 from lingraph.transforms.placement import Placement, carried_in_place
-from lingraph.transforms.storage import Place, Storage
+from lingraph.transforms.storage import Place, Storage, fits_on_stack
 
 
 class Argument(NamedTuple):
@@ -250,8 +251,10 @@ class Emitter:
         for condition, function in ((CodeBlock(f"{choice.array}[0]"), cond.if_true), (None, cond.if_false)):
             region = ControlFlowRegion(self.label("branch"), self.sdfg)
             block.add_branch(condition, region)
-            with self.inside(region):
-                self.overwrite(function, operands, outputs)
+            # A fallback's temporaries are allocated only if it runs: they may be far larger than all the others.
+            is_lazy = cond.likely and not condition and _has_large_temporaries(function)
+            with self.inside(region), self.apart(operands, outputs) if is_lazy else nullcontext(self) as emitter:
+                emitter.overwrite(function, operands, outputs)
 
     def let(self, let: Let, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
         for name, place in zip(let.symbols, inputs, strict=False):
@@ -271,6 +274,11 @@ class Emitter:
             self.copy(source, target)
         for place in copies:
             self.storage.release(place)
+
+
+def _has_large_temporaries(function: Function) -> bool:
+    made = (x for step in function.steps if not isinstance(step.operation, View) for x in step.outputs)
+    return any(x not in function.results and not fits_on_stack(x.type) for x in made)
 
 
 def _operands(operation: Cond | Let, inputs: Sequence[Place], outputs: Sequence[Place]) -> list[Place]:

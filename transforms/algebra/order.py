@@ -57,8 +57,16 @@ class Planner:
         else:  # a trace is the same wherever the chain starts
             starts = range(len(fs) if kind == "trace" else 1)
             term = cheapest(p for i in starts for p in self._diagonals(fs[i:] + fs[:i])).make()
-        term = self._scaled(term.sum([-2]) if kind == "trace" else term, chain)
+        term = self._scaled(self._trace(term) if kind == "trace" else term, chain)
         return term, self._source.condition(term, self._formed)
+
+    def _trace(self, diagonal: Term) -> Term:
+        """In a rotated chain, this last sum may be the one that cancels."""
+        trace, last = diagonal.sum([-2]), self._formed.get(stored(diagonal.value))
+        if not last:
+            return trace
+        halves = last.halves if last.kind == "dots" else (last.factors,)
+        return self._record(Formed(last.factors, trace, (diagonal, diagonal.like(1, diagonal.shape)), "dots", halves))
 
     def _record(self, formed: Formed) -> Term:
         self._formed.setdefault(stored(formed.term.value), formed)

@@ -161,7 +161,8 @@ def scale_and_add(value: Value, facts: Facts) -> Value | None:
 
     def is_foldable(x: Value, alpha: complex) -> bool:
         plain = type(x.operation) is MatMul and x.operation.beta == 0 and not x.operation.free_symbols
-        return plain and x.type == value.type and len(facts.context.users[x]) == 1 and 1e-8 < abs(alpha) < 1e8
+        most = 4 if 1 in x.shape[-2:] else 1e8  # BLAS may scale a vector before the product, which could overflow
+        return plain and x.type == value.type and len(facts.context.users[x]) == 1 and 1 / most < abs(alpha) < most
 
     if value.dtype.kind not in "fc":
         return None

@@ -52,7 +52,8 @@ class Memory:
         in_place = any(
             x in dying and x.step and x.type == first.type and sources.get(i) for i, x in enumerate(step.inputs)
         )
-        inside = max((peak(body, body.steps, self.hints) for body in bodies_of(node).values()), default=0)
+        bodies = [node.if_true] if getattr(node, "likely", False) else bodies_of(node).values()
+        inside = max((peak(body, body.steps, self.hints) for body in bodies), default=0)
         during = (
             self.alive + sum(self.size(x) for x in step.outputs if self.uses[x]) - in_place * self.size(first) + inside
         )
