@@ -92,8 +92,9 @@ class Source:
             spans = x.halves if x.kind == "dots" else (x.factors, *x.halves)
             return x.kind == "sum" or not all(map(self.forms, spans))
 
+        weights = Weights()
         conditions = [
-            _is_sound(x, cancels)
+            _is_sound(x, weights.expected_energy(x) if cancels else None)
             for x in formed
             if (cancels := may_cancel and bool(x.kind) and is_new_step(x)) or is_rescaled or is_new(x)
         ]
@@ -138,16 +139,37 @@ class Source:
                 yield column.map("reciprocal") if factor.inverse else column
 
 
+class Weights:
+    """Measures the operands of products, with one pass over each matrix."""
+
+    def __init__(self) -> None:
+        self._first: dict[Value, bool] = {}  # whether the matrix was transposed when it was first measured
+
+    def expected_energy(self, formed: Formed) -> Term:
+        """That of the result if the terms of its sums had random signs."""
+        a, b = formed.operands
+        if formed.kind == "product":
+            return (self._columns(a) * self._columns(b.T)).sum([-1])
+        return _energy(a * b) if formed.kind == "dots" else _energy(a) + _energy(b)
+
+    def _columns(self, x: Term) -> Term:
+        """The energy of each column, as a row. If its rows were measured already, the columns get their mean."""
+        base, trans, _ = unflipped(x.value)
+        if self._first.setdefault(base, trans) == trans or 1 in x.shape[-2:]:
+            return _squares(x, [-2])
+        mean = _squares(x.T, [-2]).sum([-1])
+        return (mean / mean.like(x.shape[-1])).broadcast_to((*x.shape[:-2], 1, x.shape[-1]))
+
+
 def _ungrouped(factors: Factors) -> Factors:
     return tuple(inner for factor in factors for inner in (_ungrouped(factor.group) or (factor,)))
 
 
-def _is_sound(formed: Formed, may_cancel: bool) -> Term:
-    """For each matrix: whether it is far from both ends of the range, and if asked, has not cancelled."""
+def _is_sound(formed: Formed, expected: Term | None) -> Term:
+    """For each matrix: whether it is far from both ends of the range, and not far below the expected energy."""
     energy = _energy(formed.term)
     sound = _is_in_range(energy)
-    if may_cancel:
-        expected = _expected_energy(formed.kind, *formed.operands)
+    if expected:
         is_few = nominal(formed.term.shape[-2] * formed.term.shape[-1]) < 4
         most = MOST_CANCELLATION_OF_FEW if is_few else MOST_CANCELLATION
         sound &= _is_in_range(expected) & (expected / most**2).map("less", energy)
@@ -180,13 +202,6 @@ def _squares(x: Term, axes: Sequence[int] = ()) -> Term:
 def _energy(x: Term) -> Term:
     """The square of each matrix's Frobenius norm."""
     return _squares(x, [-2, -1])
-
-
-def _expected_energy(kind: str, a: Term, b: Term) -> Term:
-    """That of the result if the terms of its sums had random signs. Scaling an inner index doesn't change it."""
-    if kind == "product":
-        return (_squares(a, [-2]) * _squares(b, [-1]).T).sum([-1])
-    return _energy(a * b) if kind == "dots" else _energy(a) + _energy(b)
 
 
 def _is_in_range(energy: Term) -> Term:

@@ -46,7 +46,9 @@ class Planner:
         self.plans: dict[Factors, Plan] = {}
         #: The rules that what was made has used.
         self.fired: list[str] = []
+        #: The partial results that were made, by the array that holds each.
         self._formed: dict[Value, Formed] = {}
+        self._source = Source(Chain(()), facts)
 
     def compute(self, chain: Chain, kind: str) -> tuple[Term, Term | None]:
         """The "matrix", the "diagonal" as a column or the "trace" as a 1×1 matrix, and when that can be trusted."""
@@ -281,16 +283,16 @@ class Planner:
         x, (k, n) = self._plan(half), self._sides(half)
         if len(factors) % 2 == 0 and min(n, k) > 1 and part(self.facts.of_product(half)) == "all":
             cost = self._price(factors, n * (n + 1) * k, n * k + 1.25 * n * n)
-            yield Plan(
-                x.cost + cost,
-                lambda: self._noted("Gram matrix", self._record(Formed(factors, _gram(y := x.make(), conj), (y,)))),
-            )
+            yield Plan(x.cost + cost, lambda: self._squared(factors, x.make(), conj))
         elif self._is_whitening(factors, conj):
             cost = self._price(factors, k * k * n + n * (n + 1) * k, k * k / 2 + 3 * n * k + 1.25 * n * n)
             yield Plan(
                 x.cost + cost,
                 lambda: self._whitened(factors, x.make(), lambda a, b: _gram(a, True) if a == b else a.H @ b),
             )
+
+    def _squared(self, factors: Factors, x: Term, conj: bool) -> Term:
+        return self._noted("Gram matrix", self._record(Formed(factors, _gram(x, conj), (x,))))
 
     def _whitened(self, factors: Factors, x: Term, combine: Callable[[Term, Term], Term]) -> Term:
         """Xᴴ S⁻¹ X is Zᴴ Z for Z = L⁻¹ X. `combine` takes the two sides of that product."""
