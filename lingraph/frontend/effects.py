@@ -3,32 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
-import random
+import os
 import sys
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 from lingraph.core.errors import TracingError
-from lingraph.core.guards.files import files_read
+from lingraph.core.guards.changes import Change, could_have_made, global_streams, is_cached_property
+from lingraph.core.guards.clocks import first_misuse
+from lingraph.core.guards.findings import Route
 from lingraph.core.guards.guard import Guard
+from lingraph.core.guards.observer import Observer
 from lingraph.core.guards.origins import is_library_package
-from lingraph.core.guards.search import Route, Search
-from lingraph.core.guards.watches import Keys, Stream, Watch
+from lingraph.core.guards.search import Arguments, Search
+from lingraph.core.guards.watches import Cache, Reading, Stream
 from lingraph.frontend import scope
 from lingraph.frontend.tracer import Tracer
 
 T = TypeVar("T")
-Arguments = Mapping[int | str, Any]
 
-#: The places of the counters and logs that the whole function only adds to.
-_tallies: ContextVar[frozenset[Hashable]] = ContextVar("tallies", default=frozenset())
+#: The search of the whole function, while one of its bodies is traced.
+_outermost: ContextVar[Search | None] = ContextVar("outermost", default=None)
 
 
 class Advice(NamedTuple):
@@ -48,21 +47,6 @@ IN_BODY = Advice(
 )
 
 
-class Change(NamedTuple):
-    watch: Watch
-    route: Route
-
-    @property
-    def label(self) -> str:
-        if isinstance(self.watch, Keys) and self.watch.is_filled():
-            return self.route.entry(self.watch.added()[0]).label
-        return self.route.label
-
-    def holds_a_tracer(self) -> bool:
-        stored = Search([*self.watch.stored()], {}, contents=False)
-        return any(isinstance(item, Tracer) for item in stored.objects.values())
-
-
 def trace_function(
     function: Any, arguments: Arguments, trace: Callable[[], T], identity: Callable[[T], Any]
 ) -> tuple[T, Guard]:
@@ -70,144 +54,181 @@ def trace_function(
 
     `identity` is equal for two traces that compute the same.
     """
-    search = Search(function, arguments)
-    for item, route in search.opaque():
-        raise _unwatchable(item, route)
-    tallies = {key for key, (watch, _) in search.write_only.items() if not isinstance(watch, Stream)}
-    tallies -= search.watches.keys()
-    with contextlib.ExitStack() as stack:
-        stack.callback(_tallies.reset, _tallies.set(frozenset(tallies)))
-        files = stack.enter_context(files_read(search.may_read_files))
-        result, changes = _traced(search, trace, IN_FUNCTION, Change.holds_a_tracer)
-        counted = [change for change in changes if change.watch.place in tallies]
-        filled = [change for change in changes if change not in counted]
-        if filled or search.volatile:
-            search = _trace_again(function, arguments, lambda: identity(trace()), identity(result), filled, IN_FUNCTION)
-    for change in counted:
-        message = f"{change.route.site}: {change.label} changes when the function is traced, and not at each call"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return result, Guard([*(watch for watch, _ in search.watches.values()), *files])
+    first = last = Run(function, arguments, trace, None)
+    counted, filled = first.allowed_changes(may_fill=True)
+    if filled or first.search.clocks or first.search.volatile:
+        last = first.repeated(identity, filled)
+    for site, label in {(change.route.site, change.route.label): None for change in counted}:
+        _warn(f"{site or scope.user_line()}: {label} changes when the function is traced, and not at each call")
+    return last.result, Guard([*last.search.guarded(), *last.observer.files.values()])
 
 
 def trace_body(
     function: Any, arguments: Arguments, trace: Callable[[], T], identity: Callable[[T], Any], is_branch: bool
 ) -> T:
     """As `trace_function`, for the body of a loop or branch. It is traced once, however often it runs."""
-    search = Search(function, arguments)
-    for item, route in search.opaque():
-        if isinstance(item, Iterator):
-            raise _unwatchable(item, route)
-
-    def matters(change: Change) -> bool:
-        return change.watch.place not in _tallies.get() and not _is_cached_property(change, search)
-
-    result, changes = _traced(search, trace, IN_BODY, lambda change: is_branch and matters(change))
-    if filled := [change for change in changes if matters(change)]:
-        _trace_again(function, arguments, lambda: identity(trace()), identity(result), filled, IN_BODY)
-    return result
+    run = Run(function, arguments, trace, _outermost.get() or Search(None, {}))
+    _, filled = run.allowed_changes(may_fill=not is_branch)
+    # No guard makes up for a library's own changes here, so they must not show in the graph.
+    if doubtful := filled + [change for change in run.changes if change.is_private]:
+        run.repeated(identity, doubtful)
+    return run.result
 
 
-def _traced(
-    search: Search, trace: Callable[[], T], advice: Advice, is_refused: Callable[[Change], bool]
-) -> tuple[T, list[Change]]:
-    """Also gives the changes that may stay: tallies, and caches that were filled, unless `is_refused`."""
-    candidates = _candidates(search)
-    try:
-        result = trace()
-    except BaseException:
-        _undo(candidates)
-        raise
-    harmless = []
-    for change in (change for change in candidates if not change.watch.holds()):
-        if change.route.is_private and not isinstance(change.watch, Stream) and not change.holds_a_tracer():
-            continue  # a library's own affair: the guard fails, and the function is traced again
-        if (change.watch.is_filled() or change.watch.place in _tallies.get()) and not is_refused(change):
-            harmless.append(change)
-        else:
-            _refuse(change, candidates, trace, advice)
-    return result, harmless
+class Run(Generic[T]):
+    """One observed trace. For a body, `outer` is the search of the whole function."""
+
+    def __init__(
+        self, function: Any, arguments: Arguments, trace: Callable[[], T], outer: Search | None, is_repeat: bool = False
+    ) -> None:
+        self.function, self.arguments, self.trace, self.outer = function, arguments, trace, outer
+        self.advice = IN_BODY if outer else IN_FUNCTION
+        self.search, self.streams = Search(function, arguments, is_observed=True), global_streams()
+        self.observer = Observer(self.search, self._check, is_detailed=is_repeat and not outer)
+        token = _outermost.set(outer or self.search)
+        try:
+            self._check()
+            self.result = self.observer.run(trace)
+            self._check()
+        except BaseException:
+            self._undo()
+            raise
+        finally:
+            _outermost.reset(token)
+        self.changes = self._own_changes()
+
+    def allowed_changes(self, may_fill: bool) -> tuple[list[Change], list[Change]]:
+        """The tallies and seeded generators, and the caches that were filled. Any other change is refused."""
+        counted, filled, refused = [], [], []
+        for change in self.changes:
+            if _holds_a_tracer(change) and not (self.outer and may_fill and change.watch.is_filled()):
+                refused.append(change)
+            elif (self.outer or self.search).is_tally(change.watch):
+                counted.append(change)
+            elif change.is_private or (self.outer and is_cached_property(self.search, change)):
+                continue  # if the result depends on it, the guard fails, and the function is traced again
+            elif isinstance(change.watch, Cache) or (may_fill and change.watch.is_filled()):
+                filled.append(change)
+            else:
+                refused.append(change)
+        for change in refused:
+            self._refuse(change)
+        return counted + refused, filled
+
+    def repeated(self, identity: Callable[[T], Any], filled: list[Change]) -> Run[T]:
+        """A function that fills a cache, or has a clock in reach, must give the same graph a second time."""
+        first = identity(self.result)
+        again = Run(self.function, self.arguments, self.trace, self.outer, is_repeat=True)
+        tallies = self.outer or again.search
+        further = [x for x in again.changes if not (x.is_private or isinstance(x.watch, Cache))]
+        further = [x for x in further if not tallies.is_tally(x.watch)]
+        ours = {change.watch.place for change in self.changes}
+        is_disturbed = any(x.place not in ours and not x.holds() for x in self.search.guarded())
+        is_same = identity(again.result) == first or (is_disturbed and self.observer.has_company)
+        if further and not [change for change in filled if not isinstance(change.watch, Cache)]:
+            again._refuse(further[0])
+        again._undo()
+        if misuse := first_misuse(again.search.clocks, again.observer.lines, again.observer.callers):
+            self._undo()
+            step, label = misuse
+            _refuse_clock(f"{os.path.basename(step.code.co_filename)}, line {step.line}", f"uses {label}")
+        if is_same and not further:
+            return again
+        if filled:
+            self._refuse(filled[0])
+        self._undo()
+        route = next(iter(self.search.clocks + self.search.volatile), Route("something outside it"))
+        _refuse_clock(route.site or scope.user_line(), f"seems to depend on {route.label}")
+
+    def _check(self) -> None:
+        """A body may use what the whole function may, and what that has made, unless it would be used up."""
+        for item, route in self.search.opaque():
+            if not self.outer or isinstance(item, Iterator):
+                raise _unwatchable(item, route)
+        for route in self.observer.connections:
+            raise TracingError(
+                f"{route.site}: {route.label}, which can't be watched for changes. "
+                "Read it outside, and pass the values as an argument"
+            )
+
+    def _own_changes(self) -> list[Change]:
+        found = [Change(*pair) for pair in (self.search.write_only | self.search.watches).values()]
+        changes = {x.watch.place: x for x in (*found, *self.streams)}.values()
+        return [change for change in changes if change.watch.has_changed() and self._is_ours(change)]
+
+    def _is_ours(self, change: Change) -> bool:
+        if not self.observer.has_company or could_have_made(self.search, change) or _holds_a_tracer(change):
+            return True
+        # No other thread has what the function itself has made.
+        is_outside = not self.outer or change.watch.place in self.outer.watches.keys() | self.outer.write_only.keys()
+        return not is_outside and change not in self.streams
+
+    def _undo(self) -> None:
+        for change in self._own_changes():
+            # To rewind a global generator would give other threads numbers that they have had.
+            is_shared = self.observer.has_company and change in self.streams
+            if not (is_shared or change.is_private or isinstance(change.watch, Cache)) or _holds_a_tracer(change):
+                change.watch.restore()
+
+    def _refuse(self, change: Change) -> None:
+        """Puts everything back, and traces once more to find the line. Returns if that seeds the generator first."""
+        label, site = change.label, None
+        self._undo()
+        if not any(isinstance(x.watch, Reading) for x in self._own_changes()):  # or its write would happen twice
+            site, is_seeded = self._line_that_changes(change)
+            if is_seeded:
+                return
+            self._undo()
+        site = site or change.route.site or scope.user_line()
+        if isinstance(change.watch, Stream):
+            raise TracingError(f"{site}: this draws from {label}{self.advice.draw}")
+        raise TracingError(f"{site}: this changes {label}{self.advice.write}")
+
+    def _line_that_changes(self, change: Change) -> tuple[str | None, bool]:
+        """Also tells whether a line that seeds the generator comes before it."""
+        watch = Stream(change.watch.owner) if isinstance(change.watch, Stream) else change.watch
+        found: list[tuple[str | None, bool]] = [] if watch.holds() else [(None, False)]
+        lines: dict[FrameType, int] = {}
+
+        def step(frame: FrameType, event: str, _: Any) -> Any:
+            if found or is_library_package(scope.package_of_frame(frame)):
+                return None
+            if not watch.holds():
+                site = scope.location(frame, lines[frame]) if frame in lines else scope.location(frame.f_back)
+                found.append((site, False))
+            elif (frame.f_code, frame.f_lineno, watch.place) in self.search.seeds:
+                found.append((None, True))
+            lines[frame] = frame.f_lineno
+            return step
+
+        previous, token = sys.gettrace(), _outermost.set(self.outer or self.search)
+        sys.settrace(step)
+        try:
+            with contextlib.suppress(Exception):  # the first trace has shown what is wrong
+                self.trace()
+        finally:
+            sys.settrace(previous)
+            _outermost.reset(token)
+        return found[0] if found else (None, False)
 
 
-def _trace_again(
-    function: Any, arguments: Arguments, trace: Callable[[], Any], first: Any, filled: list[Change], advice: Advice
-) -> Search:
-    """A function that fills a cache, or has a clock in reach, must give the same graph a second time."""
-    search = Search(function, arguments)
-    candidates = _candidates(search)
-    try:
-        is_same = trace() == first
-        is_same &= all(x.watch.holds() or x.route.is_private or x.watch.place in _tallies.get() for x in candidates)
-    finally:
-        _undo(candidates)
-    if is_same:
-        return search
-    if filled:
-        _refuse(filled[0], filled, trace, advice)
-    route = search.volatile[0] if search.volatile else Route("something outside it", scope.user_line())
+def _holds_a_tracer(change: Change) -> bool:
+    stored = Search([*change.watch.stored()], {}, contents=False)
+    return any(type(item) is Tracer for item in stored.objects.values())
+
+
+def _warn(message: str) -> None:
+    """Attributes it to the user's call."""
+    stack = enumerate(scope.frames(sys._getframe()), 1)
+    level = next((level for level, frame in stack if not is_library_package(scope.package_of_frame(frame))), 1)
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+def _refuse_clock(site: str, cause: str) -> NoReturn:
     raise TracingError(
-        f"{route.site}: the function computes something else each time that it is traced, as if {route.label} were "
-        "a clock or gave fresh random numbers. Take those outside the function, and pass them as arguments"
+        f"{site}: the function {cause}, and so may compute something else each time that it is called. "
+        "Take the time or the random numbers outside the function, and pass them as arguments"
     )
-
-
-def _candidates(search: Search) -> list[Change]:
-    """Libraries such as scipy.stats draw from the global generators, which the search can't see."""
-    shared = {"np.random": np.random.random.__self__, "random": random.random.__self__}  # type: ignore[attr-defined]
-    streams = {(watch := Stream(generator)).place: (watch, Route(name)) for name, generator in shared.items()}
-    return [Change(*pair) for pair in (search.write_only | search.watches | streams).values()]
-
-
-def _undo(candidates: list[Change]) -> None:
-    for change in candidates:
-        is_ours = not change.route.is_private or isinstance(change.watch, Stream)
-        if not change.watch.holds() and (is_ours or change.holds_a_tracer()):
-            change.watch.restore()
-
-
-def _refuse(change: Change, candidates: list[Change], trace: Callable[[], Any], advice: Advice) -> None:
-    """Puts everything back, and traces once more to find the line. Returns if the function didn't make the change."""
-    label = change.label
-    _undo(candidates)
-    try:
-        site = _line_that_changes(change.watch, trace) if change.watch.holds() else change.route.site
-    finally:
-        _undo(candidates)
-    if site and isinstance(change.watch, Stream):
-        raise TracingError(f"{site}: this draws from {label}{advice.draw}")
-    if site:
-        raise TracingError(f"{site}: this changes {label}{advice.write}")
-
-
-def _line_that_changes(watch: Watch, trace: Callable[[], Any]) -> str | None:
-    sites: list[str] = []
-    lines: dict[FrameType, int] = {}
-
-    def step(frame: FrameType, event: str, _: Any) -> Any:
-        if sites or is_library_package(scope.package_of_frame(frame)):
-            return None
-        if not watch.holds():
-            sites.append(scope.location(frame, lines[frame]) if frame in lines else scope.location(frame.f_back))
-        lines[frame] = frame.f_lineno
-        return step
-
-    previous = sys.gettrace()
-    sys.settrace(step)
-    try:
-        trace()
-    finally:
-        sys.settrace(previous)
-    return sites[0] if sites else None if watch.holds() else scope.user_line()
-
-
-def _is_cached_property(change: Change, search: Search) -> bool:
-    """Whether it only filled a `functools.cached_property`, which gives the same whenever it is first read."""
-    watch = change.watch
-    if not watch.is_filled():
-        return False
-    names = watch.added() if isinstance(watch, Keys) else [getattr(watch, "key", "")]
-    owners = (x for x in search.objects.values() if inspect.getattr_static(x, "__dict__", None) is not None)
-    kind = next((type(x) for x in owners if getattr(x, "__dict__", None) is watch.owner), None)
-    return all(isinstance(getattr(kind, str(name), None), functools.cached_property) for name in names)
 
 
 def _unwatchable(item: Any, route: Route) -> TracingError:

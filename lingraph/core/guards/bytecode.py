@@ -1,18 +1,39 @@
-"""Which variables a function's bytecode uses, and which of their attributes and items."""
+"""Which variables a function's bytecode uses, which of their attributes and items, and what it does with them."""
 
 from __future__ import annotations
 
-import dis
+import collections
 import functools
 import itertools
-import re
+import random
 import types
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-_VARIABLE = re.compile(r"LOAD_(FAST|DEREF|CLASSDEREF|GLOBAL|NAME|FROM_DICT_OR)")
-_ASSIGNMENT = re.compile(r"(STORE|DELETE)_(GLOBAL|DEREF)")
-_CONSTANTS = "LOAD_CONST", "LOAD_SMALL_INT"
+import numpy as np
+
+from lingraph.core.guards.instructions import Instruction, consumer, inner_code, instructions, statements
+
+#: The ways to add to a counter, list, dict or file without using what is in it.
+Tally = Literal["count", "append", "store", "print"]
+Use = Literal["read", "write"] | Tally
+
+_TALLY_METHODS: dict[object, Tally] = {"append": "append", "write": "print", "writelines": "print", "flush": "print"}
+_DRAWS = {x for kind in (np.random.Generator, np.random.RandomState, random.Random) for x in dir(kind) if x[0] != "_"}
+#: Methods that change the object that they are called on.
+_MUTATORS = (_DRAWS - {"bit_generator", "get_state", "getstate"}) | {
+    *("append", "appendleft", "extend", "extendleft", "insert", "pop", "popleft", "popitem", "remove", "discard"),
+    *("clear", "add", "update", "setdefault", "sort", "reverse", "rotate", "move_to_end", "fill", "put", "resize"),
+    *("partition", "difference_update", "intersection_update", "random_raw", "advance", "__setitem__"),
+}
+#: Functions and keywords with which a call changes one of its arguments.
+_IN_PLACE = {"out", "inplace", "copyto", "fill_diagonal", "place", "put", "putmask", "put_along_axis", "at", "shuffle"}
+_IN_PLACE |= {"heappush", "heappop", "heapify", "insort", "setitem", "iadd", "setattr", "delattr"}
+_INDEXERS = "loc", "iloc", "at", "iat", "flat", "T", "real", "imag", "values"
+#: With these, code can read attributes that it doesn't name.
+_REFLECTION = {"vars", "dir", "locals", "__dict__", "__getattribute__", "__getstate__", "__reduce__", "__reduce_ex__"}
+_REFLECTION |= {"attrgetter", "methodcaller", "dump", "dumps", "format", "format_map", "get_referents"}
+_BY_NAME = "getattr", "hasattr", "setattr", "delattr"
 
 
 class Key(NamedTuple):
@@ -22,110 +43,147 @@ class Key(NamedTuple):
 
 
 class Access(NamedTuple):
-    """A use such as `config.sizes["rows"]`. Nothing is known of what the code does with the value at its end."""
+    """A use such as `config.sizes["rows"]`."""
 
     scope: Literal["local", "global", "module"]
     name: str
     path: tuple[str | Key, ...]
-    #: A tally adds to a counter or a list without using what is in it.
-    kind: Literal["read", "write", "tally"]
+    #: After a read, nothing is known of what the code does with the value.
+    use: Use
+    #: The path to the object that it changes in place, if it does.
+    changes: tuple[str | Key, ...] | None
+    code: types.CodeType
+    offset: int
     line: int
+
+
+class Vocabulary(NamedTuple):
+    """What code does with attributes, whichever objects they belong to."""
+
+    #: Attributes that it reads or writes, and its strings, which may name others.
+    names: frozenset[str] = frozenset()
+    #: Attributes that it only adds to.
+    tallies: Mapping[str, Use] = {}
+    #: Attributes and outside variables that it assigns to.
+    stores: frozenset[str] = frozenset()
+    reflects: bool = False
 
 
 @functools.lru_cache(4096)
 def accesses(code: types.CodeType) -> tuple[Access, ...]:
     """Those of nested functions and classes too. A module's name starts with dots if its import is relative."""
-    instructions = [x for x in dis.get_instructions(code) if x.opname not in ("EXTENDED_ARG", "NOP")]
-    found = list(_own_accesses(code, instructions))
-    for inner in (constant for constant in code.co_consts if isinstance(constant, types.CodeType)):
+    found = list(own_accesses(code))
+    for inner in inner_code(code):
         found += (x for x in accesses(inner) if x.scope != "local" or x.name in inner.co_freevars)
-    for alias, imported in _imports(instructions):
+    for alias, module, path in _imports(instructions(code)):
         uses = [x for x in found if x.scope == "local" and x.name == alias]
-        found += (x._replace(scope="module", name=imported.name, path=imported.path + x.path) for x in uses)
+        found += (x._replace(scope="module", name=module, path=path + x.path, changes=None) for x in uses)
     return tuple(found)
 
 
 @functools.lru_cache(4096)
-def attribute_names(code: types.CodeType) -> frozenset[str]:
-    """Every name and string in the code. Any of them may be that of an attribute which it reads."""
-    inner = (attribute_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return frozenset((*code.co_names, *(x for x in code.co_consts if isinstance(x, str)))).union(*inner)
+def own_accesses(code: types.CodeType) -> tuple[Access, ...]:
+    run, found = instructions(code), []
+    in_place = {x.offset for statement in statements(code) if _works_in_place(statement) for x in statement}
+    for at, each in enumerate(run):
+        scope: Literal["local", "global"] = "global" if "global" in each.kind else "local"
+        if each.kind in ("set global", "set cell") and run[at - 1].kind != "+=":
+            found.append(Access(scope, each.value, (), "write", None, code, each.offset, each.line))
+        elif each.kind in ("local", "global"):
+            path, use, changes = _use(run, at + 1)
+            if changes is None and each.offset in in_place:
+                changes = path[:-1] if path and path[-1] in ("drop", "fillna", "rename", "sort_values") else path
+            found.append(Access(scope, each.value, path, use, changes, code, each.offset, each.line))
+    return tuple(found)
 
 
-def _own_accesses(code: types.CodeType, instructions: Sequence[dis.Instruction]) -> Iterator[Access]:
-    cells = {*code.co_cellvars, *code.co_freevars}
-    for at, instruction in enumerate(instructions):
-        opname, line = instruction.opname, _line(instruction)
-        scope: Literal["local", "global"] = "global" if "GLOBAL" in opname or "NAME" in opname else "local"
-        if _ASSIGNMENT.match(opname) and not (at >= 3 and _increments(instructions[at - 3 : at + 1])):
-            yield Access(scope, instruction.argval, (), "write", line)
-        elif _VARIABLE.search(opname):
-            # One instruction may load two variables, and one that loads a cell itself only builds a closure.
-            *earlier, name = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
-            yield from (Access(scope, x, (), "read", line) for x in earlier if x not in cells)
-            if not ("FAST" in opname and name in cells):
-                yield Access(scope, name, *_use(instructions, at), line)
+@functools.lru_cache(4096)
+def vocabulary(code: types.CodeType) -> Vocabulary:
+    run = instructions(code)
+    mentions = collections.Counter(x.value for x in run if "attribute" in x.kind or x.kind == "IMPORT_FROM")
+    mentions.update(x for x in code.co_consts if isinstance(x, str))
+    tallies: dict[str, Use] = {}
+    for access in own_accesses(code):
+        if access.use not in ("read", "write") and access.path and isinstance(name := access.path[-1], str):
+            tallies[name] = access.use
+            mentions[name] -= 2 if access.use == "count" else 1  # `+=` loads and stores
+    stores = frozenset(x.value for x in run if x.kind in ("set attribute", "set global", "set cell"))
+    reflects = not _REFLECTION.isdisjoint(code.co_names) or any(
+        x.kind == "MATCH_CLASS" or (x.kind != "constant" and x.value in _BY_NAME and not _names_it(run, at + 1))
+        for at, x in enumerate(run)
+    )
+    return Vocabulary(frozenset(+mentions), tallies, stores, reflects)
 
 
-def _use(
-    instructions: Sequence[dis.Instruction], at: int
-) -> tuple[tuple[str | Key, ...], Literal["read", "write", "tally"]]:
-    """The path that the instructions after `at` follow from the variable that it loads."""
-    if _increments(instructions[at : at + 4]) or _increments_item(instructions[at + 1 : at + 10]):
-        return (), "tally"
+def may_reflect(code: types.CodeType) -> bool:
+    """A quick and cautious form of `vocabulary(code).reflects`."""
+    return not _REFLECTION.isdisjoint(code.co_names) or "getattr" in code.co_names
+
+
+def path_at(run: Sequence[Instruction], at: int) -> tuple[tuple[str | Key, ...], int]:
+    """The attributes and constant subscripts that are taken from `at` on, and where they end."""
     path: list[str | Key] = []
-    at += 1
     while True:
-        instruction = instructions[at]
-        if instruction.opname in ("STORE_ATTR", "DELETE_ATTR"):
-            return (*path, instruction.argval), "write"
-        if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            path.append(instruction.argval)
+        if run[at].kind == "attribute":
+            path.append(run[at].value)
             at += 1
-        elif instruction.opname in _CONSTANTS and _operator(instructions[at + 1]) == "[]":
-            path.append(Key(instruction.argval))
+        elif run[at].kind == "constant" and run[at + 1].kind == "[]":
+            path.append(Key(run[at].value))
             at += 2
         else:
-            return tuple(path), "tally" if path == ["append"] else "read"
+            return tuple(path), at
 
 
-def _operator(instruction: dis.Instruction) -> str:
-    """The sign of a binary operator, "constant", or else the instruction's name."""
-    if instruction.opname in _CONSTANTS:
-        return "constant"
-    return {"BINARY_SUBSCR": "[]", "BINARY_OP": instruction.argrepr}.get(instruction.opname, instruction.opname)
+def _use(run: Sequence[Instruction], at: int) -> tuple[tuple[str | Key, ...], Use, tuple[str | Key, ...] | None]:
+    """What the instructions from `at` on do with the variable that was just loaded: its path, use and changes."""
+    path, at = path_at(run, at)
+    if run[at].kind == "set attribute":
+        return (*path, run[at].value), "write", path
+    if (run[at].kind, run[at].value, run[min(at + 1, len(run) - 1)].kind) == ("COPY", 1, "attribute"):
+        path, at = (*path, run[at + 1].value), at + 2  # an augmented assignment to that attribute
+    end, above = consumer(run, at)
+    kind = run[end].kind
+    if above == 1 and kind.endswith("="):
+        return path, "count" if kind == "+=" else "read", path
+    if (above == 1 and kind in ("set item", "COPY", "DELETE_SUBSCR")) or (above == 2 and kind in ("STORE_SLICE", "COPY")):
+        use: Use = "store" if above == 1 and kind != "DELETE_SUBSCR" else "read"
+        return path, use, path[:-1] if path and path[-1] in _INDEXERS else path
+    if above == 1 and kind == "[]" and run[end + 1][:2] == ("attribute", "append"):
+        return path, "store", path
+    if path and path[-1] in _TALLY_METHODS:
+        return path[:-1], _TALLY_METHODS[path[-1]], path[:-1]
+    if run[at].kind == "constant" and isinstance(run[at].value, tuple) and run[at].value[-1:] == ("file",):
+        return path, "print", None
+    return path, "read", path[:-1] if path and path[-1] in _MUTATORS else None
 
 
-def _increments(run: Sequence[dis.Instruction]) -> bool:
-    """Whether it is `count += 1`."""
-    is_stored = _ASSIGNMENT.match(run[-1].opname) and run[0].argval == run[-1].argval
-    return bool(is_stored) and [*map(_operator, run[1:3])] == ["constant", "+="]
+def _works_in_place(statement: Sequence[Instruction]) -> bool:
+    names = [x.value for x in statement if x.kind in ("global", "attribute") and x.value != "out"]
+    names += (name for x in statement if x.kind == "constant" and isinstance(x.value, tuple) for name in x.value)
+    return not _IN_PLACE.isdisjoint(names)
 
 
-def _increments_item(run: Sequence[dis.Instruction]) -> bool:
-    """Whether it is `["calls"] += 1`."""
-    expected = ["constant", "COPY", "COPY", "[]", "constant", "+=", "SWAP", "SWAP", "STORE_SUBSCR"]
-    return [*map(_operator, run)] == expected
+def _names_it(run: Sequence[Instruction], at: int) -> bool:
+    """Whether the arguments from `at` on are like those in `getattr(self.model, "noise", 0)`."""
+    if run[at].kind not in ("local", "global"):
+        return False
+    kinds = [x.kind for x in run[path_at(run, at + 1)[1] :][:3]]
+    return kinds[:2] == ["constant", "call"] or kinds in (["constant", x, "call"] for x in ("constant", "local"))
 
 
-def _imports(instructions: Sequence[dis.Instruction]) -> Iterator[tuple[str, Access]]:
-    """Each local variable that an import statement sets, and what to."""
+def _imports(run: Sequence[Instruction]) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+    """Each local variable that an import statement sets, with the module and the path in it."""
     module = ""
-    for at, (instruction, following) in enumerate(itertools.pairwise(instructions)):
+    for at, (each, following) in enumerate(itertools.pairwise(run)):
         path: tuple[str, ...] = ()
-        if instruction.opname == "IMPORT_NAME":
-            level, names = instructions[at - 2].argval, instructions[at - 1].argval
+        if each.kind == "IMPORT_NAME":
+            level, names = run[at - 2].value, run[at - 1].value
             # `import a.b` gives a. `import a.b as c` goes on to take b from it.
-            module = "." * level + (instruction.argval if names else instruction.argval.partition(".")[0])
-            dotted = () if names else tuple(instruction.argval.split(".")[1:])
-        elif instruction.opname == "IMPORT_FROM":
-            path = dotted or (instruction.argval,)
+            module = "." * level + (each.value if names else each.value.partition(".")[0])
+            dotted = () if names else tuple(each.value.split(".")[1:])
+        elif each.kind == "IMPORT_FROM":
+            path = dotted or (each.value,)
         else:
             continue
-        if following.opname.startswith("STORE_"):
-            alias = following.argval[0] if isinstance(following.argval, tuple) else following.argval
-            yield alias, Access("module", module, path, "read", _line(instruction))
-
-
-def _line(instruction: dis.Instruction) -> int:
-    return (instruction.positions and instruction.positions.lineno) or 0
+        if following.kind.startswith("set"):
+            yield following.value, module, path

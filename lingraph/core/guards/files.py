@@ -1,41 +1,63 @@
-"""Watches on the files that a function reads while it is traced."""
+"""Watches on the files and directories that a function reads while it is traced."""
 
 from __future__ import annotations
 
 import functools
 import os
+import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import Any
 
-from lingraph.core.guards.watches import Reading, Watch, file_stamp
+#: Code that names one of these may raise one of the audit events below.
+READERS = frozenset(
+    {"open", "FileIO", "fromfile", "loadtxt", "listdir", "scandir", "connect", "Connection", "Popen", "system"}
+)
+#: The audit events that reach something which can't be watched, and what a refusal calls it.
+CONNECTIONS = {"sqlite3.connect": "a database", "socket.connect": "a socket"}
+CONNECTIONS |= dict.fromkeys(("subprocess.Popen", "os.system"), "another program")
+EVENTS = frozenset({"open", "os.listdir", "os.scandir", *CONNECTIONS})
 
-_recording: ContextVar[list[Watch] | None] = ContextVar("files", default=None)
-
-
-@contextmanager
-def files_read(is_wanted: bool) -> Iterator[list[Watch]]:
-    """Gives a list that gets a watch for each. An audit hook can't be removed, so it is added only if `is_wanted`."""
-    if is_wanted:
-        _listen()
-    found: list[Watch] = []
-    token = _recording.set(found)
-    try:
-        yield found
-    finally:
-        _recording.reset(token)
+#: What gets those events of this thread.
+listener: ContextVar[Callable[[str, tuple[Any, ...]], None] | None] = ContextVar("listener", default=None)
 
 
 @functools.cache
-def _listen() -> None:
-    sys.addaudithook(_record)
+def listen() -> None:
+    """An audit hook can't be removed, so it is added only once code could need it."""
+    sys.addaudithook(_pass_on)
 
 
-def _record(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and (found := _recording.get()) is not None:
-        path, _, flags = arguments
-        is_read = not isinstance(path, int) and flags & os.O_ACCMODE == os.O_RDONLY
-        if is_read and not os.fsdecode(path).endswith((".py", ".pyc")):  # imports and tracebacks read those
-            found.append(Reading(path, file_stamp))
+def _pass_on(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in EVENTS and (receive := listener.get()) is not None:
+        receive(event, arguments)
+
+
+def stamp(path: Any) -> Hashable:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def file_type(path: Any) -> Hashable:
+    try:
+        return stat.S_IFMT(os.lstat(path).st_mode), stat.S_IFMT(os.stat(path).st_mode)
+    except (OSError, ValueError):
+        return None
+
+
+def listing(path: Any) -> Hashable:
+    try:
+        return tuple(os.listdir(path))
+    except (OSError, ValueError):
+        return None
+
+
+#: The functions of `os.path` and `pathlib` that ask about their first argument, which raises no audit event.
+QUERIES: dict[str, Callable[[Any], Hashable]] = {
+    **dict.fromkeys(("exists", "lexists", "isfile", "isdir", "islink", "is_file", "is_dir"), file_type),
+    **dict.fromkeys(("getsize", "getmtime", "getctime", "stat"), stamp),
+}

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from lingraph.core.guards.origins import is_library
-from lingraph.core.guards.watches import MISSING, NUMBERS, Binding, Watch, same
+from lingraph.core.guards.watches import MISSING, NUMBERS, Binding, Items, Watch, same
 
 
 class Guard:
@@ -16,7 +16,8 @@ class Guard:
         watches = list(watches)
         # Most watches are bindings, and a method call for each would take longer than a small solve.
         self._bindings = [(x.read, x.owner, x.key, x.value) for x in watches if isinstance(x, Binding)]
-        self._others = [x.holds for x in watches if not isinstance(x, Binding)]
+        self._empty = [x.owner for x in watches if _is_empty(x)]
+        self._others = [x.holds for x in watches if not isinstance(x, Binding) and not _is_empty(x)]
 
     def holds(self) -> bool:
         for read, owner, key, value in self._bindings:
@@ -25,7 +26,12 @@ class Guard:
         for holds in self._others:  # noqa: SIM110 - all() and a generator cost more than the checks
             if not holds():
                 return False
-        return True
+        return not (self._empty and any(self._empty))
+
+
+def _is_empty(watch: Watch) -> bool:
+    """The attributes of most functions are."""
+    return isinstance(watch, Items) and type(watch.owner) in (dict, list) and not watch.items
 
 
 def exact(item: Any) -> Any:

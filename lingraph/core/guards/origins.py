@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import os
 import sys
 import sysconfig
 import types
+from collections.abc import Mapping
 from typing import Any
 
 #: The search doesn't read their code. What their functions give depends on the arguments alone, but for the few
@@ -17,15 +17,26 @@ LIBRARIES = {"lingraph", "numpy", "scipy", "dace", "pandas"}
 
 def package_of(item: Any) -> str:
     """The top-level package that defines a function, class or module, or else its class."""
-    if isinstance(item, types.FunctionType):
-        name = item.__globals__.get("__name__")  # functools.wraps overwrites __module__
-    elif isinstance(item, types.ModuleType):
+    kind = type(item)
+    if kind is types.FunctionType:
+        return package_in(item.__globals__)  # functools.wraps overwrites __module__
+    if issubclass(kind, types.ModuleType):
         name = item.__name__
-    elif isinstance(item, type) or (inspect.isroutine(item) and getattr(item, "__module__", None)):
+    elif issubclass(kind, type) or (_is_function_class(kind) and getattr(item, "__module__", None)):
         name = item.__module__
     else:
-        name = type(item).__module__
+        name = kind.__module__
     return str(name).partition(".")[0]
+
+
+def package_in(namespace: Mapping[str, Any]) -> str:
+    """The top-level package of the code that has these globals."""
+    return str(namespace.get("__name__")).partition(".")[0]
+
+
+def _is_function_class(kind: type) -> bool:
+    is_descriptor = hasattr(kind, "__get__") and not hasattr(kind, "__set__")
+    return is_descriptor or issubclass(kind, types.BuiltinFunctionType | types.MethodType)
 
 
 def is_library(item: Any) -> bool:

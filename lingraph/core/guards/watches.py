@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import abc
 import functools
+import gc
 import operator
-import os
 import pickle
 import random
 import types
+import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -37,6 +38,10 @@ class Watch(abc.ABC):
     @abc.abstractmethod
     def holds(self) -> bool:
         """Whether the state is as it was."""
+
+    def has_changed(self) -> bool:
+        """Also true after a change that leaves earlier results right."""
+        return not self.holds()
 
     def restore(self) -> None:  # noqa: B027 - not all state can be put back
         """Puts the state back."""
@@ -96,6 +101,55 @@ def own_attribute(kind: type, name: str, default: Any) -> Any:
     return kind.__dict__.get(name, default)
 
 
+def raw_attribute(item: Any, name: str, default: Any) -> Any:
+    """As `getattr`, but past a `__getattribute__` that the class defines."""
+    try:
+        return object.__getattribute__(item, name)
+    except (AttributeError, TypeError):
+        return getattr(item, name, default)
+
+
+def referent(reference: weakref.ref, _: None, default: Any) -> Any:
+    return weakref.ref.__call__(reference)
+
+
+def context_value(variable: Any, _: None, default: Any) -> Any:
+    return variable.get(default)
+
+
+class Cache(Watch):
+    """The results that a `functools.cache` or `lru_cache` holds. More may be added."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner, self.misses = owner, owner.cache_info().misses
+        self.entries = list(self.stored())
+        self.ids = set(map(id, self.entries))
+
+    def stored(self) -> Iterable[Any]:
+        """Only the collector can list them. It gives the table, and then the entries of one with a size limit."""
+        parts = [x for x in gc.get_referents(self.owner) if x is not vars(self.owner) and not isinstance(x, type)]
+        if self.owner.cache_info().maxsize is not None:
+            return [x for x in parts if not _is_table_of_links(x)]
+        return [value for part in parts if type(part) is dict for value in part.values()]
+
+    def holds(self) -> bool:
+        return self.ids.issubset(map(id, self.stored()))
+
+    def has_changed(self) -> bool:
+        info = self.owner.cache_info()
+        return bool(info.currsize and info.misses != self.misses) or not self.holds()
+
+    def restore(self) -> None:
+        self.owner.cache_clear()
+
+    def is_filled(self) -> bool:
+        return True
+
+
+def _is_table_of_links(item: Any) -> bool:
+    return type(item) is dict and type(next(iter(item.values()), None)).__name__ == "_lru_list_elem"
+
+
 class Items(Watch):
     """Which objects a list, set or deque holds, in order."""
 
@@ -104,7 +158,10 @@ class Items(Watch):
 
     def holds(self) -> bool:
         owner, items = self.owner, self.items
-        return len(owner) == len(items) and (all(map(operator.is_, owner, items)) or all(map(same, owner, items)))
+        if len(owner) != len(items):
+            return False
+        # The slow comparison takes a copy, since another thread may change the container meanwhile.
+        return all(map(operator.is_, owner, items)) or all(map(same, list(owner), items))
 
     def restore(self) -> None:
         self.owner.clear()
@@ -122,12 +179,17 @@ class Keys(Items):
         self.values = list(owner.values())
 
     def restore(self) -> None:
-        self.owner.clear()
-        for key, value in zip(self.items, self.values, strict=True):
-            self.owner[key] = value
+        """Values that are still there stay as they are: another thread may have set them."""
+        before = dict(zip(self.items, self.values, strict=True))
+        for key in [key for key in list(self.owner) if key not in before]:
+            del self.owner[key]
+        if list(self.owner) != self.items:
+            for key, value in before.items():
+                self.owner[key] = self.owner.pop(key, value)
 
     def stored(self) -> Iterable[Any]:
-        return list(self.owner.values())
+        known = set(self.items)
+        return [value for key, value in list(self.owner.items()) if key not in known]
 
     def is_filled(self) -> bool:
         return len(self.owner) > len(self.items) and all(map(same, self.owner, self.items))
@@ -158,7 +220,7 @@ class Names(Watch):
 
 def public_names(owner: type | types.ModuleType) -> list[str]:
     """All but `__doc__` and the like. Special methods count."""
-    return [name for name, value in vars(owner).items() if not name.startswith("__") or callable(value)]
+    return [name for name, value in list(vars(owner).items()) if not name.startswith("__") or callable(value)]
 
 
 class Elements(Watch):
@@ -198,14 +260,6 @@ class Reading(Watch):
 
 def address(array: np.ndarray) -> Hashable:
     return array.ctypes.data, array.shape, array.strides, array.dtype
-
-
-def file_stamp(path: str) -> Hashable:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def pickled(item: Any) -> bytes | None:

@@ -1,0 +1,272 @@
+"""Watches one thread run a function, and tells its search of each piece of code before that runs."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import importlib.util
+import os
+import random
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from types import CodeType, FrameType
+from typing import Any, TypeVar
+
+from lingraph.core.guards import files
+from lingraph.core.guards.bytecode import may_reflect, own_accesses, path_at
+from lingraph.core.guards.clocks import Position, written_clocks
+from lingraph.core.guards.findings import Route
+from lingraph.core.guards.instructions import instructions, statements
+from lingraph.core.guards.kinds import peek
+from lingraph.core.guards.origins import is_installed_package, is_library_package, package_in
+from lingraph.core.guards.search import Search
+from lingraph.core.guards.watches import MISSING, Reading
+
+T = TypeVar("T")
+Hook = Callable[[FrameType, str, Any], Any]
+
+OWN, MUTED, LIBRARY, INSTALLED, USER = range(5)
+#: Nothing that these modules do, or call, is part of a result.
+_MUTED = "importlib._bootstrap", "_frozen_importlib", "logging", "warnings", "linecache", "traceback", "tempfile"
+_HAND_OVER = {"Thread.start", "ThreadPoolExecutor.submit", "ProcessPoolExecutor.submit", "Pool._check_running"}
+_ENTROPY = {"SystemRandom.random", "SystemRandom.getrandbits", "SystemRandom.randbytes", "Random.seed"}
+_PATH_MODULES = "genericpath", "posixpath", "pathlib"
+
+
+@functools.cache
+def _origin(module: str | None) -> int:
+    package = (name := str(module)).partition(".")[0]
+    if package == "lingraph" or package.startswith("namedtuple_"):
+        return OWN
+    if is_library_package(package) or package == "_frozen_importlib":
+        return MUTED if name.startswith(_MUTED) else LIBRARY
+    return INSTALLED if is_installed_package(package) else USER
+
+
+def _origin_of(frame: FrameType) -> int:
+    return _origin(frame.f_globals.get("__name__"))
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _caller(frame: FrameType | None, least: int) -> FrameType | None:
+    """The innermost frame whose origin is `least` or above."""
+    return next((x for x in _stack(frame) if _origin_of(x) >= least), None)
+
+
+def _site(frame: FrameType | None) -> str:
+    user = _caller(frame, USER) or _caller(frame, INSTALLED)
+    return f"{os.path.basename(user.f_code.co_filename)}, line {user.f_lineno}" if user else ""
+
+
+class Observer:
+    """It uses `sys.settrace`, and passes every event on to the debugger or coverage tool that was there before.
+
+    `check` may raise, to stop code that the search has found fault with. With `is_detailed`, lines are recorded too.
+    """
+
+    def __init__(self, search: Search, check: Callable[[], None], is_detailed: bool) -> None:
+        self.search, self._check, self._is_detailed = search, check, is_detailed
+        #: Whether other threads could have changed things meanwhile.
+        self.has_company = len(sys._current_frames()) > 1
+        self.files: dict[Hashable, Reading] = {}
+        #: What the code connected to, though it can't be watched.
+        self.connections: list[Route] = []
+        self.lines: dict[CodeType, set[int]] = collections.defaultdict(set)
+        self.callers: dict[CodeType, set[Position]] = collections.defaultdict(set)
+        self._entered: dict[tuple[int, int], CodeType] = {}
+        self._previous: Any = None
+        self._is_muted = self._is_called = self._is_busy = False
+
+    def run(self, function: Callable[[], T]) -> T:
+        self._previous = sys.gettrace()
+        # The observer of an enclosing trace has no more use for lingraph's frames than this one.
+        outer = getattr(self._previous, "__self__", None)
+        self._is_chained: bool = outer._is_chained if isinstance(outer, Observer) else self._previous is not None
+        token = files.listener.set(files.listener.get() or self._on_audit)
+        sys.settrace(hook := self._on_call)
+        self._hook: Hook = hook
+        try:
+            if not self._is_working():  # at a debugger's prompt, Python calls no hooks
+                self._go_blind()
+            return function()
+        finally:
+            if sys.gettrace() is hook or sys.gettrace() is None:
+                was_displaced = sys.gettrace() is None
+                sys.settrace(self._previous)
+            else:  # a debugger has started, and stays
+                was_displaced = True
+            files.listener.reset(token)
+            self.has_company |= len(sys._current_frames()) > 1
+            if was_displaced:
+                self._go_blind()
+
+    def _is_working(self) -> bool:
+        return self._is_called
+
+    def _go_blind(self) -> None:
+        files.listen()
+        self.search.volatile.append(Route("something outside it"))
+        self.search.stop_observing()
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Hook | None:
+        self._is_called = True
+        origin = OWN if self._is_muted else _origin(frame.f_globals.get("__name__"))
+        if origin == OWN and not self._is_chained:
+            return None
+        self._is_busy = True
+        try:
+            own = None if origin == OWN else self._enter(frame, origin)
+        finally:
+            self._is_busy = False
+        if self._previous is None:
+            return own
+        theirs: Hook | None = self._previous(frame, event, argument)
+        if sys.gettrace() is not self._hook:  # coverage.py installs itself again at each call
+            sys.settrace(self._hook)
+        return _both(own, theirs) if own and theirs else own or theirs
+
+    def _enter(self, frame: FrameType, origin: int) -> Hook | None:
+        """Gives the hook for the frame's own events, if they matter."""
+        code = frame.f_code
+        if origin == MUTED:
+            self._is_muted = True
+            return self._on_muted_event
+        key = id(code), id(frame.f_globals)
+        is_new = key not in self._entered
+        if (is_new or origin == LIBRARY) and origin != USER and not self._is_for_the_function(frame):
+            return None
+        if is_new:
+            self._entered[key] = code
+            self._read(frame, origin)
+        if origin == LIBRARY:
+            self._inspect_arguments(frame)
+        if origin == USER and self._is_detailed and frame.f_back:
+            self.callers[code].add((frame.f_back.f_code, frame.f_back.f_lasti))
+            return self._on_event
+        return self._on_event if self.has_company and _changes_its_locals(code) else None
+
+    def _is_for_the_function(self, frame: FrameType) -> bool:
+        """False for the calls that lingraph makes for its own ends, as to SymPy."""
+        if self.search.expects(frame.f_code):
+            return True
+        for caller in _stack(frame.f_back):
+            if (origin := _origin_of(caller)) == OWN:
+                break
+            if origin != LIBRARY and (id(caller.f_code), id(caller.f_globals)) in self._entered:
+                return True
+        return False
+
+    def _read(self, frame: FrameType, origin: int) -> None:
+        code, search = frame.f_code, self.search
+        if origin == LIBRARY:
+            search.enter_library(code)
+        else:
+            search.enter(code, frame.f_globals, _site(frame))
+            search.clocks += (Route(label, start=start) for label, start in written_clocks(code))
+        if origin == LIBRARY and code.co_qualname in _HAND_OVER:
+            self.has_company = True
+            self._go_blind()
+        if search.may_read_files or not files.READERS.isdisjoint(code.co_names):
+            files.listen()
+        self._check()
+
+    def _inspect_arguments(self, frame: FrameType) -> None:
+        """A library's code isn't read, so this knows what it does with its arguments."""
+        code, package = frame.f_code, package_in(frame.f_globals)
+        if may_reflect(code):
+            for value in list(frame.f_locals.values()):
+                for item in (value, *(value[:16] if type(value) in (tuple, list) else ())):
+                    self.search.expose(item)
+        if package in _PATH_MODULES and code.co_name in files.QUERIES and code.co_argcount:
+            if frame.f_back and frame.f_back.f_code.co_name not in files.QUERIES:
+                self._watch_file(frame.f_locals[code.co_varnames[0]], files.QUERIES[code.co_name])
+        elif package == "importlib" and code.co_name == "import_module":
+            name, parent = frame.f_locals["name"], frame.f_locals["package"]
+            self.search.add_module(importlib.util.resolve_name(name, parent), _site(frame))
+        elif package == "random" and code.co_qualname in _ENTROPY and _takes_entropy(frame):
+            user = _caller(frame, USER)
+            start = user and (user.f_code, user.f_lasti)
+            self.search.clocks.append(Route("a generator with no seed", _site(frame), start))
+
+    def _on_muted_event(self, frame: FrameType, event: str, _: Any) -> Hook:
+        self._is_muted = event != "return"
+        return self._on_muted_event
+
+    def _on_event(self, frame: FrameType, event: str, _: Any) -> Hook:
+        code = frame.f_code
+        if self._is_detailed and _origin_of(frame) == USER:
+            self.lines[code].add(frame.f_lineno)
+        else:
+            frame.f_trace_lines = self._is_chained or self._previous is not None
+        if event == "return" and self.has_company and _changes_its_locals(code):
+            for access in own_accesses(code):
+                if access.scope == "local" and access.changes is not None:
+                    self.search.note_write(peek(frame.f_locals.get(access.name), access.changes))
+        return self._on_event
+
+    def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        frame = sys._getframe(2)
+        if self._is_muted or self._is_busy or _origin_of(frame) == OWN:
+            return
+        path = arguments[0]
+        if event in files.CONNECTIONS:
+            caller = _caller(frame, INSTALLED)
+            is_private = event != "sqlite3.connect" and caller is not None and _origin_of(caller) == INSTALLED
+            if path != ":memory:" and not is_private:
+                self.connections.append(Route(f"{event} reaches {files.CONNECTIONS[event]}", _site(frame)))
+                self._check()
+        elif event != "open":
+            self._watch_file(path or ".", files.listing)
+        elif arguments[2] & os.O_ACCMODE != os.O_WRONLY and not arguments[2] & os.O_TRUNC:
+            self._watch_file(path, files.stamp)
+
+    def _watch_file(self, path: Any, read: Callable[[Any], Hashable]) -> None:
+        if isinstance(path, str | bytes | os.PathLike) and (key := (os.fspath(path), read)) not in self.files:
+            self.files[key] = Reading(*key)
+
+
+def _both(own: Hook, theirs: Hook) -> Hook:
+    def hook(frame: FrameType, event: str, argument: Any) -> Hook:
+        own(frame, event, argument)
+        return _both(own, theirs(frame, event, argument) or theirs)
+
+    return hook
+
+
+def _changes_its_locals(code: CodeType) -> bool:
+    """Before Python 3.13, looking at the variables of a closure could undo another thread's assignment to one."""
+    is_safe = sys.version_info >= (3, 13) or set(code.co_freevars) <= {"__class__"}
+    return is_safe and any(x.scope == "local" and x.changes is not None for x in own_accesses(code))
+
+
+def _takes_entropy(frame: FrameType) -> bool:
+    """Whether this call into `random` makes a generator unpredictable."""
+    if frame.f_code is random.Random.seed.__code__:
+        return frame.f_locals["a"] is None
+    caller = next(x for x in _stack(frame) if package_in(x.f_globals) not in ("random", "secrets"))
+    # NumPy makes a copy, and `RandomState(0)`, from a generator with no seed, whose state it then replaces.
+    return caller.f_globals.get("__name__") != "numpy.random._pickle" and not _seeds_a_random_state(caller)
+
+
+def _seeds_a_random_state(frame: FrameType) -> bool:
+    """Whether the frame is calling `RandomState` with something that isn't None."""
+    code = frame.f_code
+    statement = next(x for x in reversed([*statements(code)]) if x[0].offset <= frame.f_lasti)
+    before = [x for x in statement if x.offset <= frame.f_lasti + 4]  # Python 3.11 may be at the PRECALL
+    call = next((x for x in reversed(before) if x.kind == "call"), None)
+    names = [x.value for x in before if x.kind in ("attribute", "global", "local")]
+    if call is None or call.value == 0 or "RandomState" not in names:
+        return False
+    run = instructions(code)
+    end = run.index(call)
+    end -= run[end - 1].kind == "constant" and run[end - 1].value == ("seed",)
+    for at in range(end - 1, max(end - 8, -1), -1):
+        if run[at].kind in ("local", "global") and (found := path_at(run, at + 1))[1] == end:
+            namespace = frame.f_locals if run[at].kind == "local" else frame.f_globals
+            return peek(namespace.get(run[at].value, MISSING), found[0]) is not None
+    return run[end - 1][:2] != ("constant", None)
