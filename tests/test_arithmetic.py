@@ -80,6 +80,42 @@ def test_python_integers_are_exact_or_raise():
                     f(which, a, b)
 
 
+def test_python_numbers_raise_where_python_gives_no_real_number():
+    f = lg.jit(lambda a, b, s, p: (a / b, s**0.5, p**s))
+    assert f(1, 2, 4.0, -2.0) == (0.5, 2.0, 16.0)
+    for args, message in (
+        ((1, 0, 4.0, 1.0), "by zero"),
+        ((1, 2, -4.0, 1.0), "complex"),
+        ((1, 2, 0.5, -1.0), "complex"),
+    ):
+        with pytest.raises(ValueError, match=rf"test_arithmetic\.py, line.*{message}"):
+            f(*args)
+    assert lg.grad(lambda s: s**0.5)(4.0) == 0.25
+    assert "arithmetic at" not in str(lg.jit(lambda s, k: s**2 + s**3.0 + 2.0**s + k / 2).to_sdfg(1.0, 1).to_json())
+
+
+def test_clip_takes_python_integers_beyond_the_dtype():
+    def f(a, b, low, high):
+        return np.clip(a, low, high), np.clip(b, low, high)
+
+    run, arrays = lg.jit(f), (np.array([0, 7, 255], "uint8"), np.array([0, 7, 2**64 - 1], "uint64"))
+    for bounds in ((-5, 300), (1, 100)):
+        assert_same(run(*arrays, *bounds), f(*arrays, *bounds))
+
+
+def test_an_overflow_in_a_loop_says_where():
+    with pytest.raises(ValueError, match=r"needs more than 64 bits at \w+ = 18$"):
+        lg.jit(lambda k: lg.scan(lambda c, _: (c * k, None), 1, length=30)[0])(10)
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: np.zeros_like(x, shape=(2**40, 2**40)), lambda x: np.broadcast_to(x, (2**62, 2))]
+)
+def test_an_array_that_is_too_big_has_its_line(f):
+    with pytest.raises(ValueError, match=rf"^test_arithmetic\.py, line {f.__code__.co_firstlineno}: "):
+        lg.jit(f).to_sdfg(np.ones(2))
+
+
 def test_a_python_integer_must_fit_the_array_it_is_written_to():
     def f(x, k):
         y = x.copy()

@@ -2,13 +2,18 @@
 
 import collections
 import copy
+import datetime
 import functools
+import io
 import itertools
 import random
+import sys
+import threading
 import time
 import types
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 
@@ -19,6 +24,19 @@ X = np.arange(1.0, 4)
 
 def trace(f):
     return lg.jit(f).to_sdfg(X)
+
+
+@pytest.fixture(autouse=True, params=["alone", "in company"])
+def _company(request):
+    """Where other threads exist, as in a notebook, the code that ran tells whose a change is."""
+    done = threading.Event()
+    thread = threading.Thread(target=done.wait)
+    if request.param == "in company":
+        thread.start()
+    yield
+    done.set()
+    if thread.ident:
+        thread.join()
 
 
 def line_of(f, offset=0):
@@ -37,6 +55,7 @@ class State:
 
     def counts(self, z):
         self.count += 1
+        return z * self.count
 
     def fills(self, z):
         self.none = types.SimpleNamespace(inside=[z])
@@ -52,6 +71,7 @@ class State:
 
     def shares(self, z):
         State.shared += 1
+        return z * State.shared
 
     def scales(self, z):
         self.x += 1
@@ -194,6 +214,17 @@ def test_the_global_generators(f):
         lambda x: x + np.random.default_rng().normal(),
         lambda x: x * time.perf_counter(),
         lambda x: x + random.Random().random(),
+        lambda x: x * int(time.time()),
+        lambda x: x * (2.0 if time.time() > 3 else 3.0),
+        lambda x: x * datetime.datetime.now().year,
+        lambda x: x * pd.Timestamp.now().year,
+        lambda x: x * pd.Timestamp("today").year,
+        lambda x: x * (2.0 if np.random.default_rng().random() < 0.9999 else 3.0),
+        lambda x: x * (np.random.RandomState().rand() < 0.9999),
+        lambda x, seed=None: x * (np.random.RandomState(seed).rand() < 0.9999),
+        lambda x: x * (random.SystemRandom().random() < 0.9999),
+        lambda x, clock=time.time: x * int(clock()),
+        lambda x: x * (lambda: int(time.time()))(),
     ],
 )
 def test_clocks_and_fresh_entropy_are_refused(f):
@@ -255,3 +286,239 @@ def test_the_line_in_an_installed_package_comes_with_the_users():
 
     with pytest.raises(lg.TracingError, match=line_of(f, 1)[:-2] + r" \(in sklearn's \w+.py, line \d+\): this draws"):
         trace(f)
+
+
+def test_a_clock_is_followed_through_variables_and_attributes():
+    def f(x):
+        start = time.time()
+        box, table = types.SimpleNamespace(), {}
+        box.year = start // 3e7
+        table["year"] = box.year
+        return x * table["year"]
+
+    with pytest.raises(lg.TracingError, match=line_of(f, 5) + r"the function uses time\.time"):
+        trace(f)
+
+
+def test_clocks_that_log_and_generators_with_seeds_are_allowed():
+    out, seeds = io.StringIO(), types.SimpleNamespace(first=1)
+
+    class Timer:
+        def __enter__(self):
+            self.began = time.perf_counter()
+
+        def elapsed(self):
+            return time.perf_counter() - self.began
+
+        def __exit__(self, *_):
+            report(self.elapsed())
+
+    def report(seconds):
+        if seconds > 0:
+            print(f"{datetime.datetime.now()}: {seconds:.3f}", file=out)
+        out.write("done")
+
+    def f(x, noise=0):
+        unused = np.random.default_rng()
+        with Timer():
+            y = x + np.random.RandomState(0).rand(3) + np.random.RandomState(seed=seeds.first).rand(3)
+        if noise:
+            y = y + unused.normal()
+        return y * random.Random(0).random() * copy.deepcopy(np.random.default_rng(0)).random()
+
+    assert "constant0" in trace(f).arrays
+    assert out.getvalue().endswith("done")
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_the_global_generator_may_be_seeded_first(start):
+    def f(x):
+        np.random.seed(0)
+        return x * np.random.rand(3)
+
+    def late(x):
+        first = np.random.rand() < 0.9999
+        np.random.seed(0)
+        return x * first
+
+    np.random.seed(start)
+    jitted = lg.jit(f)
+    with pytest.warns(RuntimeWarning, match=r"np\.random changes when"):
+        traced, guard = jitted._graph(jitted._describe((X,), {}))
+    np.testing.assert_equal(traced.constants, (np.random.RandomState(0).rand(3),))
+    np.random.rand()
+    assert guard.holds()
+    with pytest.raises(lg.TracingError, match=line_of(late, 1) + "this draws"):
+        trace(late)
+
+
+def test_timings_and_counts_of_calls_only_warn():
+    times, runs, state = {}, collections.defaultdict(list), State()
+
+    def timed(function):
+        def wrapper(*args):
+            start = time.perf_counter()
+            result = function(*args)
+            times[function.__name__] = time.perf_counter() - start
+            runs[function.__name__].append(time.perf_counter() - start)
+            return result
+
+        return wrapper
+
+    def f(self, x):
+        self.count += 1
+        return 2 * x
+
+    with pytest.warns(RuntimeWarning, match="changes when the function is traced") as caught:
+        trace(functools.partial(timed(f), state))
+    assert (list(times), len(runs["f"]), state.count) == (["f"], 1, 1)
+    assert [warning.filename for warning in caught] == [__file__] * 3
+
+
+def test_state_in_a_functions_attributes():
+    def average(x):
+        average.last = 0.5 * getattr(average, "last", 0.0) + x
+        return average.last
+
+    def counts(x):
+        counts.n = getattr(counts, "n", 0) + 1
+        return x * counts.n
+
+    for f in (average, counts):
+        with pytest.raises(lg.TracingError, match=line_of(f, 1) + f"this changes {f.__name__}"):
+            trace(f)
+        assert not vars(f)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda table, x: table.__setitem__("a", table["a"] * 2),
+        lambda table, x: table.__setitem__("c", 1),
+        lambda table, x: table.pop("a") is None,
+    ],
+)
+@pytest.mark.parametrize("table", [pd.DataFrame({"a": [1.0, 2], "b": ["x", "y"]}), pd.Series({"a": 1.0, "b": 2.0})])
+def test_a_write_to_a_pandas_object(write, table):
+    own = table.copy()
+    with pytest.raises(lg.TracingError, match=line_of(write) + "this changes own"):
+        trace(lambda x: write(own, x) or x)
+    assert own.equals(table)
+
+
+def test_a_series_keeps_no_tracer_and_is_not_written_in_a_loop():
+    series = pd.Series({"k": 1.0}, dtype=object)
+
+    def stores(x):
+        series["k"] = x.sum()
+        return x
+
+    def loops(x):
+        own = pd.Series({"k": 1.0})
+
+        def body(c, _):
+            own["k"] *= 2
+            return c * own["k"], None
+
+        return lg.scan(body, x, length=3)[0]
+
+    with pytest.raises(lg.TracingError, match=line_of(stores, 1) + "this changes series"):
+        trace(stores)
+    assert series["k"] == 1.0
+    with pytest.raises(lg.TracingError, match=line_of(loops, 4) + "this changes own inside"):
+        trace(loops)
+
+
+def test_objects_that_a_call_gives():
+    generator, stack = functools.cache(lambda: np.random.default_rng(0)), functools.cache(lambda: [1.0, 2.0])
+    stack()
+    for _ in range(2):
+        with pytest.raises(lg.TracingError, match=r"this draws from generator\(\)"):
+            trace(lambda x: x * generator().normal())
+    with pytest.raises(lg.TracingError, match=r"this changes stack\(\)"):
+        trace(lambda x: lg.scan(lambda c, _: (c * stack().pop(), None), x, length=2)[0])
+    assert stack() == [1.0, 2.0]
+
+
+def test_a_body_that_keeps_its_first_value():
+    def f(x):
+        seen = {}
+
+        def body(c, y):
+            if "first" not in seen:
+                seen["first"] = y
+            return c + seen["first"], None
+
+        return lg.scan(body, x, x)[0]
+
+    with pytest.raises(lg.TracingError, match=line_of(f, 5) + r"this changes seen\['first'\] inside"):
+        trace(f)
+
+
+@pytest.mark.parametrize("in_body", [False, True])
+def test_what_another_thread_changes_is_neither_refused_nor_undone(in_body):
+    state, generator, drawn = State(), np.random.default_rng(0), []
+    asked, answered = threading.Lock(), threading.Lock()
+
+    def feed():
+        asked.acquire()
+        state.history.append(1)
+        state.x += 1
+        state.count = 5
+        state.table["b"] = 2
+        drawn.extend([np.random.rand(), generator.random()])
+        answered.release()
+
+    def f(x):
+        sizes = []
+        sizes.append(len(state.history) + len(state.table))
+        y = x * state.x * state.count * sizes[0] * np.random.default_rng(0).normal() * (generator is not None)
+        if not drawn:
+            asked.release()
+            answered.acquire()
+        return y
+
+    asked.acquire()
+    answered.acquire()
+    np.random.seed(0)
+    (thread := threading.Thread(target=feed)).start()
+    jitted = lg.jit((lambda x: lg.scan(lambda c, _: (f(c), None), x, length=2)[0]) if in_body else f)
+    jitted.to_sdfg(X)
+    thread.join()
+    np.testing.assert_equal((state.history, state.x, state.count, state.table), ([1], [1] * 3, 5, {"a": 1, "b": 2}))
+    assert not {np.random.rand(), generator.random()} & {*drawn}
+
+
+def test_a_debuggers_hook_is_served_and_restored():
+    lines = []
+
+    def f(x):
+        y = lg.scan(lambda c, _: (c + 1, None), x, length=2)[0]
+        return 2 * y
+
+    def hook(frame, event, _):
+        if event == "line" and frame.f_code is f.__code__:
+            lines.append(frame.f_lineno - f.__code__.co_firstlineno)
+        return hook if frame.f_code is f.__code__ else None
+
+    previous = sys.gettrace()
+    sys.settrace(hook)
+    try:
+        trace(f)
+        assert sys.gettrace() is hook
+    finally:
+        sys.settrace(previous)
+    assert lines == [1, 2]
+
+
+def test_a_refusal_names_the_function_that_wanted_an_array():
+    from sklearn.preprocessing import scale  # noqa: PLC0415 - slow to import
+
+    cases = {
+        r"pandas\.Series's operator": lambda x: pd.Series(X) * x,
+        r"sklearn\.preprocessing\.scale": lambda x: scale(x),
+    }
+    cases[r"np\.random\.default_rng\(0\)\.normal"] = lambda x: np.random.default_rng(0).normal(x)
+    for name, f in cases.items():
+        with pytest.raises(lg.TracingError, match=f": {name} can't take a traced array. Compute it outside"):
+            trace(f)

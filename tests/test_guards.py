@@ -23,6 +23,7 @@ import pandas as pd
 import pytest
 import scipy.interpolate
 import scipy.sparse
+import scipy.sparse.linalg
 import scipy.stats
 
 import lingraph as lg
@@ -83,6 +84,15 @@ PROXY = """
         def __getattr__(self, name): return table[name]
     table, p = {"a": 1.0}, Proxy()
 """
+POOL = "    import concurrent.futures; pool = concurrent.futures.ThreadPoolExecutor(1)"
+FORWARDED = """
+    class Logged(Model):
+        def method(self, x): return super().method(x)
+        step = (lambda f: lambda *args, **kwargs: f(*args, **kwargs))(method)
+    m = Logged()
+    m.t, m.history, m.rng, m.hook = 0, [], np.random.default_rng(0), weakref.WeakMethod(m.nested)
+"""
+UNREAD = "m.t += 1; m.history.append(1); m.rng.normal(); m.unused[0] = 1"
 FRAME = "df = pd.DataFrame({'a': [1.0, 2, 4], 'b': [3.0, 5, 6]})"
 
 # The set-up, the function, and a change after which it computes something else.
@@ -180,6 +190,21 @@ CHANGES = [
     ("k = 1.0; g = functools.singledispatch(lambda x: x * k)", "lambda x: g(x)", "k = 2.0"),
     ("k = 1.0; g = functools.cache(lambda: k)", "lambda x: x * g()", "k = 2.0; g.cache_clear()"),
     ("k = 1.0; g = lg.jit(lambda x: x * k)", "lambda x: g(x)", "k = 2.0"),
+    ("g = lg.jit(lambda x: x * g.k); g.k = 1.0", "lambda x: g(x)", "g.k = 2.0"),
+    ("def g(x): return x * getattr(g, 'k', 1.0)", "g", "g.k = 2.0"),
+    ("g = functools.cache(lambda: {'k': 1.0})", "lambda x: x * g()['k']", "g()['k'] = 2.0"),
+    ("g = functools.lru_cache(lambda n: np.ones(n))", "lambda x: x * g(3)", "g(3)[0] = 2.0"),
+    ("g = functools.lru_cache(lambda: {})", "lambda x: x * g().get('k', 1.0)", "g()['k'] = 2.0"),
+    (MODEL + "    g = functools.lru_cache(Model)", "lambda x: x * g().v", "g().v = 5.0"),
+    (MODEL + "    r = weakref.WeakMethod(m.method)", "lambda x: r()(x)", "m.w[0] = 5"),
+    (MODEL + "    get = getattr; name = 'v'", "lambda x: x * get(m, name)", "m.v = 5.0"),
+    (MODEL + "    form = '{0.v}'", "lambda x: x * float(form.format(m))", "m.v = 5.0"),
+    (MODEL + "    import copy", "lambda x: copy.deepcopy([m])[0] @ x", "m.w[0] = 5"),
+    (MODEL + "    import pickle", "lambda x: x * len(pickle.dumps(vars(m)))", "m.kind = 'abc'"),
+    (MODEL + POOL, "lambda x: x * pool.submit(m.kernel_a, 1.0).result()", "SHIFT = 2.0"),
+    (MODEL, "lambda x: sys.settrace(None) or m @ x", "SHIFT = 2.0"),
+    ("import copy; g = np.random.default_rng(0)", "lambda x: x * copy.deepcopy(g).normal()", "g.normal()"),
+    ("np.random.seed(0)", "lambda x: x * np.random.get_state()[2]", "np.random.rand()"),
     ("os.environ['LG_K'] = '1'", "lambda x: x * float(os.environ['LG_K'])", "os.environ['LG_K'] = '2'"),
     ("os.environ['LG_K'] = '1'", "lambda x: x * float(os.getenv('LG_K'))", "os.environ['LG_K'] = '2'"),
 ]
@@ -209,6 +234,15 @@ def test_a_change_is_noticed(setup, function, change, monkeypatch):
         ("log = logging.getLogger('a')", "lambda x: log.debug('%s', x) or x", "log.debug('more')"),
         ("", "lambda x: print(end='', file=sys.stderr) or x", "print(end='', file=sys.stderr)"),
         (MODEL + "    m.db = sqlite3.connect(':memory:')", "lambda x: m @ x", "m.db.close()"),
+        (MODEL + FORWARDED, "lambda x: m @ x", UNREAD),
+        (MODEL + FORWARDED, "m.method", UNREAD),
+        (MODEL + FORWARDED, "m.step", UNREAD),
+        (MODEL + FORWARDED, "lambda x: x * getattr(m, 'v', 1.0) * scipy.stats.norm(1, 2).std()", UNREAD),
+        (MODEL + FORWARDED, "lambda x: x * len(vars(m))", "m.rng.normal()"),
+        ("prior = scipy.stats.norm(1, 2)", "lambda x: x * prior.std()", "np.random.normal()"),
+        (FRAME, "lambda x: x * df['a'].to_numpy() * df.a.mean() * len(df.columns)", "df.loc[0, 'b'] = 9"),
+        ("g = functools.lru_cache(lambda n: np.ones(n))", "lambda x: x * g(3)", "g(4)"),
+        ("lu = scipy.sparse.linalg.splu(scipy.sparse.eye(3).tocsc())", "lambda x: x * lu.solve(X)", "lu.solve(X)"),
     ],
 )
 def test_what_the_function_cannot_read_may_change(setup, function, change):
@@ -225,6 +259,7 @@ def test_what_the_function_cannot_read_may_change(setup, function, change):
         "import tuning as t; return [x * t.scale for _ in 'a']",
         "from tuning import other, scale; return x * scale",
         "from tuning import scaled; return scaled(x)",
+        "import importlib; return x * importlib.import_module('tuning').scale",
     ],
 )
 def test_modules_that_the_function_imports(body, tmp_path, monkeypatch):
@@ -247,12 +282,74 @@ def test_files_that_the_function_reads(read, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "read",
+    [
+        "os.path.exists(path)",
+        "pathlib.Path(path).is_file()",
+        "len(glob.glob(path[:-3] + '*'))",
+        "len(os.listdir(os.path.dirname(path)))",
+        "len(configparser.ConfigParser().read(path))",
+    ],
+)
+def test_files_that_the_function_looks_for(read, tmp_path):
+    path = tmp_path / "new.ini"
+    _, guard = traced(run(f"import configparser, glob; path = {str(path)!r}", f"f = lambda x: x * {read}")["f"])
+    assert guard.holds()
+    path.touch()
+    assert not guard.holds()
+
+
+def test_an_archive_of_arrays(tmp_path):
+    np.savez(path := tmp_path / "arrays.npz", a=X)
+    with np.load(path) as archive:
+        _, guard = traced(lambda x: x * archive["a"])
+        assert guard.holds()
+        np.savez(path, a=np.ones(4))
+        assert not guard.holds()
+
+
+def test_a_database_and_a_file_open_for_update_are_refused(tmp_path):
+    with pytest.raises(lg.TracingError, match=r"sqlite3\.connect reaches a database"):
+        traced(lambda x: x * sqlite3.connect(tmp_path / "a.db").total_changes)
+    with (tmp_path / "a.txt").open("w+") as file, pytest.raises(lg.TracingError, match="file is an iterator or open"):
+        traced(lambda x: x * len(file.readline()))
+
+
+INSTALLED = """
+import lingraph as lg
+DT = 0.1
+class Model:
+    damping = 1.0
+    def step(self, x): return x * DT * self.damping
+    def unused(self): return OTHER
+def run(model, x): return model.step(x)
+def loop(model, x): return lg.scan(lambda c, _: (model.step(c), None), x, length=2)[0]
+"""
+
+
+@pytest.mark.parametrize("call", ["plant.run(m, x)", "plant.Model().step(x)", "plant.loop(m, x)"])
+@pytest.mark.parametrize("change", ["plant.DT = 0.2", "plant.Model.damping = 0.5"])
+def test_code_in_an_installed_package(call, change, tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "plant.py").write_text(INSTALLED)
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.delitem(sys.modules, "plant", raising=False)
+    namespace = run("import plant; m = plant.Model(); plant.OTHER = 1", f"f = lambda x: {call}")
+    _, guard = traced(namespace["f"])
+    run("plant.OTHER = 2", namespace=namespace)
+    assert guard.holds()
+    run(change, namespace=namespace)
+    assert not guard.holds()
+
+
+@pytest.mark.parametrize(
     ("setup", "function", "message"),
     [
         ("k = 1.0", "lambda x: x * globals()['k']", r"globals\(\) reads can't be watched"),
         ("k = 1.0", "lambda x: x * eval('k')", r"eval\(\) reads can't be watched"),
         ("ks = iter([1.0, 2.0])", "lambda x: x * next(ks)", "ks is an iterator"),
         ("db = sqlite3.connect(':memory:')", "lambda x: x * db.total_changes", "db is a Connection"),
+        ("import io; out = io.StringIO('1')", "lambda x: x * float(out.readline())", "out is an iterator or open file"),
     ],
 )
 def test_what_cannot_be_watched_is_refused_by_name(setup, function, message):

@@ -10,17 +10,17 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from lingraph.core.errors import TracingError
-from lingraph.core.guards.changes import Change, could_have_made, global_streams, is_cached_property
+from lingraph.core.guards.changes import Change, could_have_made, global_streams, is_cached_property, may_draw_from
 from lingraph.core.guards.clocks import first_misuse
 from lingraph.core.guards.findings import Route
 from lingraph.core.guards.guard import Guard
 from lingraph.core.guards.observer import Observer
 from lingraph.core.guards.origins import is_library_package
 from lingraph.core.guards.search import Arguments, Search
-from lingraph.core.guards.watches import Cache, Reading, Stream
+from lingraph.core.guards.watches import Reading, Stream
 from lingraph.frontend import scope
 from lingraph.frontend.tracer import Tracer
 
@@ -56,7 +56,7 @@ def trace_function(
     """
     first = last = Run(function, arguments, trace, None)
     counted, filled = first.allowed_changes(may_fill=True)
-    if filled or first.search.clocks or first.search.volatile:
+    if filled or first.unexplained_draws or first.search.clocks or first.search.volatile:
         last = first.repeated(identity, filled)
     for site, label in {(change.route.site, change.route.label): None for change in counted}:
         _warn(f"{site or scope.user_line()}: {label} changes when the function is traced, and not at each call")
@@ -70,7 +70,8 @@ def trace_body(
     run = Run(function, arguments, trace, _outermost.get() or Search(None, {}))
     _, filled = run.allowed_changes(may_fill=not is_branch)
     # No guard makes up for a library's own changes here, so they must not show in the graph.
-    if doubtful := filled + [change for change in run.changes if change.is_private]:
+    doubtful = filled + [change for change in run.changes if change.is_private]
+    if doubtful or run.unexplained_draws:
         run.repeated(identity, doubtful)
     return run.result
 
@@ -95,7 +96,10 @@ class Run(Generic[T]):
             raise
         finally:
             _outermost.reset(token)
-        self.changes = self._own_changes()
+        changes = self._changes()
+        self.changes = [*filter(self._is_ours, changes)]
+        #: Probably another thread's. They are this one's if a second trace differs.
+        self.unexplained_draws = [x for x in changes if isinstance(x.watch, Stream) and x not in self.changes]
 
     def allowed_changes(self, may_fill: bool) -> tuple[list[Change], list[Change]]:
         """The tallies and seeded generators, and the caches that were filled. Any other change is refused."""
@@ -103,11 +107,11 @@ class Run(Generic[T]):
         for change in self.changes:
             if _holds_a_tracer(change) and not (self.outer and may_fill and change.watch.is_filled()):
                 refused.append(change)
-            elif (self.outer or self.search).is_tally(change.watch):
+            elif self._is_tally(change):
                 counted.append(change)
             elif change.is_private or (self.outer and is_cached_property(self.search, change)):
                 continue  # if the result depends on it, the guard fails, and the function is traced again
-            elif isinstance(change.watch, Cache) or (may_fill and change.watch.is_filled()):
+            elif change.is_lasting or (may_fill and change.watch.is_filled()):
                 filled.append(change)
             else:
                 refused.append(change)
@@ -115,30 +119,33 @@ class Run(Generic[T]):
             self._refuse(change)
         return counted + refused, filled
 
-    def repeated(self, identity: Callable[[T], Any], filled: list[Change]) -> Run[T]:
+    def repeated(self, identity: Callable[[T], Any], doubtful: list[Change]) -> Run[T]:
         """A function that fills a cache, or has a clock in reach, must give the same graph a second time."""
         first = identity(self.result)
         again = Run(self.function, self.arguments, self.trace, self.outer, is_repeat=True)
-        tallies = self.outer or again.search
-        further = [x for x in again.changes if not (x.is_private or isinstance(x.watch, Cache))]
-        further = [x for x in further if not tallies.is_tally(x.watch)]
-        ours = {change.watch.place for change in self.changes}
-        is_disturbed = any(x.place not in ours and not x.holds() for x in self.search.guarded())
-        is_same = identity(again.result) == first or (is_disturbed and self.observer.has_company)
-        if further and not [change for change in filled if not isinstance(change.watch, Cache)]:
+        is_same = identity(again.result) == first or self._was_disturbed()
+        further = [x for x in again.changes if not (x.is_private or x.is_lasting or again._is_tally(x))]
+        further += (x for x in again.unexplained_draws if not is_same or may_draw_from(again.search, x))
+        if further and all(change.is_lasting for change in doubtful):
             again._refuse(further[0])
         again._undo()
         if misuse := first_misuse(again.search.clocks, again.observer.lines, again.observer.callers):
-            self._undo()
             step, label = misuse
-            _refuse_clock(f"{os.path.basename(step.code.co_filename)}, line {step.line}", f"uses {label}")
+            raise self._clock_refusal(f"{os.path.basename(step.code.co_filename)}, line {step.line}", f"uses {label}")
         if is_same and not further:
             return again
-        if filled:
-            self._refuse(filled[0])
-        self._undo()
+        if doubtful:
+            self._refuse(doubtful[0])
         route = next(iter(self.search.clocks + self.search.volatile), Route("something outside it"))
-        _refuse_clock(route.site or scope.user_line(), f"seems to depend on {route.label}")
+        raise self._clock_refusal(route.site or scope.user_line(), f"seems to depend on {route.label}")
+
+    def _is_tally(self, change: Change) -> bool:
+        return (self.outer or self.search).is_tally(change.watch)
+
+    def _was_disturbed(self) -> bool:
+        """Whether another thread has changed what the trace read."""
+        ours = {change.watch.place for change in self.changes}
+        return self.observer.has_company and any(x.place not in ours and not x.holds() for x in self.search.guarded())
 
     def _check(self) -> None:
         """A body may use what the whole function may, and what that has made, unless it would be used up."""
@@ -151,30 +158,32 @@ class Run(Generic[T]):
                 "Read it outside, and pass the values as an argument"
             )
 
-    def _own_changes(self) -> list[Change]:
+    def _changes(self) -> list[Change]:
         found = [Change(*pair) for pair in (self.search.write_only | self.search.watches).values()]
         changes = {x.watch.place: x for x in (*found, *self.streams)}.values()
-        return [change for change in changes if change.watch.has_changed() and self._is_ours(change)]
+        return [change for change in changes if change.watch.has_changed()]
 
     def _is_ours(self, change: Change) -> bool:
         if not self.observer.has_company or could_have_made(self.search, change) or _holds_a_tracer(change):
             return True
         # No other thread has what the function itself has made.
         is_outside = not self.outer or change.watch.place in self.outer.watches.keys() | self.outer.write_only.keys()
-        return not is_outside and change not in self.streams
+        return not is_outside and not change.is_global
 
     def _undo(self) -> None:
-        for change in self._own_changes():
+        for change in [*filter(self._is_ours, self._changes())]:
             # To rewind a global generator would give other threads numbers that they have had.
-            is_shared = self.observer.has_company and change in self.streams
-            if not (is_shared or change.is_private or isinstance(change.watch, Cache)) or _holds_a_tracer(change):
+            is_shared = self.observer.has_company and change.is_global
+            may_stay = is_shared or change.is_private or change.is_lasting
+            if change.watch.has_changed() and (not may_stay or _holds_a_tracer(change)):
                 change.watch.restore()
 
     def _refuse(self, change: Change) -> None:
         """Puts everything back, and traces once more to find the line. Returns if that seeds the generator first."""
         label, site = change.label, None
         self._undo()
-        if not any(isinstance(x.watch, Reading) for x in self._own_changes()):  # or its write would happen twice
+        # A write that can't be undone must not happen twice.
+        if not any(isinstance(x.watch, Reading) and self._is_ours(x) for x in self._changes()):
             site, is_seeded = self._line_that_changes(change)
             if is_seeded:
                 return
@@ -183,6 +192,14 @@ class Run(Generic[T]):
         if isinstance(change.watch, Stream):
             raise TracingError(f"{site}: this draws from {label}{self.advice.draw}")
         raise TracingError(f"{site}: this changes {label}{self.advice.write}")
+
+    def _clock_refusal(self, site: str, cause: str) -> TracingError:
+        """Puts everything back too."""
+        self._undo()
+        return TracingError(
+            f"{site}: the function {cause}, and so may compute something else each time that it is called. "
+            "Take the time or the random numbers outside the function, and pass them as arguments"
+        )
 
     def _line_that_changes(self, change: Change) -> tuple[str | None, bool]:
         """Also tells whether a line that seeds the generator comes before it."""
@@ -222,13 +239,6 @@ def _warn(message: str) -> None:
     stack = enumerate(scope.frames(sys._getframe()), 1)
     level = next((level for level, frame in stack if not is_library_package(scope.package_of_frame(frame))), 1)
     warnings.warn(message, RuntimeWarning, stacklevel=level)
-
-
-def _refuse_clock(site: str, cause: str) -> NoReturn:
-    raise TracingError(
-        f"{site}: the function {cause}, and so may compute something else each time that it is called. "
-        "Take the time or the random numbers outside the function, and pass them as arguments"
-    )
 
 
 def _unwatchable(item: Any, route: Route) -> TracingError:

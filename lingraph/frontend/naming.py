@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from lingraph.core.guards.origins import is_library_package
+from lingraph.core.guards.origins import is_installed_package, is_library_package
 from lingraph.frontend.scope import frames, package_of_frame
 
 #: lingraph's own versions of SciPy's functions.
@@ -24,7 +24,6 @@ OWN = {"scipy.special.logsumexp": "lg.logsumexp"} | {
 }
 #: Where NumPy has functions with the names of these modules'.
 COUNTERPARTS = {"scipy.linalg": np.linalg, "scipy.special": np, "math": np, "cmath": np}
-PACKAGES = "numpy", "scipy", "pandas"
 #: Where a ufunc may live. SciPy's don't say so themselves.
 UFUNC_MODULES = "numpy", "scipy.special", "numpy.strings"
 
@@ -36,6 +35,8 @@ def public_name(function: Any) -> str:
     name, module = function.__name__, getattr(function, "__module__", None) or ""
     if isinstance(function, np.ufunc):
         module = next((x for x in UFUNC_MODULES if getattr(sys.modules.get(x), name, None) is function), module)
+    if isinstance(function, type) and getattr(sys.modules.get(top := module.partition(".")[0]), name, None) is function:
+        module = top
     return _dotted(module, name)
 
 
@@ -53,20 +54,39 @@ def subject(function: Any) -> str:
 def _library_frames() -> tuple[list[FrameType], FrameType | None]:
     """The frames below the user's innermost one, outermost first, and that one."""
     stack = list(frames(sys._getframe(1)))
-    below = list(itertools.takewhile(lambda frame: is_library_package(package_of_frame(frame)), stack))
+    # An installed package's code counts as the user's if it is what lingraph was given to trace.
+    above = itertools.dropwhile(lambda frame: is_library_package(package_of_frame(frame)), stack)
+    traced = itertools.takewhile(lambda frame: package_of_frame(frame) != "lingraph", above)
+    has_own = any(not is_installed_package(package_of_frame(frame)) for frame in traced)
+    is_theirs = is_installed_package if has_own else is_library_package
+    below = list(itertools.takewhile(lambda frame: is_theirs(package_of_frame(frame)), stack))
     return below[::-1], next(iter(stack[len(below) :]), None)
 
 
+def _is_package(frame: FrameType) -> bool:
+    return (package := package_of_frame(frame)) != "lingraph" and package not in sys.stdlib_module_names
+
+
 def library_call() -> str:
-    """The name of the Python function of NumPy, SciPy or pandas that is running for the user's code, or ""."""
+    """The name of the Python function of an installed package that is running for the user's code, or ""."""
     below, _ = _library_frames()
-    if package_of_frame(below[0]) in PACKAGES and (name := called()):
+    if _is_package(below[0]) and (name := called()):
         return name
-    if (frame := next((frame for frame in below if package_of_frame(frame) in PACKAGES), None)) is None:
+    if (frame := next(filter(_is_package, below), None)) is None:
         return ""
+    if "self" in frame.f_locals and "<locals>" in frame.f_code.co_qualname:  # an operator behind a decorator
+        return f"{public_name(type(frame.f_locals['self']))}'s operator"
     # SciPy's decorators may refuse an argument before the function that they wrap has started.
     wrapped = next(filter(inspect.isfunction, map(frame.f_locals.get, ("f", "func"))), None)
     return public_name(wrapped) if wrapped else _dotted(frame.f_globals["__name__"], frame.f_code.co_qualname)
+
+
+def compiled_call() -> str:
+    """The name of the compiled function or method that the user's code calls, unless it makes or fills an array."""
+    below, _ = _library_frames()
+    name = called() if below[0].f_code.co_name == "__array__" else ""
+    is_numpys = name.startswith("np.") and not name.startswith("np.random.")
+    return "" if is_numpys or hasattr(np.ndarray, name.rpartition(".")[2]) else name
 
 
 def called() -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,10 +15,12 @@ from types import FrameType
 import numpy as np
 
 from lingraph.core.errors import TracingError
-from lingraph.core.guards.origins import is_installed_package, is_library_package
+from lingraph.core.guards.origins import is_installed_package, is_library_package, package_in
 from lingraph.core.values import Value
 
 LONGEST_TRACE = 5000
+#: How the errors start that an oversized array causes, in code that doesn't know of the user's.
+TOO_BIG = "an array of shape", "broadcast dimensions too large"
 
 
 @dataclass
@@ -64,6 +67,9 @@ def entered() -> Iterator[Scope]:
         refused = scope.trace.last_refusal
         if refused and not isinstance(error, TracingError) and (error.__cause__ is refused or "<traced" in str(error)):
             raise refused from None
+        if str(error).startswith(TOO_BIG):
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            error.args = (f"{location(frame)}: {error}",)
         raise
     finally:
         _current.reset(token)
@@ -87,7 +93,7 @@ def count_operation() -> None:
 
 
 def package_of_frame(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+    return package_in(frame.f_globals)
 
 
 def frames(frame: FrameType | None) -> Iterator[FrameType]:

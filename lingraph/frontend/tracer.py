@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from lingraph.core.guards.observer import unobserved
 from lingraph.core.layout import Layout
 from lingraph.core.operation import Operation
 from lingraph.core.structure import Assume, Update, broadcast_to, reshape, view
@@ -45,6 +46,19 @@ def dispatch(function: Any, *args: Any, **kwargs: Any) -> Any:
         except TypeError as error:
             raise refusal(f"{naming.subject(function)} can't be traced with these arguments: {error}") from None
         raise
+
+
+def dispatch_quickly(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """As `dispatch`. Plain arguments can't lead into the user's code, so the guards' observer may look away."""
+    if _is_plain([*args, *kwargs.values()]):
+        return unobserved(dispatch, function, *args, **kwargs)
+    return dispatch(function, *args, **kwargs)
+
+
+def _is_plain(item: Any) -> bool:
+    if type(item) in (list, tuple):
+        return all(map(_is_plain, item))
+    return type(item) in (Tracer, np.ndarray, bool, int, float, complex, str, type(None), np.float64, np.float32)
 
 
 @dataclass(eq=False)
@@ -137,7 +151,7 @@ class Tracer:
         if method != "__call__":
             return dispatch(getattr(ufunc, method), *inputs, **kwargs)
         (target,) = kwargs.pop("out", (None,))[:1]
-        result = dispatch(ufunc, *inputs, **kwargs)
+        result = dispatch_quickly(ufunc, *inputs, **kwargs)
         if target is None:
             return result
         if not isinstance(target, Tracer):
@@ -150,11 +164,11 @@ class Tracer:
         return target
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return dispatch(function, *args, **kwargs)
+        return dispatch_quickly(function, *args, **kwargs)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        name = naming.library_call()
-        if name and not name.startswith("np."):
+        name = naming.library_call() or naming.compiled_call()
+        if name and (not name.startswith("np.") or name.startswith("np.random.")):
             raise refusal(f"{name} can't take a traced array{naming.way_out(name, HANDLERS)}")
         raise refusal(
             f"a traced array can't become a NumPy array{name and f', as {name} needs'}. Use np.stack to build an array "

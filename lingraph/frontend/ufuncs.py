@@ -78,7 +78,12 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
             info = np.iinfo(a.dtype)
             if bound < info.min if limit is np.maximum else bound > info.max:
                 continue
-        a = a if bound is None else limit(a, bound)
+        if isinstance(bound, Tracer) and bound.weak and bound.dtype == INDEX and a.dtype.kind in "iu":
+            info = np.iinfo(a.dtype)
+            edge = info.min if limit is np.maximum else np.iinfo(INDEX).max if a.dtype == np.uint64 else info.max
+            a = limit(a, Tracer.of(value_of(limit(bound, edge)), weak=True))
+        elif bound is not None:
+            a = limit(a, bound)
     return a
 
 

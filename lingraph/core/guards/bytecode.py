@@ -6,6 +6,7 @@ import collections
 import functools
 import itertools
 import random
+import sys
 import types
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -19,9 +20,9 @@ Tally = Literal["count", "append", "store", "print"]
 Use = Literal["read", "write"] | Tally
 
 _TALLY_METHODS: dict[object, Tally] = {"append": "append", "write": "print", "writelines": "print", "flush": "print"}
-_DRAWS = {x for kind in (np.random.Generator, np.random.RandomState, random.Random) for x in dir(kind) if x[0] != "_"}
+DRAWS = {x for kind in (np.random.Generator, np.random.RandomState, random.Random) for x in dir(kind) if x[0] != "_"}
 #: Methods that change the object that they are called on.
-_MUTATORS = (_DRAWS - {"bit_generator", "get_state", "getstate"}) | {
+_MUTATORS = (DRAWS - {"bit_generator", "get_state", "getstate"}) | {
     *("append", "appendleft", "extend", "extendleft", "insert", "pop", "popleft", "popitem", "remove", "discard"),
     *("clear", "add", "update", "setdefault", "sort", "reverse", "rotate", "move_to_end", "fill", "put", "resize"),
     *("partition", "difference_update", "intersection_update", "random_raw", "advance", "__setitem__"),
@@ -67,6 +68,8 @@ class Vocabulary(NamedTuple):
     #: Attributes and outside variables that it assigns to.
     stores: frozenset[str] = frozenset()
     reflects: bool = False
+    #: The methods with which it changes objects that can't be told, as in `tables()[name].pop()`.
+    loose_changes: frozenset[str] = frozenset()
 
 
 @functools.lru_cache(4096)
@@ -112,7 +115,31 @@ def vocabulary(code: types.CodeType) -> Vocabulary:
         x.kind == "MATCH_CLASS" or (x.kind != "constant" and x.value in _BY_NAME and not _names_it(run, at + 1))
         for at, x in enumerate(run)
     )
-    return Vocabulary(frozenset(+mentions), tallies, stores, reflects)
+    return Vocabulary(frozenset(+mentions), tallies, stores, reflects, _loose_changes(code))
+
+
+def can_inspect(code: types.CodeType) -> bool:
+    """Before Python 3.13, looking at a closure's variables could undo another thread's assignment to one."""
+    return sys.version_info >= (3, 13) or set(code.co_freevars) <= {"__class__"}
+
+
+def _loose_changes(code: types.CodeType) -> frozenset[str]:
+    run, found = instructions(code), set[str]()
+    # A variable that only ever holds a container made here is no outside object.
+    borrowed = {
+        now.value for last, now in itertools.pairwise(run) if now.kind == "set local" and "BUILD" not in last.kind
+    }
+    borrowed |= {*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]}
+    for at, each in enumerate(run[:-1]):
+        is_hidden = each.kind == "local" and each.value in borrowed and not can_inspect(code)
+        if is_hidden or each.kind == "call" or (each.kind == "[]" and run[at - 1].kind != "constant"):
+            path, _, changes = _use(run, at + 1)
+            _, end = path_at(run, at + 1)
+            if changes is not None and run[end].kind != "set attribute":
+                method = run[end - 1].value if run[end - 1].kind == "attribute" else None
+                is_number = not path and run[consumer(run, end)[0]].kind.endswith("=")  # or a traced array
+                found |= {method} if method in _MUTATORS else set() if is_number else {"__setitem__"}
+    return frozenset(found)
 
 
 def may_reflect(code: types.CodeType) -> bool:
@@ -145,7 +172,9 @@ def _use(run: Sequence[Instruction], at: int) -> tuple[tuple[str | Key, ...], Us
     kind = run[end].kind
     if above == 1 and kind.endswith("="):
         return path, "count" if kind == "+=" else "read", path
-    if (above == 1 and kind in ("set item", "COPY", "DELETE_SUBSCR")) or (above == 2 and kind in ("STORE_SLICE", "COPY")):
+    if (above == 1 and kind in ("set item", "COPY", "DELETE_SUBSCR")) or (
+        above == 2 and kind in ("STORE_SLICE", "COPY")
+    ):
         use: Use = "store" if above == 1 and kind != "DELETE_SUBSCR" else "read"
         return path, use, path[:-1] if path and path[-1] in _INDEXERS else path
     if above == 1 and kind == "[]" and run[end + 1][:2] == ("attribute", "append"):

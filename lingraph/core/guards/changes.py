@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import random
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lingraph.core.guards.bytecode import DRAWS
 from lingraph.core.guards.findings import Findings, Route
 from lingraph.core.guards.watches import Binding, Cache, Cell, Keys, Names, Stream, Watch, public_names, raw_attribute
 
@@ -15,12 +17,19 @@ from lingraph.core.guards.watches import Binding, Cache, Cell, Keys, Names, Stre
 class Change(NamedTuple):
     watch: Watch
     route: Route
+    #: Whether it is one of the two generators that the whole process shares.
+    is_global: bool = False
 
     @property
     def label(self) -> str:
         if isinstance(self.watch, Keys) and self.watch.is_filled():
             return self.route.entry(self.watch.added()[0]).label
         return self.route.label
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether it only adds to a function's cache or imports a module, which there is no need to undo."""
+        return isinstance(self.watch, Cache) or self.watch.owner is sys.modules
 
     @property
     def is_private(self) -> bool:
@@ -31,23 +40,39 @@ class Change(NamedTuple):
 def global_streams() -> list[Change]:
     """Libraries such as scipy.stats draw from the global generators, which the search can't see."""
     shared = {"np.random": np.random.random.__self__, "random": random.random.__self__}  # type: ignore[attr-defined]
-    return [Change(Stream(generator), Route(name)) for name, generator in shared.items()]
+    return [Change(Stream(generator), Route(name), is_global=True) for name, generator in shared.items()]
 
 
 def could_have_made(found: Findings, change: Change) -> bool:
     """Whether the code that ran assigns to that name, or changes that object in place."""
     watch = change.watch
-    if isinstance(watch, Cache) or id(watch.owner) in found.written:
+    if change.is_lasting or id(watch.owner) in found.written:
+        return True
+    if isinstance(watch, Stream):
+        return False
+    is_container = (
+        not isinstance(watch, Binding | Keys)
+        or change.route.label.endswith("]")
+        or (isinstance(watch, Keys) and not change.route.is_namespace)
+    )
+    if is_container and any(hasattr(type(watch.owner), name) for name in found.loose_changes):
         return True
     if isinstance(watch, Cell):
         return change.route.label in found.stores
     if isinstance(watch, Binding) and watch.key in found.stores:
         return True
     if isinstance(watch, Keys | Names):
-        before, now = (watch.items, watch.owner) if isinstance(watch, Keys) else (watch.names, public_names(watch.owner))
+        before, now = (
+            (watch.items, watch.owner) if isinstance(watch, Keys) else (watch.names, public_names(watch.owner))
+        )
         if found.stores & ({*before} ^ {*now}):
             return True
     return is_cached_property(found, change) or any(_has_namespace(x, watch.owner) for x in found.written.values())
+
+
+def may_draw_from(found: Findings, change: Change) -> bool:
+    """Whether the code draws from a generator that can't be told, which is seldom one of the global ones."""
+    return not change.is_global and bool(found.loose_changes & DRAWS)
 
 
 def is_cached_property(found: Findings, change: Change) -> bool:

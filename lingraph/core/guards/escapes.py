@@ -29,7 +29,7 @@ from lingraph.core.guards.findings import Findings, Route
 from lingraph.core.guards.kinds import is_a
 from lingraph.core.guards.origins import is_installed, is_library, package_of
 from lingraph.core.guards.tables import Table, is_table
-from lingraph.core.guards.watches import GENERATORS, MISSING, NUMBERS, Binding, own_attribute
+from lingraph.core.guards.watches import GENERATORS, NUMBERS, Binding, own_attribute
 
 #: The standard library's modules that have clocks and entropy in them.
 VOLATILE = re.compile(r"_?(time|datetime|secrets|uuid|posix)")
@@ -64,6 +64,7 @@ class Escapes(Findings, abc.ABC):
         self._reflects |= words.reflects
         self.names |= words.names
         self.stores |= words.stores
+        self.loose_changes |= words.loose_changes
         self._tallies |= words.tallies
         for name in (*news, *words.tallies):
             self._pending += self._unnamed.pop(name, ())

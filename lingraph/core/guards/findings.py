@@ -60,6 +60,8 @@ class Findings:
         self.names, self.stores = set[str](), set[str]()
         #: The objects that the code changes in place, by id.
         self.written: dict[int, Any] = {}
+        #: The methods with which it changes other objects, which can't be told.
+        self.loose_changes = set[str]()
         #: The lines that seed a generator, each as its code, its number and the generator's place.
         self.seeds = set[tuple[types.CodeType, int, Hashable]]()
         self.may_read_files = False
@@ -85,6 +87,8 @@ class Findings:
     def note_write(self, item: Any) -> None:
         """A view stands for its base too, and a generator for its bit generator."""
         self.written[id(item)] = item
+        if type(item) is property:
+            self.loose_changes |= {"__setitem__", "add"}
         for name in ("base", "bit_generator", "__self__"):
             if isinstance(getattr(type(item), name, None), types.GetSetDescriptorType | types.MemberDescriptorType):
                 inner = getattr(item, name, None)

@@ -23,7 +23,7 @@ class Guard:
         for read, owner, key, value in self._bindings:
             if read(owner, key, MISSING) is not value and not same(read(owner, key, MISSING), value):
                 return False
-        for holds in self._others:  # noqa: SIM110 - all() and a generator cost more than the checks
+        for holds in self._others:
             if not holds():
                 return False
         return not (self._empty and any(self._empty))

@@ -84,6 +84,8 @@ def is_date(item: Any) -> bool:
 
 def generator_of(method: Any) -> Any:
     """The random generator that it is a method of, if any."""
+    if method is np.random.seed:  # unlike its neighbours, a plain function
+        method = np.random.random
     owner = getattr(method, "__self__", None) if is_routine(method) else None
     return owner if is_a(owner, GENERATORS) else None
 
@@ -105,7 +107,10 @@ def has_plain_attributes(item: Any) -> bool:
     if is_a(item, types.ModuleType) or type(item) is types.SimpleNamespace:
         return True
     if is_a(item, type):
-        return not is_library(item) and type(item).__getattribute__ is type.__getattribute__
+        return (
+            not is_library(item)
+            and inspect.getattr_static(type(item), "__getattribute__") is vars(type)["__getattribute__"]
+        )
     own = [kind for kind in type(item).__mro__ if kind is not object]
     return (
         not is_library(type(item))

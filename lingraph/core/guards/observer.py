@@ -6,21 +6,20 @@ import collections
 import functools
 import importlib.util
 import os
-import random
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 from lingraph.core.guards import files
-from lingraph.core.guards.bytecode import may_reflect, own_accesses, path_at
+from lingraph.core.guards.bytecode import can_inspect, may_reflect, own_accesses
 from lingraph.core.guards.clocks import Position, written_clocks
+from lingraph.core.guards.entropy import takes_entropy
 from lingraph.core.guards.findings import Route
-from lingraph.core.guards.instructions import instructions, statements
 from lingraph.core.guards.kinds import peek
 from lingraph.core.guards.origins import is_installed_package, is_library_package, package_in
 from lingraph.core.guards.search import Search
-from lingraph.core.guards.watches import MISSING, Reading
+from lingraph.core.guards.watches import Reading
 
 T = TypeVar("T")
 Hook = Callable[[FrameType, str, Any], Any]
@@ -29,7 +28,6 @@ OWN, MUTED, LIBRARY, INSTALLED, USER = range(5)
 #: Nothing that these modules do, or call, is part of a result.
 _MUTED = "importlib._bootstrap", "_frozen_importlib", "logging", "warnings", "linecache", "traceback", "tempfile"
 _HAND_OVER = {"Thread.start", "ThreadPoolExecutor.submit", "ProcessPoolExecutor.submit", "Pool._check_running"}
-_ENTROPY = {"SystemRandom.random", "SystemRandom.getrandbits", "SystemRandom.randbytes", "Random.seed"}
 _PATH_MODULES = "genericpath", "posixpath", "pathlib"
 
 
@@ -79,6 +77,9 @@ class Observer:
         self.lines: dict[CodeType, set[int]] = collections.defaultdict(set)
         self.callers: dict[CodeType, set[Position]] = collections.defaultdict(set)
         self._entered: dict[tuple[int, int], CodeType] = {}
+        #: The last code that needs no further attention, and its globals.
+        self._last: CodeType | None = None
+        self._last_globals: object = None
         self._previous: Any = None
         self._is_muted = self._is_called = self._is_busy = False
 
@@ -95,17 +96,16 @@ class Observer:
                 self._go_blind()
             return function()
         finally:
-            if sys.gettrace() is hook or sys.gettrace() is None:
-                was_displaced = sys.gettrace() is None
+            was_displaced = (current := sys.gettrace()) is not hook
+            if current in (hook, None):  # a debugger that has started meanwhile stays
                 sys.settrace(self._previous)
-            else:  # a debugger has started, and stays
-                was_displaced = True
             files.listener.reset(token)
             self.has_company |= len(sys._current_frames()) > 1
             if was_displaced:
                 self._go_blind()
 
     def _is_working(self) -> bool:
+        """The call of this method is itself the test."""
         return self._is_called
 
     def _go_blind(self) -> None:
@@ -118,12 +118,16 @@ class Observer:
         origin = OWN if self._is_muted else _origin(frame.f_globals.get("__name__"))
         if origin == OWN and not self._is_chained:
             return None
+        if frame.f_code is self._last and frame.f_globals is self._last_globals:  # as in a loop over a generator
+            return None
         self._is_busy = True
         try:
             own = None if origin == OWN else self._enter(frame, origin)
         finally:
             self._is_busy = False
         if self._previous is None:
+            if origin == USER and own is None:
+                self._last, self._last_globals = frame.f_code, frame.f_globals
             return own
         theirs: Hook | None = self._previous(frame, event, argument)
         if sys.gettrace() is not self._hook:  # coverage.py installs itself again at each call
@@ -188,7 +192,7 @@ class Observer:
         elif package == "importlib" and code.co_name == "import_module":
             name, parent = frame.f_locals["name"], frame.f_locals["package"]
             self.search.add_module(importlib.util.resolve_name(name, parent), _site(frame))
-        elif package == "random" and code.co_qualname in _ENTROPY and _takes_entropy(frame):
+        elif package == "random" and takes_entropy(frame):
             user = _caller(frame, USER)
             start = user and (user.f_code, user.f_lasti)
             self.search.clocks.append(Route("a generator with no seed", _site(frame), start))
@@ -239,34 +243,16 @@ def _both(own: Hook, theirs: Hook) -> Hook:
 
 
 def _changes_its_locals(code: CodeType) -> bool:
-    """Before Python 3.13, looking at the variables of a closure could undo another thread's assignment to one."""
-    is_safe = sys.version_info >= (3, 13) or set(code.co_freevars) <= {"__class__"}
-    return is_safe and any(x.scope == "local" and x.changes is not None for x in own_accesses(code))
+    return can_inspect(code) and any(x.scope == "local" and x.changes is not None for x in own_accesses(code))
 
 
-def _takes_entropy(frame: FrameType) -> bool:
-    """Whether this call into `random` makes a generator unpredictable."""
-    if frame.f_code is random.Random.seed.__code__:
-        return frame.f_locals["a"] is None
-    caller = next(x for x in _stack(frame) if package_in(x.f_globals) not in ("random", "secrets"))
-    # NumPy makes a copy, and `RandomState(0)`, from a generator with no seed, whose state it then replaces.
-    return caller.f_globals.get("__name__") != "numpy.random._pickle" and not _seeds_a_random_state(caller)
-
-
-def _seeds_a_random_state(frame: FrameType) -> bool:
-    """Whether the frame is calling `RandomState` with something that isn't None."""
-    code = frame.f_code
-    statement = next(x for x in reversed([*statements(code)]) if x[0].offset <= frame.f_lasti)
-    before = [x for x in statement if x.offset <= frame.f_lasti + 4]  # Python 3.11 may be at the PRECALL
-    call = next((x for x in reversed(before) if x.kind == "call"), None)
-    names = [x.value for x in before if x.kind in ("attribute", "global", "local")]
-    if call is None or call.value == 0 or "RandomState" not in names:
-        return False
-    run = instructions(code)
-    end = run.index(call)
-    end -= run[end - 1].kind == "constant" and run[end - 1].value == ("seed",)
-    for at in range(end - 1, max(end - 8, -1), -1):
-        if run[at].kind in ("local", "global") and (found := path_at(run, at + 1))[1] == end:
-            namespace = frame.f_locals if run[at].kind == "local" else frame.f_globals
-            return peek(namespace.get(run[at].value, MISSING), found[0]) is not None
-    return run[end - 1][:2] != ("constant", None)
+def unobserved(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Calls it without the hook, which makes all Python code slower. It must run none of the user's code."""
+    hook = sys.gettrace()
+    if not isinstance(observer := getattr(hook, "__self__", None), Observer) or observer._is_chained:
+        return function(*args, **kwargs)
+    sys.settrace(None)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        sys.settrace(hook)

@@ -47,13 +47,15 @@ class Search(Escapes):
         self._settle()
 
     def expects(self, code: types.CodeType) -> bool:
-        """Whether it has met a function with this code."""
+        """Whether it has met a function with this code, or code that makes one."""
         return id(code) in self._waiting
 
     def enter(self, code: types.CodeType, namespace: dict[str, Any], site: str) -> None:
         """This code, which is no library's, is about to run with these globals, for the user's line at `site`."""
         self._running[id(code)] = code
         self._pending += self._waiting.pop(id(code), ())
+        for inner in inner_code(code):
+            self._waiting.setdefault(id(inner), [])
         self._settle()
         # The function itself may be out of reach, as when compiled code or a library holds it.
         self._learn(Vocabulary(frozenset([code.co_name])))
@@ -234,7 +236,7 @@ class Search(Escapes):
         return True
 
     def _attribute(self, item: Any, name: str, route: Route) -> tuple[Binding, bool]:
-        """Watches the namespaces that lack it. Gives its binding in the one that has it, and whether that is a class."""
+        """Watches the namespaces that lack it. Gives its binding where it is, and whether that is in a class."""
         if is_a(item, types.ModuleType):
             if name not in vars(item):
                 getattr(item, name, None)  # some packages import their parts on demand
