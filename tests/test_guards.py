@@ -116,6 +116,7 @@ CHANGES = [
     ("d = {'a': 1.0}; ws = types.MappingProxyType(d)", "lambda x: x * ws['a']", "d['a'] = 2.0"),
     ("d = {'a': 1.0}; ws = collections.ChainMap(d)", "lambda x: x * ws['a']", "d['a'] = 2.0"),
     ("d = {'a': 1.0}; get = d.get", "lambda x: x * get('a')", "d['a'] = 2.0"),
+    ("a, b = {'k': 1}, {'k': 1}", "lambda x: x * (a == b == {'k': 1})", "a['k'] = 2"),
     ("a = b = [1.0]", "lambda x: x * a[0] + b[0]", "b = [2.0]"),
     ("ws = [{'a': 1.0}] * 2", "lambda x: x * sum(w['a'] for w in ws)", "ws[1] = {'a': 2.0}"),
     (

@@ -172,9 +172,8 @@ def _use(run: Sequence[Instruction], at: int) -> tuple[tuple[str | Key, ...], Us
     kind = run[end].kind
     if above == 1 and kind.endswith("="):
         return path, "count" if kind == "+=" else "read", path
-    if (above == 1 and kind in ("set item", "COPY", "DELETE_SUBSCR")) or (
-        above == 2 and kind in ("STORE_SLICE", "COPY")
-    ):
+    is_augmented = kind == "COPY" and run[end + 1].kind == "COPY"  # a chain of comparisons copies only once
+    if (is_augmented and above) or (kind, above) in (("set item", 1), ("DELETE_SUBSCR", 1), ("STORE_SLICE", 2)):
         use: Use = "store" if above == 1 and kind != "DELETE_SUBSCR" else "read"
         return path, use, path[:-1] if path and path[-1] in _INDEXERS else path
     if above == 1 and kind == "[]" and run[end + 1][:2] == ("attribute", "append"):

@@ -49,7 +49,7 @@ def could_have_made(found: Findings, change: Change) -> bool:
     if change.is_lasting or id(watch.owner) in found.written:
         return True
     if isinstance(watch, Stream):
-        return False
+        return False  # `may_draw_from` and a second trace decide
     is_container = (
         not isinstance(watch, Binding | Keys)
         or change.route.label.endswith("]")
