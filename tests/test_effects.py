@@ -343,7 +343,7 @@ def test_the_global_generator_may_be_seeded_first(start):
 
     np.random.seed(start)
     jitted = lg.jit(f)
-    with pytest.warns(RuntimeWarning, match=r"np\.random changes when"):
+    with pytest.warns(RuntimeWarning, match=line_of(f, 1) + r"np\.random changes when"):
         traced, guard = jitted._graph(jitted._describe((X,), {}))
     np.testing.assert_equal(traced.constants, (np.random.RandomState(0).rand(3),))
     np.random.rand()

@@ -191,6 +191,7 @@ CHANGES = [
     ("k = 1.0; g = functools.singledispatch(lambda x: x * k)", "lambda x: g(x)", "k = 2.0"),
     ("k = 1.0; g = functools.cache(lambda: k)", "lambda x: x * g()", "k = 2.0; g.cache_clear()"),
     ("k = 1.0; g = lg.jit(lambda x: x * k)", "lambda x: g(x)", "k = 2.0"),
+    ("k = 1.0; g = lg.jit(lambda x: x * k); del g._function", "lambda x: g.__wrapped__(x)", "k = 2.0"),
     ("g = lg.jit(lambda x: x * g.k); g.k = 1.0", "lambda x: g(x)", "g.k = 2.0"),
     ("def g(x): return x * getattr(g, 'k', 1.0)", "g", "g.k = 2.0"),
     ("g = functools.cache(lambda: {'k': 1.0})", "lambda x: x * g()['k']", "g()['k'] = 2.0"),

@@ -160,8 +160,11 @@ class Run(Generic[T]):
 
     def _changes(self) -> list[Change]:
         found = [Change(*pair) for pair in (self.search.write_only | self.search.watches).values()]
-        changes = {x.watch.place: x for x in (*found, *self.streams)}.values()
-        return [change for change in changes if change.watch.has_changed()]
+        changes = {change.watch.place: change for change in found}
+        for stream in self.streams:  # its watch is the earlier one, but only the search knows a line
+            site = changes.get(stream.watch.place, stream).route.site
+            changes[stream.watch.place] = stream._replace(route=stream.route._replace(site=site))
+        return [change for change in changes.values() if change.watch.has_changed()]
 
     def _is_ours(self, change: Change) -> bool:
         if not self.observer.has_company or could_have_made(self.search, change) or _holds_a_tracer(change):

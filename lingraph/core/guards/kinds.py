@@ -25,6 +25,7 @@ INERT = (
     *(re.Pattern, logging.Logger, logging.LoggerAdapter, type(threading.Lock()), type(threading.RLock())),
     *(types.CodeType, types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType),
     *(types.WrapperDescriptorType, types.GenericAlias, types.UnionType, datetime.date, datetime.timedelta),
+    type(np.sum),  # most of NumPy's functions
 )
 #: The attributes in which built-in wrappers keep what they wrap.
 WRAPPERS: dict[type, tuple[str, ...]] = {
