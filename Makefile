@@ -44,12 +44,12 @@ test-install:
 test-torch:
 	test -x $(VENV)/torch/bin/pip || $(PYTHON) -m venv $(VENV)/torch
 	$(VENV)/torch/bin/pip install --quiet --editable . pytest torch
-	$(VENV)/torch/bin/pytest -q tests/test_pytorch.py "tests/test_samples.py::test_the_examples_in_a_page[from-elsewhere.md]"
+	$(VENV)/torch/bin/pytest -q tests/frontend/test_pytorch.py "tests/docs/test_samples.py::test_the_examples_in_a_page[from-elsewhere.md]"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(wildcard $(foreach suffix,h cpp tpp cu,library_nodes/*/*.$(suffix) lingraph/runtime/native/*.$(suffix) tests/*/*.$(suffix)))
+	$(BIN)/clang-format --dry-run --Werror $(wildcard $(foreach suffix,h cpp tpp cu,library_nodes/*/*.$(suffix) lingraph/runtime/native/*.$(suffix) tests/cuda/*.$(suffix) tests/support/*/*.$(suffix)))
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -12,18 +12,14 @@ import numpy as np
 
 import lingraph as lg
 from lingraph.tools.plots import grouped
-from lingraph.tools.specimens import SPECIMENS
-from lingraph.transforms.algebra.context import Settings
-from lingraph.transforms.improve import improve
-from lingraph.transforms.planner.options import Goal
-from lingraph.transforms.planner.plan import applied, plan
+from lingraph.tools.sample_inputs import SAMPLES
 
 KERNELS = "tiles", "blocked", "library"
 
 
 def model(output: str | None) -> None:
     """Most of these sizes are not among those that the curves were measured at."""
-    sweep = functools.partial(lg.tools.bench, list(SPECIMENS), implementations=["auto"], budget=0.01, rounds=4)
+    sweep = functools.partial(lg.tools.bench, list(SAMPLES), implementations=["auto"], budget=0.01, rounds=4)
     single, batched = sweep((3, 10, 40, 150, 600)), sweep((3, 10, 40), batch=1000)
     results = lg.tools.Results(single.machine, "benchmarks/planner.py model", single.rows + batched.rows)
     misses = [x for x in results.rows if not 0.5 <= x.predicted / x.seconds <= 2]
@@ -63,9 +59,10 @@ def planning(_: str | None) -> None:
     with tempfile.TemporaryDirectory() as os.environ["LINGRAPH_CACHE_DIR"]:
         lg.jit(lambda a: np.linalg.solve(a, a) @ a)(a)  # builds what all programs share
         function = lg.jit(tangle, on_failure="nan")
-        graph = improve(function._graph(function._describe((a, a), {}))[0].function, Settings())
-        start, goal = time.perf_counter(), Goal()
-        applied(chosen := plan(graph, goal), goal)
+        stages = function.lower(a, a).stages
+        stages.before("plan")
+        start = time.perf_counter()
+        chosen = stages.plan
         middle = time.perf_counter()
         function(a, a)
         whole = time.perf_counter() - middle

@@ -1,32 +1,54 @@
 """The two kinds of matrix node: primitives, which have kernels, and composites, made of primitives."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 from dace.properties import Property, make_properties
 
+from lingraph.core.errors import GraphError
 from lingraph.core.matrix_operation import MatrixOperation
+from lingraph.core.operation import EVERY_BACKEND, attributed
 from lingraph.core.sizes import Size
-from lingraph.core.values import ArrayType, Value, steps_behind
+from lingraph.core.values import ArrayType, Step, Value, ancestors
 
 
 def flag(description: str, default: bool = False) -> Any:
+    """A boolean DaCe property that is part of what a node computes."""
     return Property(dtype=bool, default=default, category="Semantics", desc=description)
 
 
 class Primitive(MatrixOperation):
+    """A matrix node that has a kernel in each of its `backends`."""
+
     #: The kernel's name in every back end.
     kernel: ClassVar[str]
-    #: Outputs that the kernels would rather have in column-major order.
-    column_major: ClassVar[tuple[str, ...]] = ()
+    backends = EVERY_BACKEND
+    #: The kernel whose cost curve it follows, if not its own. One that has no curve counts as a plain loop.
+    timed_as: ClassVar[str] = ""
     #: The largest sides for which its kernel on tiles is the faster: for one matrix, and in a batch. A tile of
     #: 32×32 reals in lanes takes 64 KB of stack.
     largest_on_stack: ClassVar[tuple[int, int]] = 16, 32
 
-    def options(self) -> tuple[Any, ...]:
-        """The kernel's arguments after its operands: flags, and numbers of the data's dtype."""
-        return ()
+    def options(self) -> dict[str, Any]:
+        """The kernel's arguments after its operands, by name: flags, and numbers of the data's dtype."""
+        return {}
+
+    @property
+    def title(self) -> str:
+        return self.kernel
+
+    @property
+    def mnemonic(self) -> str:
+        return self.kernel
+
+    def routine(self, *inputs: ArrayType) -> str:
+        return self.kernel
+
+
+def primitive_of(step: Step) -> Primitive:
+    """The operation of a step in a composite."""
+    if not isinstance(step.operation, Primitive):
+        raise GraphError(f"a composite is made of primitives, and {step.operation.mnemonic} is not one")
+    return step.operation
 
 
 @make_properties
@@ -43,6 +65,10 @@ class Fallible(Primitive):
 
 
 class Composite(MatrixOperation):
+    """A matrix node that is made of primitives. It gets its code, cost and derivative from them."""
+
+    backends = EVERY_BACKEND
+
     def can_fail(self) -> bool:
         return True
 
@@ -51,19 +77,22 @@ class Composite(MatrixOperation):
         raise TypeError(f"{type(self).__name__} has no decomposition")
 
     def flops(self, *inputs: ArrayType) -> Size:
-        steps = steps_behind(self.decompose(*map(Value, inputs)))
-        return sum(step.operation.flops(*(value.type for value in step.inputs)) for step in steps)
+        steps = ancestors(self.decompose(*map(Value, inputs)))
+        return sum(primitive_of(step).flops(*(value.type for value in step.inputs)) for step in steps)
 
-    def unfolded(self, *inputs: Value) -> tuple[Value, ...] | None:
-        outputs = self.decompose(*inputs)
-        for step in steps_behind(outputs, inputs.__contains__):
-            step.operation.origin = step.operation.origin or self.describe()
-            step.operation.implementation, step.operation.pins = self.implementation, dict(self.pins)
-        return outputs
+    def lowered(self, *inputs: Value) -> tuple[Value, ...] | None:
+        with attributed(origin=self.describe(), **self.named("implementation", "pins", "keep")):
+            return self.decompose(*inputs)
 
 
 class Derived(MatrixOperation):
-    """One that is only ever `unfolded`, into any steps, but has a `backward` rule that is better than theirs."""
+    """A matrix node that has no kernel and is always `lowered`, but whose `backward` is better than its steps'."""
+
+    backends = ()
+
+    def __init_subclass__(cls) -> None:
+        if "unfolded" in vars(cls):  # the name that version 0.1.0 documented
+            cls.lowered = vars(cls)["unfolded"]  # type: ignore[method-assign]
 
     def can_fail(self) -> bool:
         return True

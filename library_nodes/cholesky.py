@@ -1,7 +1,5 @@
 """Cholesky factorisation, as NumPy has it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from lingraph.core.values import ArrayType, Value
@@ -12,7 +10,10 @@ from lingraph.library_nodes.potrf import Potrf
 
 @library_node
 class Cholesky(Composite):
-    """The triangular factor of a positive definite matrix, of which only that triangle is read."""
+    """The triangular factor of a positive definite matrix, of which only that triangle is read.
+
+    `name` labels the node. `lower` gives L in A = L Lᴴ, and otherwise U in A = Uᴴ U.
+    """
 
     inputs, outputs = ("_a",), ("_b",)
     overwrites = {"_b": "_a"}

@@ -1,20 +1,17 @@
 """Running sums."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
+from lingraph.core.batching import Batched
 from lingraph.core.errors import ShapeError
+from lingraph.core.iteration import IterationSpace, axis_names
 from lingraph.core.layout import Layout
-from lingraph.core.operation import Operation
+from lingraph.core.operation import EVERY_BACKEND, Operation
 from lingraph.core.sizes import Size, canonical
-from lingraph.core.values import NUMBERS, REALS, ArrayType
-from lingraph.core.window import Window
-from lingraph.library_nodes.common import cpp
-from lingraph.library_nodes.cuda.launch import SERIAL, Kernels
-from lingraph.library_nodes.cuda.loops import cumsum_kernels
+from lingraph.core.structure import reshape
+from lingraph.core.values import NUMBERS, REALS, ArrayType, Value
 from lingraph.library_nodes.expansion import library_node
-from lingraph.library_nodes.term import Gradients, Term, run
+from lingraph.library_nodes.terms.term import Gradients, Term, run
 
 
 @library_node
@@ -22,6 +19,7 @@ class Cumsum(Operation):
     """The running sum along the middle one of three axes."""
 
     inputs, outputs = ("_in",), ("_out",)
+    backends = EVERY_BACKEND
     overwrites = {"_out": "_in"}
     dtypes, drops_unit_dimensions = NUMBERS, False
 
@@ -35,13 +33,13 @@ class Cumsum(Operation):
         return canonical(inputs[0].size) * REALS.get(inputs[0].dtype.kind, 0)
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+        """x̄[i] = Σ ȳ[j] over j ≥ i: the running sum from the other end."""
         backwards = Layout.dense(g.shape).sliced(1, g.shape[1] - 1, g.shape[1], -1)
         yield inputs[0], run(self, g.view(backwards)).view(backwards)
 
-    def cpu_call(self, windows: dict[str, Window]) -> str:
-        source, target = windows["_in"], windows["_out"]
-        axes = (cpp.axis(*axis) for axis in zip(source.shape, source.strides, target.strides, strict=True))
-        return cpp.call("lg::cumsum", cpp.SITE, cpp.elements("_in"), cpp.elements("_out"), *axes)
+    def batched(self, *operands: Batched) -> Sequence[Value]:
+        (x,) = operands
+        return [reshape(self(reshape(x.value, (x.size * x.entry.shape[0], *x.entry.shape[1:])))[0], x.value.shape)]
 
-    def gpu_work(self, windows: dict[str, Window], implementation: str) -> Kernels:
-        return cumsum_kernels(windows["_in"], windows["_out"], implementation == SERIAL)
+    def iteration_space(self, *inputs: ArrayType) -> IterationSpace:
+        return IterationSpace(axis_names((0, 2)), inputs[0].shape[::2], [(0, None, 1)], [(0, None, 1)])

@@ -1,7 +1,5 @@
 """Determinants, with a gradient that holds at singular matrices too."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from lingraph.core.sizes import Size
@@ -11,7 +9,7 @@ from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.getrf import Getrf
 from lingraph.library_nodes.getri import Getri
 from lingraph.library_nodes.getrs import factorised
-from lingraph.library_nodes.term import Gradients, Term, run
+from lingraph.library_nodes.terms.term import Gradients, Term, run
 
 
 @library_node
@@ -33,7 +31,7 @@ class LuDet(Primitive):
     """Det, given Getrf's factors and pivots."""
 
     inputs, outputs = ("_a", "_ipiv"), ("_det",)
-    kernel = "lu_det"
+    kernel, timed_as = "lu_det", "lu_slogdet"
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "n1", "11"
@@ -42,6 +40,7 @@ class LuDet(Primitive):
         return sizes["n"]
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+        """Ā = ḡ adj(A)ᴴ, which holds at singular matrices too."""
         yield factorised(*inputs), g.reshape((*g.shape, 1, 1)) * run(LuAdjugate("adjugate"), *inputs).H
 
 
@@ -50,7 +49,7 @@ class LuAdjugate(Primitive):
     """The transposed cofactors of A, given Getrf's factors and pivots of A."""
 
     inputs, outputs = ("_a", "_ipiv"), ("_out",)
-    kernel = "lu_adjugate"
+    kernel, timed_as = "lu_adjugate", "getri"
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "n1", "nn"
@@ -59,5 +58,5 @@ class LuAdjugate(Primitive):
         return 4 * sizes["n"] ** 3 / 3
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
-        """That of det(A) A⁻¹, so it raises at a singular matrix."""
+        """Differentiates adj(A) = det(A) A⁻¹, and so raises at a singular matrix."""
         yield run(LuDet("det"), *inputs).reshape((*g.shape[:-2], 1, 1)) * run(Getri("inverse"), *inputs), g

@@ -1,21 +1,23 @@
 """Eigenvalues and eigenvectors of Hermitian matrices."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
-from lingraph.library_nodes.decomposition import Decomposition, read_columns
 from lingraph.library_nodes.expansion import library_node
-from lingraph.library_nodes.term import Gradients, Term
+from lingraph.library_nodes.terms.decomposition import Decomposition, read_columns
+from lingraph.library_nodes.terms.term import Gradients, Term
 
 
 @library_node
 class Eigh(Decomposition, Fallible):
-    """A = V diag(w) Vᴴ, with w ascending. Only one triangle of A is read."""
+    """A = V diag(w) Vᴴ, with w ascending. Only one triangle of A is read.
+
+    `name` labels the node, and `lower` selects the triangle. With `check`, a failure to converge raises, unless the
+    graph reads `_res`.
+    """
 
     inputs, outputs = ("_a",), ("_w", "_v", "_res")
     bases, optional, real_outputs = ("_v",), ("_v", "_res"), ("_w",)
@@ -31,11 +33,11 @@ class Eigh(Decomposition, Fallible):
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "n1", "nn", "11"
 
-    def options(self) -> tuple[Any, ...]:
-        return not self.lower, self.vectors
+    def options(self) -> dict[str, Any]:
+        return {"upper": not self.lower, "vectors": self.vectors}
 
     def work(self, **sizes: Size) -> Size:
-        """LAPACK's, which depends a little on the spectrum."""
+        """An estimate of LAPACK's operations, whose true number depends a little on the spectrum."""
         return (14 if self.vectors else 4) * sizes["n"] ** 3 / 3
 
     def backward(

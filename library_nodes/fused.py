@@ -1,7 +1,5 @@
 """Several primitives as one composite, so that a batch of small matrices is swept once."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 
@@ -9,12 +7,14 @@ from dace.properties import Property
 
 from lingraph.core.errors import GraphError
 from lingraph.core.values import ArrayType, Function, Value
-from lingraph.library_nodes.base import Composite, Primitive
+from lingraph.library_nodes.base import Composite, Primitive, primitive_of
 from lingraph.library_nodes.expansion import library_node
 
 
 @library_node
 class Fused(Composite):
+    """A chain of primitives as one node. `recipe` holds the chain, so that it is saved with the graph."""
+
     recipe = Property(
         dtype=str,
         default="",
@@ -28,8 +28,8 @@ class Fused(Composite):
         number = {value: position for position, value in enumerate(values)}
         steps = [
             (
-                step.operation.kernel,
-                step.operation.settings() | {"origin": step.operation.origin},
+                primitive_of(step).kernel,
+                primitive_of(step).settings() | {"origin": step.operation.origin},
                 [number[v] for v in step.inputs],
             )
             for step in function.steps
@@ -44,6 +44,13 @@ class Fused(Composite):
     @property
     def outputs(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(f"_out{i}" for i in range(len(json.loads(self.recipe)[2])))
+
+    @property
+    def title(self) -> str:
+        return "+".join(kernel for kernel, *_ in json.loads(self.recipe)[1])
+
+    def attributes(self) -> dict[str, Any]:
+        return super().attributes() | {"recipe": self.title}
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         return tuple(value.type for value in self.decompose(*map(Value, inputs)))

@@ -1,7 +1,5 @@
 """LU factorisation."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +10,7 @@ from lingraph.library_nodes.base import Fallible
 from lingraph.library_nodes.elementwise import iota
 from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.getrs import unpivoted
-from lingraph.library_nodes.term import Gradients, Term, run
+from lingraph.library_nodes.terms.term import Gradients, Term, run
 from lingraph.library_nodes.trsm import Trsm
 
 
@@ -20,7 +18,8 @@ from lingraph.library_nodes.trsm import Trsm
 class Getrf(Fallible):
     """Factorises an m×n matrix as P L U. `_ipiv` holds the row swaps, counted from 1 as in LAPACK.
 
-    `n` is accepted as in DaCe, and as there, the size comes from the memlet.
+    `name` labels the node. `n` is accepted as in DaCe, and as there, the size comes from the memlet. With `check`, a
+    zero pivot raises, unless the graph reads `_res`.
     """
 
     inputs, outputs = ("_xin",), ("_xout", "_ipiv", "_res")

@@ -1,7 +1,5 @@
 """The inverse from LU factors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +8,16 @@ from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible
 from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.getrs import factorised
-from lingraph.library_nodes.term import Gradients, Term
+from lingraph.library_nodes.terms.term import Gradients, Term
 
 
 @library_node
 class Getri(Fallible):
-    """The inverse of A, given Getrf's factors and pivots of A."""
+    """The inverse of A, given Getrf's factors and pivots of A.
+
+    `name` labels the node. `n` is accepted as in DaCe, and ignored. With `check`, a zero pivot raises, unless the graph
+    reads `_res`.
+    """
 
     inputs, outputs = ("_xin", "_ipiv"), ("_xout", "_res")
     kernel = "getri"
@@ -31,4 +33,5 @@ class Getri(Fallible):
         return 4 * sizes["n"] ** 3 / 3
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
+        """For Y = A⁻¹: Ā = -Yᴴ Ȳ Yᴴ."""
         yield factorised(*inputs), -(outputs[0].H @ g @ outputs[0].H)

@@ -1,7 +1,5 @@
 """Solving with LU factors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +8,15 @@ from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
 from lingraph.library_nodes.expansion import library_node
-from lingraph.library_nodes.term import Gradients, Term, run
+from lingraph.library_nodes.terms.term import Gradients, Term, run
 
 
 @library_node
 class Getrs(Fallible):
     """Solves A X = B, given Getrf's factors and pivots of A.
 
-    As in LAPACK, a zero pivot is Getrf's to report: here it counts only with `check=True`.
+    `name` labels the node. `n` is accepted as in DaCe, and ignored. `trans` and `conjugate` solve with the transpose
+    and the conjugate of A. As in LAPACK, a zero pivot is Getrf's to report: here it counts only with `check=True`.
     """
 
     inputs, outputs = ("_a", "_rhs_in", "_ipiv"), ("_rhs_out", "_res")
@@ -44,15 +43,16 @@ class Getrs(Fallible):
         x = right_hand_side(inputs[1])
         return "nn", x, "n1", x, "11"
 
-    def options(self) -> tuple[Any, ...]:
-        return self.trans, self.conjugate, self.check
+    def options(self) -> dict[str, Any]:
+        return {"trans": self.trans, "conjugate": self.conjugate, "test_diagonal": self.check}
 
     def work(self, **sizes: Size) -> Size:
         return 2 * sizes["n"] ** 2 * sizes["k"]
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
+        """For X = A⁻¹ B: B̄ = A⁻ᴴ X̄ and Ā = -B̄ Xᴴ."""
         lu, b, pivots = inputs
-        gb = run(self.but(trans=not self.trans, conjugate=not self.conjugate), lu, g, pivots)
+        gb = run(self.replace(trans=not self.trans, conjugate=not self.conjugate), lu, g, pivots)
         yield b, gb
         a = factorised(lu, pivots)
         yield a.flipped(self.trans, self.conjugate), (-gb).times(outputs[0].H, a.shape[:-2])
@@ -66,7 +66,7 @@ def unpivoted(rows: Term, pivots: Term) -> Term:
 def factorised(lu: Term, pivots: Term) -> Term:
     """The matrix that these are the factors of. A gradient that goes straight there skips the factorisation."""
     step = lu.value.step
-    if step and getattr(step.operation, "kernel", "") == "getrf" and pivots.value is step.outputs[1]:
+    if step and step.operation.mnemonic == "getrf" and pivots.value is step.outputs[1]:
         return Term(step.inputs[0])
     lower, upper = lu.band("less").where(lu, lu.band("equal")), lu.triangle(False)
     return unpivoted(lower @ upper, pivots)

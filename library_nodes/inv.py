@@ -1,7 +1,5 @@
 """Matrix inverses."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,12 +10,16 @@ from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.getrf import Getrf
 from lingraph.library_nodes.getri import Getri
 from lingraph.library_nodes.getrs import Getrs
-from lingraph.library_nodes.term import Gradients, Term
+from lingraph.library_nodes.terms.term import Gradients, Term
 
 
 @library_node
 class Inv(Composite):
-    """The inverse of a matrix. It works in place when both memlets are the same."""
+    """The inverse of a matrix. It works in place when both memlets are the same.
+
+    `name` labels the node. `overwrite_a` is accepted as in DaCe, but the memlets decide. `use_getri` inverts the LU
+    factors, instead of solving against the identity.
+    """
 
     inputs, outputs = ("_ain",), ("_aout",)
     overwrites = {"_aout": "_ain"}
@@ -54,4 +56,5 @@ class EyeLike(Primitive):
         return 0
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+        """The result is constant, so the input gets no gradient."""
         yield from ()

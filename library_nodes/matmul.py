@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
+from lingraph.core.operation import AnyTerm
 from lingraph.core.properties import NumberProperty, check_fits
 from lingraph.core.sizes import Size, symbols_in
 from lingraph.core.values import NUMBERS, ArrayType
@@ -12,15 +13,13 @@ from lingraph.core.window import Window
 from lingraph.library_nodes.base import Primitive, flag
 from lingraph.library_nodes.expansion import library_node
 
-if TYPE_CHECKING:
-    from lingraph.library_nodes.term import Gradients, Term
-
 
 @library_node
 class MatMul(Primitive):
     """alpha A B + beta C, with the vectors and broadcasting of `numpy.matmul`.
 
-    C is broadcast from `_cin`, or if that is not wired, read from the output.
+    C is broadcast from `_cin`, or if that is not wired, read from the output. `transA` and `transB` transpose the
+    matrices of A and B, and `conjA` and `conjB` conjugate them. `name` labels the node, and `location` is DaCe's.
     """
 
     outputs = ("_c",)
@@ -75,16 +74,20 @@ class MatMul(Primitive):
         a, b = "k" + m if self.transA else m + "k", n + "k" if self.transB else "k" + n
         return (a, b, *[m + n] * (len(inputs) - 1))
 
-    def options(self) -> tuple[Any, ...]:
-        return self.transA, self.transB, self.conjA, self.conjB, self.alpha, self.beta
+    def options(self) -> dict[str, Any]:
+        return self.named("transA", "transB", "conjA", "conjB", "alpha", "beta")
+
+    def routine(self, *inputs: ArrayType) -> str:
+        return ("gemm", "gemv", "dot")[self.infer(*inputs)[0].shape[-2:].count(1)]
 
     def work(self, **sizes: Size) -> Size:
         return 2 * sizes["m"] * sizes["n"] * sizes["k"]
 
-    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+    def backward(self, inputs: Sequence[AnyTerm], outputs: Sequence[AnyTerm], g: AnyTerm) -> Iterator[Any]:
+        """For Y = α A B + β C: Ā = conj(α) Ȳ Bᴴ, B̄ = conj(α) Aᴴ Ȳ and C̄ = conj(β) Ȳ."""
         a, b = inputs[0].flipped(self.transA, self.conjA), inputs[1].flipped(self.transB, self.conjB)
 
-        def scaled(term: Term, factor: Any) -> Term:
+        def scaled(term: AnyTerm, factor: Any) -> AnyTerm:
             return term if factor == 1 else term * term.like(factor).conj()
 
         # Each is computed the way round that its operand is stored.

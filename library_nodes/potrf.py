@@ -1,7 +1,5 @@
 """Cholesky factorisation, as LAPACK has it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,13 +7,17 @@ from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
 from lingraph.library_nodes.expansion import library_node
-from lingraph.library_nodes.term import Gradients, Term, run
+from lingraph.library_nodes.terms.term import Gradients, Term, run
 from lingraph.library_nodes.trsm import Trsm
 
 
 @library_node
 class Potrf(Fallible):
-    """Replaces one triangle of a positive definite matrix by its factor: A = L Lᴴ, or A = Uᴴ U."""
+    """Replaces one triangle of a positive definite matrix by its factor: A = L Lᴴ if `lower`, or else A = Uᴴ U.
+
+    `name` labels the node. `n` is accepted as in DaCe, and ignored. `clean` zeroes the other triangle. With `check`, a
+    matrix that is not positive definite raises, unless the graph reads `_res`.
+    """
 
     inputs, outputs = ("_xin",), ("_xout", "_res")
     overwrites = {"_xout": "_xin"}
@@ -44,8 +46,8 @@ class Potrf(Fallible):
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "nn", "nn", "11"
 
-    def options(self) -> tuple[Any, ...]:
-        return not self.lower, self.clean
+    def options(self) -> dict[str, Any]:
+        return {"upper": not self.lower, "clean": self.clean}
 
     def work(self, **sizes: Size) -> Size:
         return sizes["n"] ** 3 / 3

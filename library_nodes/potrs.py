@@ -1,7 +1,5 @@
 """Solving with a Cholesky factor."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +9,16 @@ from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
 from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.potrf import factorised
-from lingraph.library_nodes.term import Gradients, Term, run
+from lingraph.library_nodes.terms.term import Gradients, Term, run
 
 
 @library_node
 class Potrs(Fallible):
-    """Solves A X = B, given Potrf's factor of A. Only that triangle is read."""
+    """Solves A X = B, given Potrf's factor of A. Only that triangle is read.
+
+    `name` labels the node, and `lower` says which triangle holds the factor. With `check`, a zero on its diagonal
+    raises, unless the graph reads `_res`.
+    """
 
     inputs, outputs = ("_a", "_rhs_in"), ("_rhs_out", "_res")
     overwrites = {"_rhs_out": "_rhs_in"}
@@ -32,13 +34,14 @@ class Potrs(Fallible):
         x = right_hand_side(inputs[1])
         return "nn", x, x, "11"
 
-    def options(self) -> tuple[Any, ...]:
-        return not self.lower, self.check
+    def options(self) -> dict[str, Any]:
+        return {"upper": not self.lower, "test_diagonal": self.check}
 
     def work(self, **sizes: Size) -> Size:
         return 2 * sizes["n"] ** 2 * sizes["k"]
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
+        """For X = A⁻¹ B: B̄ = A⁻¹ X̄, and Ā is the Hermitian part of -B̄ Xᴴ."""
         (factor, b), gb = inputs, run(self, inputs[0], g)
         yield b, gb
         yield factorised(factor, self.lower), -gb.times(outputs[0].H, factor.shape[:-2]).hermitian_part()

@@ -12,14 +12,12 @@ from lingraph.core.values import ArrayType, Value
 from lingraph.library_nodes.base import Derived
 from lingraph.library_nodes.qr import Qr
 from lingraph.library_nodes.svd import Svd
-from lingraph.library_nodes.term import Gradients, Term, run
+from lingraph.library_nodes.terms.term import Gradients, Term, run
 from lingraph.library_nodes.trsm import Trsm
 
 
 def _svd(node: MatrixOperation, a: Term) -> list[Term]:
-    svd = Svd("svd")
-    svd.origin = node.origin
-    return [*map(Term, svd(a.value))]
+    return [*map(Term, Svd("svd").replace(origin=node.origin)(a.value))]
 
 
 def _counted(s: Term, cutoff: Term) -> Term:
@@ -34,26 +32,29 @@ def _inverse_factors(node: MatrixOperation, a: Term, cutoff: Term) -> tuple[Term
 
 
 class Pinv(Derived):
-    """`_cutoff` is 1×1. Singular values up to that share of the largest are taken for zero."""
+    """The pseudoinverse. Singular values up to `_cutoff`, which is 1×1, times the largest are taken for zero."""
 
     inputs, outputs = ("_a", "_cutoff"), ("_out",)
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "mn", "ij", "nm"
 
-    def unfolded(self, *inputs: Value) -> tuple[Value, ...]:
+    def lowered(self, *inputs: Value) -> tuple[Value, ...]:
         left, right = _inverse_factors(self, *map(Term, inputs))
         return ((left @ right).value,)
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
-        """Golub and Pereyra's, which holds while the rank stays the same."""
+        """For P = A⁺: Ā = (I - A P) P̄ᴴ P Pᴴ + Pᴴ P P̄ᴴ (I - P A) - Pᴴ P̄ Pᴴ.
+
+        This is Golub and Pereyra's formula, which holds while the rank stays the same.
+        """
         (a, _), (p,) = inputs, outputs
         left, right = g.H - a @ (p @ g.H), g.H - (g.H @ p) @ a
         yield a, left @ (p @ p.H) + p.H @ (p @ right) - p.H @ (g @ p.H)
 
 
 class Lstsq(Derived):
-    """Pinv times B, and A's singular values."""
+    """The least-squares solution X = A⁺ B, and A's singular values. `_cutoff` is as for Pinv."""
 
     inputs, outputs = ("_a", "_b", "_cutoff"), ("_x", "_s")
     real_outputs = ("_s",)
@@ -64,7 +65,7 @@ class Lstsq(Derived):
     def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
         return {"p": least(sizes["m"], sizes["n"])}
 
-    def unfolded(self, *inputs: Value) -> tuple[Value, ...]:
+    def lowered(self, *inputs: Value) -> tuple[Value, ...]:
         a, b, cutoff = map(Term, inputs)
         shape = self.infer(*(value.type for value in inputs))[1].shape
 
@@ -89,6 +90,7 @@ class Lstsq(Derived):
         return x, s.broadcast_to(shape).value
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term | None, gs: Term | None) -> Gradients:
+        """With P = A⁺: B̄ = Pᴴ X̄ and Ā = (B - A X) (P B̄)ᴴ + Pᴴ X (X̄ - Aᴴ B̄)ᴴ - B̄ Xᴴ. Svd's rule takes s̄."""
         (a, b, cutoff), x = inputs, outputs[0]
         if gs:
             yield _svd(self, a)[0], gs
@@ -99,13 +101,13 @@ class Lstsq(Derived):
 
 
 def _triangularised(a: Term, b: Term) -> tuple[Term, Term]:
-    """R and Qᴴ B. A few columns of B ride along beside A, which spares forming Q."""
+    """R and Qᴴ B for A = Q R. If B is narrow, [A B] is factorised instead, so that Q is never formed."""
     n, k = a.shape[-1], b.shape[-1]
     if a.shape[:-2] != b.shape[:-2] or nominal(k) > nominal(n):
         q, r = map(Term, Qr("qr")(a.value))
         return r, q.H @ b
     whole = Layout.dense((*a.shape[:-1], n + k))
     beside = run(Blank(ArrayType(whole.shape, a.dtype))).updated(whole.sliced(-1, 0, n), a)
-    qr = Qr("qr").but(vectors=False, any_signs=True)
+    qr = Qr("qr").replace(vectors=False, any_signs=True)
     r = Term(qr(beside.updated(whole.sliced(-1, n, k), b).value)[1]).T.columns(0, n).T
     return r.columns(0, n), r.columns(n, n + k)

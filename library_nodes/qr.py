@@ -1,7 +1,5 @@
 """QR factorisation."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +7,9 @@ from lingraph.core.errors import GradientError
 from lingraph.core.sizes import Size, least, same_size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Primitive, flag
-from lingraph.library_nodes.decomposition import Decomposition, leading_columns
 from lingraph.library_nodes.expansion import library_node
-from lingraph.library_nodes.term import Gradients, Term, run
+from lingraph.library_nodes.terms.decomposition import Decomposition, leading_columns
+from lingraph.library_nodes.terms.term import Gradients, Term, run
 from lingraph.library_nodes.trsm import Trsm
 
 
@@ -22,7 +20,10 @@ def _reflecting(m: Size, n: Size, p: Size) -> Size:
 
 @library_node
 class Qr(Decomposition):
-    """A = Q R for an m×n matrix, with LAPACK's signs. Q has min(m, n) columns, or if `complete` m."""
+    """A = Q R for an m×n matrix, with LAPACK's signs.
+
+    `name` labels the node. Q has min(m, n) columns, or m if `complete`.
+    """
 
     inputs, outputs = ("_a",), ("_q", "_r")
     bases = optional = ("_q",)
@@ -38,7 +39,7 @@ class Qr(Decomposition):
 
     @property
     def separable(self) -> str:
-        """R of a tall matrix is that of the Rs of its blocks of rows, stacked."""
+        """ "m" if the rows can be split: R of a tall matrix is the R of its blocks' Rs, stacked, up to signs."""
         return "m" * (self.any_signs and not self.vectors and not self.complete)
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
@@ -47,8 +48,8 @@ class Qr(Decomposition):
     def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
         return {"p": least(sizes["m"], sizes["n"])}
 
-    def options(self) -> tuple[Any, ...]:
-        return (self.vectors,)
+    def options(self) -> dict[str, Any]:
+        return {"vectors": self.vectors}
 
     def work(self, **sizes: Size) -> Size:
         m, n, p = (sizes[letter] for letter in "mnp")
@@ -74,10 +75,10 @@ class Qr(Decomposition):
 
 @library_node
 class Geqrf(Primitive):
-    """R above the reflectors, and their factors, as LAPACK leaves them."""
+    """QR in LAPACK's packed form: R above the Householder reflectors, and the reflectors' scalar factors."""
 
     inputs, outputs = ("_a",), ("_packed", "_tau")
-    kernel = "geqrf"
+    kernel, timed_as = "geqrf", "qr"
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "mn", "mn", "p1"

@@ -1,32 +1,26 @@
 """Reductions."""
 
-from __future__ import annotations
-
 import ast
 import math
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import dace
 import numpy as np
 from dace.properties import LambdaProperty, ListProperty
 
+from lingraph.core.batching import Batched
 from lingraph.core.errors import GradientError, GraphError, ShapeError
-from lingraph.core.operation import Operation
+from lingraph.core.iteration import IterationSpace, LoopNest, axis_names
+from lingraph.core.operation import EVERY_BACKEND, AnyTerm, Operation
 from lingraph.core.properties import NumberProperty, check_fits
 from lingraph.core.sizes import Size, canonical, show, symbols_in
 from lingraph.core.structure import Scan
 from lingraph.core.values import BOOL, NUMBERS, REALS, ArrayType, Function, Value, apply
 from lingraph.core.window import Window
 from lingraph.library_nodes.base import flag
-from lingraph.library_nodes.cpu.reduce import reduction_call
-from lingraph.library_nodes.cuda.launch import SERIAL, Kernels
-from lingraph.library_nodes.cuda.reduce import reduce_kernels
 from lingraph.library_nodes.expansion import library_node
-
-if TYPE_CHECKING:
-    from lingraph.library_nodes.term import Gradients, Term
 
 # The bodies of the lambdas that may be combined in any order.
 KINDS = {
@@ -45,9 +39,14 @@ BODIES = {kind: form.format("a", "b") for form, kind in KINDS.items()}
 NEUTRAL = {"sum": 0, "product": 1, "logical_and": 1, "bitwise_and": -1} | dict.fromkeys(
     ("logical_or", "logical_xor", "bitwise_or", "bitwise_xor"), 0
 )
+#: The function that combines two terms in each kind of reduction.
+COMBINERS = {"sum": "add", "product": "multiply", "max": "maximum", "min": "minimum"} | {
+    kind: kind for kind in ("logical_and", "logical_or")
+}
 
 
 def parse_lambda(wcr: str) -> ast.Lambda:
+    """The syntax tree of a `wcr`, which must be a lambda of two arguments."""
     function = ast.parse(wcr.strip(), mode="eval").body
     if not isinstance(function, ast.Lambda) or len(function.args.args) != 2:
         raise GraphError(f"wcr must be a lambda of two arguments, not {wcr!r}")
@@ -55,13 +54,13 @@ def parse_lambda(wcr: str) -> ast.Lambda:
 
 
 def plain(wcr: str) -> str:
-    """Without the modules of its functions, which C++ doesn't have, and with NumPy's names for max and min undone."""
+    """A `wcr` as C++ can take it: without `np.` and `math.`, and with max and min for maximum and minimum."""
     text = re.sub(r"\b(?:np|numpy|math)\.", "", ast.unparse(parse_lambda(wcr)))
     return re.sub(r"\b(max|min)imum\(", r"\1(", text)
 
 
 def kind_of(wcr: str) -> str:
-    """A value of KINDS, or "custom"."""
+    """The kind of reduction that a `wcr` is: a value of KINDS, or "custom"."""
     function = parse_lambda(plain(wcr))
     a, b = (argument.arg for argument in function.args.args)
     body = ast.unparse(function.body)
@@ -70,9 +69,14 @@ def kind_of(wcr: str) -> str:
 
 @library_node
 class Reduce(Operation):
-    """Combines the elements along `axes`, or all of them, starting from `identity` if there is one."""
+    """Combines the elements along `axes`, or all of them, starting from `identity` if there is one.
+
+    `wcr` is the text of a lambda that combines two elements. `accumulate` starts from what the output holds. `name`
+    labels the node, and `schedule` and `debuginfo` are DaCe's.
+    """
 
     inputs, outputs = ("_in",), ("_out",)
+    backends = EVERY_BACKEND
     dtypes = (*NUMBERS, BOOL)
     drops_unit_dimensions = False  # `axes` counts them
 
@@ -118,6 +122,7 @@ class Reduce(Operation):
         return bool(self.accumulate)
 
     def folded_axes(self, operand: ArrayType) -> list[int]:
+        """The axes that are reduced, in order and counted from 0."""
         rank = operand.ndim
         if self.axes is None:
             return list(range(rank))
@@ -147,7 +152,8 @@ class Reduce(Operation):
     def flops(self, *inputs: ArrayType) -> Size:
         return canonical(inputs[0].size) * REALS.get(inputs[0].dtype.kind, 0)
 
-    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+    def backward(self, inputs: Sequence[AnyTerm], outputs: Sequence[AnyTerm], g: AnyTerm) -> Iterator[Any]:
+        """x̄ᵢ = ȳ for a sum, and ȳ conj(∏ xⱼ over j ≠ i) for a product. For max and min, the ties share ȳ equally."""
         (x,), axes = inputs, self.folded_axes(inputs[0].value.type)
         kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
         g, y = g.reshape(kept), outputs[0].reshape(kept)
@@ -163,15 +169,36 @@ class Reduce(Operation):
             raise GradientError(f"{self.describe()} has no derivative, because {self.function!r} has no rule")
         yield x, g.broadcast_to(x.shape)
 
-    def cpu_call(self, windows: dict[str, Window]) -> str:
-        return reduction_call(self, windows["_in"], windows["_out"], NEUTRAL.get(self.kind))
+    def batched(self, *operands: Batched) -> Sequence[Value]:
+        return self.replace(axes=[axis + 1 for axis in self.folded_axes(operands[0].entry)])(operands[0].value)
 
-    def gpu_work(self, windows: dict[str, Window], implementation: str) -> Kernels:
-        return reduce_kernels(self, windows["_in"], windows["_out"], NEUTRAL.get(self.kind), implementation == SERIAL)
+    def loop_nest(self, *inputs: ArrayType) -> LoopNest:
+        return LoopNest("reduce", inputs[0].size)
+
+    def iteration_space(self, *inputs: ArrayType) -> IterationSpace:
+        """The kept axes, followed by the reduced ones if their partial results can be combined."""
+        (operand,), folded = inputs, self.folded_axes(inputs[0])
+        repeats_harmlessly = self.kind in ("max", "min") or self.identity in (None, NEUTRAL.get(self.kind))
+        order = [axis for axis in range(operand.ndim) if axis not in folded]
+        kept, order = len(order), order + folded * (self.kind != "custom" and repeats_harmlessly)
+        axes = tuple(order.index(axis) if axis in order else None for axis in range(operand.ndim))
+        extents, reduced = tuple(operand.shape[axis] for axis in order), frozenset(range(kept, len(order)))
+        combine = COMBINERS.get(self.kind, self.kind)
+        return IterationSpace(axis_names(order), extents, [axes], [tuple(range(kept))], reduced, combine)
+
+    @property
+    def mnemonic(self) -> str:
+        return "reduce" if self.kind == "custom" else self.kind
+
+    def attributes(self) -> dict[str, Any]:
+        return {name: x for name, x in super().attributes().items() if name != "wcr" or self.kind == "custom"}
 
 
-def _products_of_the_others(x: Term, axes: list[int], start: Any) -> Term:
-    """Those before each element times those after it. With no division, zeros are exact in every derivative."""
+def _products_of_the_others(x: AnyTerm, axes: list[int], start: Any) -> AnyTerm:
+    """For each element, the product of those before it and those after it.
+
+    There is no division, so zeros are exact in every derivative.
+    """
     order = axes + [axis for axis in range(len(x.shape)) if axis not in axes]
     moved = x.permuted(order)
     count, rest = math.prod(moved.shape[: len(axes)]), moved.shape[len(axes) :]

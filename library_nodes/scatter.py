@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from lingraph.core.batching import Batched
 from lingraph.core.errors import GraphError
-from lingraph.core.operation import Operation
+from lingraph.core.operation import EVERY_BACKEND, AnyTerm, Operation
 from lingraph.core.sizes import Size, canonical, same_shape
-from lingraph.core.values import INDEX, REALS, ArrayType
-from lingraph.core.window import Window
+from lingraph.core.structure import reshape
+from lingraph.core.values import INDEX, REALS, ArrayType, Value
 from lingraph.library_nodes.base import flag
-from lingraph.library_nodes.common import cpp
-from lingraph.library_nodes.cuda.launch import SERIAL, Kernels
-from lingraph.library_nodes.cuda.loops import scatter_kernels
-from lingraph.library_nodes.elementwise import evaluate, iota
+from lingraph.library_nodes.elementwise import evaluate, iota, positions_in
 from lingraph.library_nodes.expansion import library_node
-from lingraph.library_nodes.term import Gradients, Term, run
 
 
 @library_node
@@ -24,6 +21,7 @@ class Scatter(Operation):
     """The vector `_in`, with `_values[i]` at `_indices[i]`. Where an index repeats, the last value stays."""
 
     inputs, outputs = ("_in", "_indices", "_values"), ("_out",)
+    backends = EVERY_BACKEND
     overwrites = {"_out": "_in"}
     drops_unit_dimensions = False
 
@@ -43,28 +41,25 @@ class Scatter(Operation):
     def flops(self, *inputs: ArrayType) -> Size:
         return canonical(inputs[2].size) * REALS.get(inputs[0].dtype.kind, 0) * int(self.add)
 
-    def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+    def backward(self, inputs: Sequence[AnyTerm], outputs: Sequence[AnyTerm], g: AnyTerm) -> Iterator[Any]:
+        """v̄[i] = ȳ[indices[i]], and x̄ = ȳ. Without `add`, whatever is overwritten, in x or in v, gets 0 instead."""
         base, indices, values = inputs
 
-        def at_indices(table: Term) -> Term:
-            return Term(evaluate("take", table.dtype, table.value, indices.value))
+        def at_indices(table: AnyTerm) -> AnyTerm:
+            return type(g)(evaluate("take", table.dtype, table.value, indices.value))
 
         if self.add:
             yield from ((base, g), (values, at_indices(g)))
         else:
-            turns = Term(iota(indices.shape[0]))
+            turns = type(g)(iota(indices.shape[0]))
             last_turn = (
-                turns if indices.shape == (1,) else at_indices(run(self, turns.like(0, base.shape), indices, turns))
+                turns if indices.shape == (1,) else at_indices(turns.like(0, base.shape).through(self, indices, turns))
             )
             yield values, last_turn.equals(turns).where(at_indices(g))
-            yield base, run(self, g, indices, g.like(0, values.shape))
+            yield base, g.through(self, indices, g.like(0, values.shape))
 
-    def cpu_call(self, windows: dict[str, Window]) -> str:
-        def vector(name: str) -> str:
-            (length,), (stride,) = windows[name].shape, windows[name].strides
-            return f"lg::column({cpp.pointer(name)}, {cpp.extent(length)}, {cpp.size(stride)})"
-
-        return cpp.call("lg::scatter", cpp.SITE, *map(vector, self.inputs + self.outputs), cpp.flag(self.add))
-
-    def gpu_work(self, windows: dict[str, Window], implementation: str) -> Kernels:
-        return scatter_kernels(windows, self.add, implementation == SERIAL)
+    def batched(self, *operands: Batched) -> Sequence[Value]:
+        """One scatter into all the entries, laid end to end."""
+        base, indices, values = operands
+        flat = (reshape(x, (x.type.size,)) for x in (base.stacked(), positions_in(base, indices), values.stacked()))
+        return [reshape(self(*flat)[0], base.stacked().shape)]

@@ -1,7 +1,5 @@
 """Determinants."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from lingraph.core.sizes import Size
@@ -11,12 +9,15 @@ from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.getrf import Getrf
 from lingraph.library_nodes.getri import Getri
 from lingraph.library_nodes.getrs import factorised
-from lingraph.library_nodes.term import Gradients, Term, run
+from lingraph.library_nodes.terms.term import Gradients, Term, run
 
 
 @library_node
 class Slogdet(Composite):
-    """The sign and the logarithm of the absolute value of the determinant: 0 and -inf if singular."""
+    """The sign and the logarithm of the absolute value of the determinant: 0 and -inf if singular.
+
+    `name` labels the node.
+    """
 
     inputs, outputs = ("_a",), ("_sign", "_logabsdet")
     real_outputs = ("_logabsdet",)
@@ -45,6 +46,7 @@ class LuSlogdet(Primitive):
     def backward(
         self, inputs: Sequence[Term], outputs: Sequence[Term], g_sign: Term | None, g: Term | None
     ) -> Gradients:
+        """Ā = (ḡ + i Im(conj(s) s̄)) A⁻ᴴ, where s is the sign and ḡ the gradient of the logarithm."""
         sign = outputs[0]
         if g_sign and sign.is_complex:
             turning = (sign.conj() * g_sign).map("imag") * 1j

@@ -1,7 +1,5 @@
 """Linear systems."""
 
-from __future__ import annotations
-
 from lingraph.core.matrix_operation import right_hand_side
 from lingraph.core.values import ArrayType, Value
 from lingraph.library_nodes.base import Composite
@@ -12,7 +10,7 @@ from lingraph.library_nodes.getrs import Getrs
 
 @library_node
 class Solve(Composite):
-    """Solves A X = B, as `numpy.linalg.solve` does."""
+    """Solves A X = B, as `numpy.linalg.solve` does. `name` labels the node."""
 
     inputs, outputs = ("_ain", "_bin"), ("_bout",)
     overwrites = {"_bout": "_bin"}

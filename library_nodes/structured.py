@@ -1,22 +1,23 @@
 """The primitives that rewrites choose for matrices of known structure."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sympy
 from dace.properties import Property
 
+from lingraph.core.iteration import Piece
 from lingraph.core.properties import NumberProperty
-from lingraph.core.sizes import Size
-from lingraph.core.values import ArrayType
+from lingraph.core.sizes import Size, nominal
+from lingraph.core.values import ArrayType, Value, made_by
 from lingraph.library_nodes.base import Fallible, Primitive, flag
 from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.matmul import MatMul
-from lingraph.library_nodes.term import Gradients, Term
+from lingraph.library_nodes.terms.term import Gradients, Term
 
 PARTS = ("all", "lower", "upper")
+#: Below this side, a kernel gains nothing by skipping half of a product.
+SMALLEST_STRUCTURED = 33
 
 
 def share_of_work(a: str, b: str, symmetric: bool) -> Any:
@@ -30,7 +31,7 @@ def share_of_work(a: str, b: str, symmetric: bool) -> Any:
 class StructuredMatMul(MatMul):
     """A MatMul that skips zeros which its operands are known to hold, and half of a symmetric result."""
 
-    kernel = "structured_matmul"
+    kernel, timed_as = "structured_matmul", "matmul"
 
     part_a = Property(dtype=str, default="all", category="Semantics", desc="One of PARTS, after any transposition")
     part_b = Property(dtype=str, default="all", category="Semantics", desc="One of PARTS, after any transposition")
@@ -41,22 +42,33 @@ class StructuredMatMul(MatMul):
     def structures(self) -> Mapping[str, str]:  # type: ignore[override]
         return {"_c": "hermitian" if self.hermitian else "symmetric"} if self.symmetric else {}
 
-    @property
-    def routine(self) -> str:
+    def routine(self, *inputs: ArrayType) -> str:
         triangles = (self.part_a != "all") + (self.part_b != "all")
         return ("lauum" if triangles == 2 else "gemmt") if self.symmetric else "trmm"
 
-    def for_blocks(self) -> MatMul:
-        """A block has no such structure."""
-        flags = {name: getattr(self, name) for name in ("alpha", "beta", "transA", "transB", "conjA", "conjB")}
-        return MatMul(self.name, **flags)
+    def on_block(self, piece: Piece, *inputs: Value) -> Sequence[Value]:
+        """Becomes a plain MatMul if its matrices are cut, because a block need not have the whole's structure."""
+        is_cut = any(piece.is_cut[-len(self.separable) :])
+        return (MatMul(self.name, **MatMul.options(self)) if is_cut else self)(*inputs)
 
     def work(self, **sizes: Size) -> Size:
         return super().work(**sizes) * share_of_work(self.part_a, self.part_b, self.symmetric)
 
-    def options(self) -> tuple[Any, ...]:
-        parts = (part == name for part in (self.part_a, self.part_b) for name in PARTS[1:])
-        return *super().options(), *parts, self.symmetric, self.hermitian
+    def options(self) -> dict[str, Any]:
+        parts = {
+            f"{name}_{x}": part == name for x, part in (("a", self.part_a), ("b", self.part_b)) for name in PARTS[1:]
+        }
+        return super().options() | parts | self.named("symmetric", "hermitian")
+
+
+def structured_product(a: Term, b: Term, part_a: str, part_b: str, hermitian: bool | None) -> Term:
+    """`a @ b`, given the parts of them that are not zero, and how the result is symmetric if it is."""
+    plain = a @ b
+    if nominal(plain.shape[-1]) < SMALLEST_STRUCTURED:
+        return plain
+    product, inputs = made_by(plain.value, MatMul)
+    structure = {"part_a": part_a, "part_b": part_b, "symmetric": hermitian is not None, "hermitian": bool(hermitian)}
+    return Term(StructuredMatMul("matmul", **product.options()).replace(**structure)(*inputs)[0])
 
 
 @library_node
@@ -64,7 +76,7 @@ class Trtri(Fallible):
     """The inverse of one triangle of A. The other is not read."""
 
     inputs, outputs = ("_a",), ("_out", "_res")
-    kernel = "trtri"
+    kernel, timed_as = "trtri", "trsm"
 
     lower = flag("Invert the lower triangle", True)
 
@@ -82,10 +94,11 @@ class Trtri(Fallible):
     def work(self, **sizes: Size) -> Size:
         return sizes["n"] ** 3 / 3
 
-    def options(self) -> tuple[Any, ...]:
-        return (self.lower,)
+    def options(self) -> dict[str, Any]:
+        return {"lower": self.lower}
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
+        """For Y = T⁻¹: T̄ = -Yᴴ Ȳ Yᴴ, in the triangle that was read."""
         yield inputs[0].triangle(self.lower), -(outputs[0].H @ g @ outputs[0].H)
 
 
@@ -104,6 +117,7 @@ class Nonzero(Fallible):
         return 0
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term, _: None) -> Gradients:
+        """x̄ = ȳ, since the output is the input."""
         yield inputs[0], g
 
 
@@ -132,9 +146,9 @@ class Geam(Primitive):
     def work(self, **sizes: Size) -> Size:
         return sizes["m"] * sizes["n"] * ((self.alpha != 1) + (self.beta != 0) + (self.beta not in (0, 1, -1)))
 
-    def options(self) -> tuple[Any, ...]:
-        return self.trans, self.alpha, self.beta
+    def options(self) -> dict[str, Any]:
+        return self.named("trans", "alpha", "beta")
 
-    def unfolded(self, *inputs: Any) -> Any:
+    def lowered(self, *inputs: Any) -> Any:
         a, *others = map(Term, inputs)
         return (sum((b * self.beta for b in others), a.flipped(self.trans) * self.alpha).value,)

@@ -1,21 +1,23 @@
 """The singular value decomposition."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 from lingraph.core.sizes import Size, least, same_size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Fallible, flag
-from lingraph.library_nodes.decomposition import Decomposition, leading_columns, read_columns
 from lingraph.library_nodes.expansion import library_node
-from lingraph.library_nodes.term import Gradients, Term
+from lingraph.library_nodes.terms.decomposition import Decomposition, leading_columns, read_columns
+from lingraph.library_nodes.terms.term import Gradients, Term
 
 
 @library_node
 class Svd(Decomposition, Fallible):
-    """A = U diag(s) Vᴴ for an m×n matrix, with s descending. U and V have min(m, n) columns, or if `complete` all."""
+    """A = U diag(s) Vᴴ for an m×n matrix, with s descending.
+
+    `name` labels the node. U and V have min(m, n) columns, or are square if `complete`. With `check`, a failure to
+    converge raises, unless the graph reads `_res`.
+    """
 
     inputs, outputs = ("_a",), ("_s", "_u", "_vh", "_res")
     bases, optional, real_outputs = ("_u", "_vh"), ("_u", "_vh", "_res"), ("_s",)
@@ -34,11 +36,11 @@ class Svd(Decomposition, Fallible):
     def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
         return {"p": least(sizes["m"], sizes["n"])}
 
-    def options(self) -> tuple[Any, ...]:
-        return (self.vectors,)
+    def options(self) -> dict[str, Any]:
+        return {"vectors": self.vectors}
 
     def work(self, **sizes: Size) -> Size:
-        """LAPACK's, which depends a little on the spectrum."""
+        """An estimate of LAPACK's operations, whose true number depends a little on the spectrum."""
         p, long = sizes["p"], sizes["m"] + sizes["n"] - sizes["p"]
         reducing = 4 * long * p**2 - 4 * p**3 / 3
         return reducing + int(self.vectors) * (4 * long * p * (long if self.complete else p) + 8 * p**3 / 3)
@@ -52,6 +54,7 @@ class Svd(Decomposition, Fallible):
         gvh: Term | None,
         _: None,
     ) -> Gradients:
+        """Ā = U diag(s̄) Vᴴ + T(U, Ū) Vᴴ + U T(V, V̄)ᴴ, where T is `_through_basis`."""
         (a,), (s, u, vh, _status) = inputs, self.with_vectors(inputs, outputs)
         u1, v1 = (leading_columns(basis, None, s.shape[-1])[0] for basis in (u, vh.H))
         if gs:
@@ -63,7 +66,10 @@ class Svd(Decomposition, Fallible):
 
 
 def _through_basis(whole: Term, g_whole: Term, s: Term) -> Term:
-    """The gradient of A V from that of U, and likewise for Aᴴ U and V."""
+    """The gradient of A V that comes from Ū: U (F ∘ (Uᴴ Ū - Ūᴴ U)) + (I - U Uᴴ) Ū diag(s)⁻¹. Likewise for V.
+
+    F[i, j] = s[j] / (s[j]² - s[i]²), and F[i, i] = 1 / (4 s[i]).
+    """
     read, (basis, g) = read_columns(g_whole, s.shape[-1]), leading_columns(whole, g_whole, s.shape[-1])
     assert g
     inside = basis.H @ g

@@ -1,7 +1,5 @@
 """Gram matrices."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +7,15 @@ from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import Primitive, flag
 from lingraph.library_nodes.expansion import library_node
-from lingraph.library_nodes.term import Gradients, Term
+from lingraph.library_nodes.terms.term import Gradients, Term
 
 
 @library_node
 class Syrk(Primitive):
-    """A Aᵀ in half a product's work. Both triangles are written, and they agree exactly."""
+    """A Aᵀ in half a product's work. Both triangles are written, and they agree exactly.
+
+    `name` labels the node. `trans` gives Aᵀ A, and `conjugate` uses Aᴴ for Aᵀ.
+    """
 
     inputs, outputs = ("_a",), ("_c",)
     kernel, separable = "syrk", "k"
@@ -29,13 +30,14 @@ class Syrk(Primitive):
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "kn" if self.trans else "nk", "nn"
 
-    def options(self) -> tuple[Any, ...]:
-        return self.trans, self.conjugate
+    def options(self) -> dict[str, Any]:
+        return {"trans": self.trans, "conjugate": self.conjugate}
 
     def work(self, **sizes: Size) -> Size:
         return sizes["n"] * (sizes["n"] + 1) * sizes["k"]
 
     def backward(self, inputs: Sequence[Term], outputs: Sequence[Term], g: Term) -> Gradients:
+        """For C = A Aᴴ: Ā = (C̄ + C̄ᴴ) A. For C = A Aᵀ: Ā = (C̄ + C̄ᵀ) conj(A). With `trans`, the two factors swap."""
         (a,), both = inputs, g + g.flipped(True, self.conjugate)
         other = a if self.conjugate else a.conj()
         yield a, other @ both if self.trans else both @ other

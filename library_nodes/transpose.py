@@ -1,7 +1,5 @@
 """Reordering axes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,25 +7,25 @@ import dace
 from dace.properties import ListProperty, TypeClassProperty
 
 from lingraph.core.errors import GraphError, ShapeError
-from lingraph.core.operation import Operation
+from lingraph.core.iteration import LoopNest
+from lingraph.core.operation import EVERY_BACKEND, Operation
 from lingraph.core.sizes import Size, canonical, show
 from lingraph.core.values import BOOL, NUMBERS, ArrayType, Value
-from lingraph.core.window import Window
 from lingraph.library_nodes.base import flag
-from lingraph.library_nodes.common import cpp
-from lingraph.library_nodes.common.sides import GPU_LIBRARIES
-from lingraph.library_nodes.cuda.large import transpose_call
-from lingraph.library_nodes.cuda.launch import Kernels
-from lingraph.library_nodes.cuda.loops import copy_kernels
 from lingraph.library_nodes.expansion import library_node
-from lingraph.library_nodes.term import Term
+from lingraph.library_nodes.terms.term import Term
 
 
 @library_node
 class Transpose(Operation):
-    """Axis i of the result is axis `axes[i]` of the input. By default the last two change places."""
+    """Axis i of the result is axis `axes[i]` of the input. By default the last two change places.
+
+    `conjugate` conjugates the elements too. `dtype`, if given, is what the input must have. `name` labels the node, and
+    `location` is DaCe's.
+    """
 
     inputs, outputs = ("_inp",), ("_out",)
+    backends = EVERY_BACKEND
     dtypes = (*NUMBERS, BOOL)
 
     dtype = TypeClassProperty(allow_none=True, desc="If set, the dtype that the input must have")
@@ -49,6 +47,7 @@ class Transpose(Operation):
         self.axes = None if axes is None else list(axes)
 
     def order(self, operand: ArrayType) -> list[int]:
+        """The permutation of the axes, counted from 0."""
         rank = operand.ndim
         if self.axes is None:
             if rank < 2:
@@ -69,23 +68,8 @@ class Transpose(Operation):
     def flops(self, *inputs: ArrayType) -> Size:
         return canonical(0)
 
-    def unfolded(self, *inputs: Value) -> tuple[Value, ...] | None:
+    def lowered(self, *inputs: Value) -> tuple[Value, ...] | None:
         return (Term(inputs[0]).flipped(False, self.conjugate).permuted(self.order(inputs[0].type)).value,)
 
-    def cpu_call(self, windows: dict[str, Window]) -> str:
-        source, target = windows["_inp"], windows["_out"]
-        order = self.order(source.type)
-        axes = cpp.axes(target.shape, [source.strides[axis] for axis in order], target.strides)
-        arguments = cpp.elements("_inp"), cpp.elements("_out"), axes, cpp.flag(self.conjugate)
-        return cpp.call(f"{cpp.primitives(source.dtype)}::transpose", *arguments)
-
-    def gpu_work(self, windows: dict[str, Window], implementation: str) -> Kernels | str:
-        source, target = windows["_inp"], windows["_out"]
-        order, rank = self.order(source.type), len(source.shape)
-        if (
-            implementation in GPU_LIBRARIES
-            and source.dtype.kind in "fc"
-            and order == [*range(rank - 2), rank - 1, rank - 2]
-        ):
-            return transpose_call(windows, self.conjugate, implementation)
-        return copy_kernels(tuple(source.strides[axis] for axis in order), target, self.conjugate)
+    def loop_nest(self, *inputs: ArrayType) -> LoopNest:
+        return LoopNest("transpose", inputs[0].size)

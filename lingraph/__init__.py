@@ -14,21 +14,21 @@ from lingraph.core.errors import (
     SingularMatrixError,
     TracingError,
 )
-from lingraph.frontend import linalg
 from lingraph.frontend.assume import assume
 from lingraph.frontend.check_grad import check_grad
 from lingraph.frontend.control import cond, scan, while_loop
 from lingraph.frontend.gradients import grad, value_and_grad, vjp
 from lingraph.frontend.jit import jit
+from lingraph.frontend.numpy.ufuncs import stop_gradient
 from lingraph.frontend.pytorch import to_torch
-from lingraph.frontend.reductions import logsumexp
-from lingraph.frontend.ufuncs import stop_gradient
+from lingraph.frontend.scipy import linalg
+from lingraph.frontend.scipy.special import logsumexp
 from lingraph.frontend.vmap import vmap
 from lingraph.runtime.compile import compile, source  # noqa: A004
 from lingraph.runtime.load import load
 from lingraph.transforms.backward import backward
-from lingraph.transforms.expand import expand
 from lingraph.transforms.explain import explain
+from lingraph.transforms.sdfg.expand import expand
 
 __version__ = "0.1.0"
 

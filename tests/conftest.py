@@ -46,6 +46,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.environ["LINGRAPH_PROFILE"] = str(HERE / "data" / "none.json")  # the untuned defaults
+    os.environ["LINGRAPH_VERIFY"] = "1"
     os.environ["LINGRAPH_TESTS_GPU"] = gpu = config.getoption("gpu") or ""
     is_controller = config.getoption("numprocesses", None) and not hasattr(config, "workerinput")
     if config.getoption("results") and not hasattr(config, "workerinput"):
@@ -58,7 +59,7 @@ def pytest_configure(config):
 
 def pytest_ignore_collect(collection_path, config):
     """Files with no test for the GPU may import packages that a GPU's host lacks, such as Dask."""
-    if config.getoption("gpu") and collection_path.parent == HERE and collection_path.match("test_*.py"):
+    if config.getoption("gpu") and collection_path.parent.name != "cuda" and collection_path.match("test_*.py"):
         return not any(name.startswith(f"{collection_path.name}::") for name in SHARED) or None
     return None
 
@@ -91,11 +92,11 @@ def built_with_nvcc_too(pytestconfig, request, monkeypatch):
         return
     compiled = build.compiled
 
-    def twice(sdfg, choices, target, gpu):
+    def twice(sdfg, options, gpu, origins):
         if gpu:
-            with compiled(sdfg, choices, target, Gpu(pytestconfig.stash[REAL_TOOLKIT], "90")):
+            with compiled(sdfg, options, Gpu(pytestconfig.stash[REAL_TOOLKIT], "90"), origins):
                 pass
-        return compiled(sdfg, choices, target, gpu)
+        return compiled(sdfg, options, gpu, origins)
 
     monkeypatch.setattr(build, "compiled", twice)
 

@@ -1,7 +1,5 @@
 """`lingraph.backward`: lift a whole SDFG, differentiate it, and emit both halves as one."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -13,14 +11,14 @@ from lingraph.core.dace_seams import editing
 from lingraph.core.errors import GradientError
 from lingraph.core.layout import Layout
 from lingraph.core.values import Function
-from lingraph.transforms.algebra.context import Settings
-from lingraph.transforms.autodiff.differentiate import differentiate
-from lingraph.transforms.emit import Emitter
-from lingraph.transforms.expand import adopted
-from lingraph.transforms.improve import improve
-from lingraph.transforms.lift.frame import Barrier
-from lingraph.transforms.lift.whole import Whole, lift_whole
-from lingraph.transforms.storage import Place
+from lingraph.transforms.emit.emitter import Emitter
+from lingraph.transforms.emit.storage import Place
+from lingraph.transforms.graph.autodiff.differentiate import differentiate
+from lingraph.transforms.lift.frame import NotLiftable
+from lingraph.transforms.lift.whole import Whole
+from lingraph.transforms.options import Options
+from lingraph.transforms.pipeline import Stages
+from lingraph.transforms.sdfg.expand import adopted, lift_whole
 
 
 def backward(
@@ -41,11 +39,11 @@ def backward(
     with editing(forward):
         try:
             whole = lift_whole(forward, outputs)
-        except Barrier as barrier:
-            raise GradientError(f"{forward.name} can't be differentiated: {barrier}") from None
+        except NotLiftable as obstacle:
+            raise GradientError(f"{forward.name} can't be differentiated: {obstacle}") from None
         wrt, seeded = [whole.arguments.index(name) for name in inputs], [whole.results.index(name) for name in outputs]
         joint = differentiate(whole.function, wrt, seeded, checkpoint)
-        return _emit(forward, whole, joint, outputs, inputs, Settings(checked_sizes(size_hints or {}, forward)))
+        return _emit(forward, whole, joint, outputs, inputs, Options(hints=checked_sizes(size_hints or {}, forward)))
 
 
 def _checked(sdfg: dace.SDFG, names: Iterable[str] | str) -> list[str]:
@@ -64,7 +62,7 @@ def _checked(sdfg: dace.SDFG, names: Iterable[str] | str) -> list[str]:
 
 
 def _emit(
-    forward: dace.SDFG, whole: Whole, joint: Function, outputs: Sequence[str], inputs: Sequence[str], settings: Settings
+    forward: dace.SDFG, whole: Whole, joint: Function, outputs: Sequence[str], inputs: Sequence[str], options: Options
 ) -> dace.SDFG:
     sdfg = dace.SDFG(f"{forward.name}_backward")
     sdfg.arg_names = list(forward.arg_names)
@@ -89,6 +87,7 @@ def _emit(
     parameters = dict(zip([*whole.arguments, *(f"grad_{name}" for name in outputs)], joint.parameters, strict=True))
     results = dict(zip([*whole.results, *(f"grad_{name}" for name in inputs)], joint.results, strict=True))
     results = {name: value for name, value in results.items() if value is not parameters.get(name)}
-    function = improve(Function(tuple(parameters.values()), tuple(results.values())), settings)
+    # The graph is planned when it is compiled, for the machine that it then runs on.
+    function = Stages(Function(tuple(parameters.values()), tuple(results.values())), options).before("plan")
     emitter.overwrite(function, [places[name] for name in parameters], [places[name] for name in results])
     return sdfg

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import copy
 import html
 import itertools
@@ -17,31 +16,35 @@ from dace.frontend.python.parser import DaceProgram
 from lingraph.core.arguments import as_graph, check_choice, checked_sizes
 from lingraph.core.dace_seams import editing
 from lingraph.core.errors import GraphError
+from lingraph.core.operation import Operation
 from lingraph.core.sizes import Size, canonical
-from lingraph.core.structure import Assume, Blank, Cond, Opaque, Scan, View, bodies_of, carries_of, own_inputs
+from lingraph.core.structure import Assume, Blank, Opaque, Scan, View, is_fallback
 from lingraph.core.text import aligned
 from lingraph.core.values import Function, Step, Value
-from lingraph.library_nodes.elementwise import FormulaNode, is_made_up, literal_of
+from lingraph.library_nodes.elementwise import is_rematerializable, literal_of
 from lingraph.library_nodes.matmul import MatMul
-from lingraph.library_nodes.term import unflipped
-from lingraph.transforms import cost, improve
-from lingraph.transforms.algebra import properties
-from lingraph.transforms.algebra.context import Context, Loop, Settings
-from lingraph.transforms.algebra.facts import Facts
-from lingraph.transforms.algebra.rewrite import known_inside
-from lingraph.transforms.expand import TARGETS, adopted
-from lingraph.transforms.lift.frame import Barrier
-from lingraph.transforms.lift.whole import lift_whole
-from lingraph.transforms.optimize import Choices, lifts_whole, optimize
-from lingraph.transforms.planner.options import Goal
+from lingraph.library_nodes.terms.term import unflipped
+from lingraph.transforms.graph import cost
+from lingraph.transforms.graph.algebra import properties
+from lingraph.transforms.graph.algebra.context import Context, Loop
+from lingraph.transforms.graph.algebra.facts import Facts
+from lingraph.transforms.graph.algebra.rewrite import known_inside
+from lingraph.transforms.graph.canonicalize import lower_nodes
+from lingraph.transforms.lift.frame import NotLiftable
+from lingraph.transforms.options import TARGETS, Options
+from lingraph.transforms.pipeline import Stages
+from lingraph.transforms.planner.cost_model import CostModel
 from lingraph.transforms.planner.plan import plan
 from lingraph.transforms.planner.summary import Summary, summarise
-from lingraph.transforms.simplify import hoist, unfold
+from lingraph.transforms.sdfg.expand import adopted, lift_whole
+from lingraph.transforms.sdfg.optimize import lifts_whole, optimize
 
 TITLES = ("step", "shape", "structure", "kernel", "flops", "bytes")
 
 
 class Listing(NamedTuple):
+    """The steps of one version of a program, with their total operations and bytes."""
+
     #: Text for each of TITLES. A step in a loop has the cost of one trip.
     rows: list[tuple[str, ...]]
     flops: Size
@@ -50,6 +53,8 @@ class Listing(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """What `explain` gives: the program before and after rewriting, the rules that fired, and the plan."""
+
     before: Listing
     after: Listing
     #: How often each rule fired.
@@ -68,7 +73,7 @@ class Report:
 
     @property
     def flops(self) -> Size:
-        """Of the program that runs: a number, or a SymPy expression if a size is unknown."""
+        """The operations of the program that runs: a number, or a SymPy expression if a size is unknown."""
         return self.after.flops
 
     @property
@@ -96,38 +101,38 @@ def explain(sdfg: dace.SDFG | DaceProgram, target: str = "cpu", /, **sizes: int)
     check_choice("target", target, TARGETS)
     graph = adopted(as_graph(sdfg))
     sizes = checked_sizes(sizes, graph)
+    options = Options(target, hints=sizes)
     with editing(graph):
         try:
             written = lift_whole(copy.deepcopy(graph))
             if lifts_whole(graph):
-                return report(written.function, written.arguments, Settings(sizes, target=target), optimized=True)
-            # Only the parts between its barriers are rewritten.
-            optimize(graph, choices := Choices(tuple(sizes.items()), fired=collections.Counter()))
+                return report(Stages(written.function, options), written.arguments)
+            fired = optimize(graph, options)  # only the parts that can be lifted are rewritten
             rewritten = lift_whole(graph)
-        except Barrier as barrier:
-            raise GraphError(f"{graph.name} can't be explained, because of {barrier}") from None
+        except NotLiftable as obstacle:
+            raise GraphError(f"{graph.name} can't be explained, because of {obstacle}") from None
     before, after = (
-        report(x.function, x.arguments, Settings(sizes, target=target), False) for x in (written, rewritten)
+        report(Stages(x.function, options.replace(optimize=False)), x.arguments) for x in (written, rewritten)
     )
-    return Report(before.before, after.before, dict(choices.fired or {}), after.plan)
+    return Report(before.before, after.after, dict(fired), after.plan)
 
 
-def report(function: Function, names: Sequence[str], settings: Settings, optimized: bool) -> Report:
-    plain, goal = unfold(function), Goal(settings.target, settings.hints)
-    written = _listing(plain, plain, names, settings)
-    if not optimized:
-        return Report(written, written, {}, summarise(plan(plain, goal), goal))
-    better = hoist(improve.rewritten(function, settings), keep_promises=True)
-    fused = improve.fused(better, settings)
-    return Report(
-        written, _listing(better, fused, names, settings), dict(settings.fired), summarise(plan(fused, goal), goal)
-    )
+def report(stages: Stages, names: Sequence[str]) -> Report:
+    """The report on a compilation's stages. `names` are those of the function's parameters."""
+    options, model, plain = stages.options, CostModel(stages.options), lower_nodes(stages.first)
+    if options.optimize:
+        shown, counted, chosen = stages.before("drop_assumptions"), stages.last, stages.plan
+    else:
+        chosen = plan(shown := lower_nodes(stages.last), model)
+        counted = shown
+    written, running = _listing(plain, plain, names, options), _listing(shown, counted, names, options)
+    return Report(written, running, dict(stages.fired), summarise(chosen, model))
 
 
-def _listing(shown: Function, counted: Function, names: Sequence[str], settings: Settings) -> Listing:
-    """The totals are those after fusion, which stores less than the steps that are shown."""
-    totals = (_at(cost.total(counted.steps, measure), settings.hints) for measure in (cost.flops, cost.traffic))
-    return Listing(list(_rows(shown, names, (), settings, (f"t{i}" for i in itertools.count(1)))), *totals)
+def _listing(shown: Function, counted: Function, names: Sequence[str], options: Options) -> Listing:
+    """Lists the steps of `shown`, with the totals of `counted`, which is fused and so stores less."""
+    totals = (_at(cost.total(counted.steps, measure), options.hints) for measure in (cost.flops, cost.traffic))
+    return Listing(list(_rows(shown, names, (), options, (f"t{i}" for i in itertools.count(1)))), *totals)
 
 
 def _at(size: Size, sizes: Mapping[str, int]) -> Size:
@@ -141,9 +146,9 @@ def _count(size: Size) -> str:
 
 
 def _rows(
-    function: Function, arguments: Sequence[str], given: Sequence[Any], settings: Settings, fresh: Iterator[str]
+    function: Function, arguments: Sequence[str], given: Sequence[Any], options: Options, fresh: Iterator[str]
 ) -> Iterator[tuple[str, ...]]:
-    facts = Facts(Context(function, settings, Loop()), given)
+    facts = Facts(Context(function, options, Loop()), given)
     names = dict(zip(function.parameters, arguments, strict=True))
     for step in function.steps:
         node, value = step.operation, step.outputs[0]
@@ -156,21 +161,19 @@ def _rows(
         if isinstance(node, MatMul):
             flips = (node.transA, node.conjA), (node.transB, node.conjB)
             operands[:2] = (_flipped(name, *flip) for name, flip in zip(operands, flips, strict=False))
-        title = type(node).__name__.lower()
-        title = node.lines[-1].function if isinstance(node, FormulaNode) else getattr(node, "kind", title)
         yield (
-            f"{', '.join(names[x] for x in used)} = {title.removeprefix('structured')}({', '.join(operands)})",
-            "×".join(str(_at(size, settings.hints)) for size in value.shape),
+            f"{', '.join(names[x] for x in used)} = {node.mnemonic.removeprefix('structured_')}({', '.join(operands)})",
+            "×".join(str(_at(size, options.hints)) for size in value.shape),
             properties.name(facts.of(value)),
             _kernel(step),
-            *(_count(_at(measure(step), settings.hints)) for measure in (cost.flops, cost.traffic)),
+            *(_count(_at(measure(step), options.hints)) for measure in (cost.flops, cost.traffic)),
         )
-        operands = operands[own_inputs(node) :]
-        for i in range(carries_of(node)):
+        operands = operands[node.own_inputs :]
+        for i in range(node.carry_count):
             operands[i] = f"carry{i}"
-        for name, body in bodies_of(node).items():
-            if not (name == "if_false" and node.likely):
-                inner = _rows(body, operands, known_inside(step, facts), settings, fresh)
+        for name, body in node.bodies.items():
+            if not (name == "if_false" and is_fallback(node)):
+                inner = _rows(body, operands, known_inside(step, facts), options, fresh)
                 yield from ((f"{'else' if name == 'if_false' else '':<2} {text}", *rest) for text, *rest in inner)
 
 
@@ -186,21 +189,18 @@ def _inline(step: Step, names: Mapping[Value, str], facts: Facts) -> str | None:
         if isinstance(node, View) and value.type.ndim > 1 and unflipped(value) == (source, True, False):
             return names[source] + ".T"
         return names[source] + ("" if value.type.size == source.type.size else "[…]")
-    if isinstance(node, Blank) or is_made_up(value):
+    if isinstance(node, Blank) or is_rematerializable(value):
         number = literal_of(value)
         return str(number) if number is not None else "I" if properties.Is.IDENTITY in facts.of(value) else "·"
     return None
 
 
 def _kernel(step: Step) -> str:
-    node = step.operation
-    match node:
-        case MatMul() if type(node) is MatMul:
-            return ("gemm", "gemv", "dot")[step.outputs[0].shape[-2:].count(1)]
-        case Scan():
-            return f"{node.length} trips"
-        case Cond() if node.likely:
-            return "with a fallback"
+    match step.operation:
+        case Operation() as node:
+            return node.routine(*(value.type for value in step.inputs))
+        case Scan(length=length):
+            return f"{length} trips"
         case Opaque():
             return "not counted"
-    return str(getattr(node, "routine", getattr(node, "kernel", "")))
+    return "with a fallback" if is_fallback(step.operation) else ""

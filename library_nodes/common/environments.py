@@ -1,7 +1,5 @@
 """Tells DaCe's own compiler where the kernels are."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,6 +23,8 @@ class _Environment:
 
 @dace.library.environment
 class LingraphKernels(_Environment):
+    """The DaCe environment for lingraph's own kernels: their headers, flags and the record of a failure."""
+
     cmake_includes = [str(INCLUDE_FOLDER)]
     # DaCe's defaults would round a division twice and lose the sign of zero.
     cmake_compile_flags = ["-fno-reciprocal-math", "-fsigned-zeros", "-w"]
@@ -34,17 +34,23 @@ class LingraphKernels(_Environment):
 
 @dace.library.environment
 class LingraphLapack(_Environment):
+    """The DaCe environment for kernels that may call BLAS and LAPACK."""
+
     headers = ["lapack/kernels.h"]
     dependencies = [LingraphKernels]
 
 
 @dace.library.environment
 class LingraphStreams(_Environment):
+    """The DaCe environment for nodes that are wired to a stream."""
+
     headers = ["cpu/stream_slot.h"]
     dependencies = [LingraphKernels]
 
 
 @dace.library.environment
 class LingraphCuda(_Environment):
+    """The DaCe environment for host code that works with the GPU."""
+
     headers = ["cuda/host.h"]
     dependencies = [LingraphKernels]

@@ -116,7 +116,7 @@ template <class A, class B> LG_INLINE auto operator*(Complex<A> a, Complex<B> b)
 }
 template <class R> LG_INLINE bool operator==(Complex<R> a, Complex<R> b) { return a.re == b.re && a.im == b.im; }
 
-// For sums and products. nvcc has no option to make signed integers wrap, as they do in NumPy.
+// An operand of a sum or product that must wrap. nvcc has no option to make signed integers wrap, as they do in NumPy.
 template <class T> LG_INLINE auto wrapping(T x) {
   if constexpr (on_device && std::is_integral_v<T>) return std::make_unsigned_t<decltype(+x)>(x);
   else return x;

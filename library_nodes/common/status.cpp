@@ -20,13 +20,13 @@ void keep_first(Failure& kept, Failure met) {
     kept = std::move(met);
 }
 
-Failure failure_at(const Site& site, Cause cause, const char* detail) {
-  return {{}, cause, site.origin, detail, site.scope_names, 0, site.scope, {}};
+Failure failure_at(const ErrorContext& context, Cause cause, const char* detail) {
+  return {{}, cause, context.origin, detail, context.scope_names, 0, context.scope, {}};
 }
 
 }  // namespace
 
-void Site::report(Index status, Dims batch, Index entry) const {
+void ErrorContext::report(Index status, Dims batch, Index entry) const {
   if (status == bad_pivots) return refuse(LG_BAD_PIVOTS);
   if (failure->policy != Failure::Policy::raise) return;
   Failure met = failure_at(*this, checks, "");
@@ -36,13 +36,13 @@ void Site::report(Index status, Dims batch, Index entry) const {
   keep_first(*failure, std::move(met));
 }
 
-void Site::refuse(const char* detail, Cause cause) const {
+void ErrorContext::refuse(const char* detail, Cause cause) const {
   if (failure->policy == Failure::Policy::unattended) std::fprintf(stderr, "lingraph: %s: %s\n", origin, detail);
   else keep_first(*failure, failure_at(*this, cause, detail));
 }
 
 // An exception can't leave a parallel region: there the next node after it stops the call.
-void Site::stop() const {
+void ErrorContext::stop() const {
   if (failure->policy != Failure::Policy::unattended && omp_get_level() == 0) throw Stop{};
 }
 

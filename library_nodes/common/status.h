@@ -33,7 +33,7 @@ struct Failure {
   std::vector<Index> scope, index;
   Index patience = 0;
 
-  // For each trip of a loop, with the elements that it moves.
+  // Called on each trip of a loop with the elements that it moves, so that a signal can end the loop.
   LG_HOST_INLINE void tick(Index elements) {
     if (__builtin_expect((patience -= elements) <= 0, false)) patience = 1 << 16, heed_signals();
   }
@@ -48,8 +48,8 @@ struct Abandon {
   std::string reason;
 };
 
-// One node, as it runs. `scope` holds the values of the map and loop variables around it.
-struct Site {
+// Names a running node in errors and records its failures. `scope` has the values of the enclosing loop variables.
+struct ErrorContext {
   Failure* failure;
   const char* origin;
   Cause checks;  // what a positive status means; `none` if it is only passed on
@@ -73,5 +73,6 @@ struct Site {
     return condition;
   }
 };
+using Site = ErrorContext;  // graphs that 0.1.0 expanded, and users saved, spell it so
 
 }  // namespace lg

@@ -21,7 +21,7 @@ template <class T> class Staged {
   const Matrix<T> matrix;
 };
 
-// Of a column-major matrix, or its lower triangle.
+// Whether a column-major matrix, or its lower triangle, has no NaN or infinity.
 template <class T> bool is_finite(Matrix<T> a, Part part = Part::all) {
   Real<T> zero = 0;
   for (Index j = 0; j < a.cols; ++j) {

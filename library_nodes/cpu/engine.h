@@ -21,11 +21,11 @@ struct Parts {
   }
 };
 
-// Each uses up `a`, which is column-major, dense and not empty. So are q, u and vh, unless they have no data.
+// Each method overwrites `a`, which is column-major, dense and not empty. So are q, u and vh, unless they have no data.
 template <class T> struct Decomposer {
   virtual void geqrf(Matrix<T> a, T* tau) const = 0;
   virtual void qr(Matrix<T> a, Matrix<T> q) const = 0;
-  // Both take a finite matrix, and return a status.
+  // eigh and svd take a finite matrix, and return a status.
   virtual Index eigh(Matrix<T> a, Real<T>* values, Matrix<T> v) const = 0;
   virtual Index svd(Matrix<T> a, Real<T>* values, Matrix<T> u, Matrix<T> vh) const = 0;
 };
@@ -51,7 +51,7 @@ template <class T> struct Engine {
   virtual void syrk(In a, bool hermitian, Out c) const = 0;
   // x = a⁻¹ x, for one triangle of a.
   virtual void trsm(In a, bool lower, bool unit, Out x) const = 0;
-  // Both factorise in place and return LAPACK's status. Only getrf needs a column-major matrix.
+  // getrf and potrf factorise in place and return LAPACK's status. Only getrf needs a column-major matrix.
   virtual Index getrf(Out a, int* pivots) const = 0;
   virtual Index potrf_lower(Out a) const = 0;
 };

@@ -1,14 +1,11 @@
 """The calls that run a formula over an array."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from lingraph.core.window import Window
-from lingraph.library_nodes import formula
 from lingraph.library_nodes.common import cpp
-from lingraph.library_nodes.common.formulas import (
+from lingraph.library_nodes.elementwise import FormulaNode, MapReduce
+from lingraph.library_nodes.lowering.formulas import (
     INDICES,
     Loops,
     combination,
@@ -17,22 +14,23 @@ from lingraph.library_nodes.common.formulas import (
     statements,
     strides_of,
 )
-
-if TYPE_CHECKING:
-    from lingraph.library_nodes.elementwise import FormulaNode, MapReduce
+from lingraph.library_nodes.reduce import COMBINERS, NEUTRAL
+from lingraph.library_nodes.scalar import formula
 
 
 def elementwise_call(node: FormulaNode, windows: dict[str, Window]) -> str:
+    """The C++ that evaluates a formula for each element."""
     shape = windows["_out"].shape
     if 0 in shape:
         return ""
     loops, transposes = loops_over(shape, [*strides_of(node, windows, shape).values(), windows["_out"].strides])
     body = _body(node, windows, loops, f"{cpp.pointer('_out')}[{loops.offset(windows['_out'].strides)}] =")
     kernel = f"lg::each_element<{_bool(transposes)}, {_bool(not node.can_fail())}>"
-    return cpp.call(kernel, cpp.SITE, *loops.extents(), _cost(node), body)
+    return cpp.call(kernel, cpp.CONTEXT, *loops.extents(), _cost(node), body)
 
 
-def map_reduce_call(node: MapReduce, windows: dict[str, Window], combiner: str, if_empty: int) -> str:
+def map_reduce_call(node: MapReduce, windows: dict[str, Window]) -> str:
+    """The C++ that reduces a formula's values without storing them."""
     if 0 in windows["_out"].shape:
         return ""
     loops, target = reduction_loops(node, windows)
@@ -42,11 +40,11 @@ def map_reduce_call(node: MapReduce, windows: dict[str, Window], combiner: str, 
     term = _body(node, windows, loops, "return")
     return cpp.call(
         f"lg::map_reduce<{element}>",
-        cpp.SITE,
+        cpp.CONTEXT,
         *loops.extents(),
         _cost(node),
-        f"{element}({if_empty})",
-        combination(combiner, element),
+        f"{element}({NEUTRAL.get(node.kind, 0)})",
+        combination(COMBINERS[node.kind], element),
         term,
         result,
     )
@@ -55,7 +53,7 @@ def map_reduce_call(node: MapReduce, windows: dict[str, Window], combiner: str, 
 def _body(node: FormulaNode, windows: Mapping[str, Window], loops: Loops, last: str) -> str:
     lines = "".join(f"\n    {line}" for line in statements(node, windows, loops, last))
     parameters = ", ".join(f"lg::Index {index}" for index in INDICES)
-    return f"[=, &{cpp.SITE}]({parameters}) LG_INLINE_LAMBDA {{{lines}\n}}"
+    return f"[=, &{cpp.CONTEXT}]({parameters}) LG_INLINE_LAMBDA {{{lines}\n}}"
 
 
 def _bool(value: bool) -> str:

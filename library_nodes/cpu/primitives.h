@@ -16,7 +16,8 @@ template <class T> class Primitives {
   using Pivots = const Stack<const int>&;
   using Ints = const Stack<int>&;
 
-  Primitives(const Engine<T>& engine, const Site& site, Dims batch) : engine_(engine), site_(site), batch_(batch) {}
+  Primitives(const Engine<T>& engine, const ErrorContext& context, Dims batch)
+      : engine_(engine), context_(context), batch_(batch) {}
 
   void getrf(In a, Out lu, Ints pivots, Ints status) const
     requires Inexact<T>;
@@ -59,15 +60,15 @@ template <class T> class Primitives {
   void syrk(In a, Out c, bool trans, bool conjugate) const;
 
   static void transpose(const T* from, T* to, AxisList axes, bool conjugate);
-  static void reduce(reduction::Common op, const Site& site, const T* in, T* out, AxisList kept, AxisList folded,
-                     reduction::Start<T> start);
+  static void reduce(reduction::Common op, const ErrorContext& context, const T* in, T* out, AxisList kept,
+                     AxisList folded, reduction::Start<T> init);
 
  private:
   template <class F> bool in_lanes(Index largest, Dims sides, F body) const;
   template <class F> void each_entry(Out result, Ints status, double terms, F body) const;
 
   const Engine<T>& engine_;
-  const Site& site_;
+  const ErrorContext& context_;
   Dims batch_;
 };
 

@@ -68,7 +68,7 @@ constexpr Index largest_in_lanes = 48, largest_product_in_lanes = 8;
 template <class T> template <class F> bool Primitives<T>::in_lanes(Index largest, Dims sides, F body) const {
   const auto [least, most] = std::minmax(sides);
   if (least == 0 || most > largest || 2 * volume(batch_) <= small::Many<T>::lanes || !engine_.is_pure()) return false;
-  small::AnySize<T>::sweep(site_, batch_, most, body);
+  small::AnySize<T>::sweep(context_, batch_, most, body);
   return true;
 }
 
@@ -81,13 +81,13 @@ void Primitives<T>::each_entry(Out result, Ints status, double terms, F body) co
   const double work = multiply_adds<T>(terms) + 4.0 * result.first.rows * result.first.cols + 50;
   // With few matrices, the threads are more use inside each one.
   const bool across_batch = engine.runs_side_by_side(multiply_adds<T>(terms)) && count >= threads_for(count * work);
-  share(site_, count, across_batch ? count * work : 0, [&](Index first, Index last) {
+  share(context_, count, across_batch ? count * work : 0, [&](Index first, Index last) {
     for (Index entry = first; entry < last; ++entry) {
       const auto at = [&](const auto& stack) LG_INLINE_LAMBDA { return stack.at(batch_, entry); };
       const Index code = body(engine, at);
       if (status.first.data) *at(status).data = code;
       if constexpr (Inexact<T>)
-        if (site_.fails(code)) site_.report(code, batch_, entry), fill(at(result), not_a_number<T>());
+        if (context_.fails(code)) context_.report(code, batch_, entry), fill(at(result), not_a_number<T>());
     }
   });
 }
@@ -370,13 +370,13 @@ template <class T> void Primitives<T>::transpose(const T* from, T* to, AxisList 
 }
 
 template <class T>
-void Primitives<T>::reduce(reduction::Common op, const Site& site, const T* in, T* out, AxisList kept, AxisList folded,
-                           reduction::Start<T> start) {
+void Primitives<T>::reduce(reduction::Common op, const ErrorContext& context, const T* in, T* out, AxisList kept,
+                           AxisList folded, reduction::Start<T> init) {
   switch (op) {
-    case reduction::Common::Sum: return reduction::reduce<reduction::Sum>(site, in, out, kept, folded, start);
-    case reduction::Common::Product: return reduction::reduce<reduction::Product>(site, in, out, kept, folded, start);
-    case reduction::Common::Max: return reduction::reduce<reduction::Max>(site, in, out, kept, folded, start);
-    case reduction::Common::Min: return reduction::reduce<reduction::Min>(site, in, out, kept, folded, start);
+    case reduction::Common::Sum: return reduction::reduce<reduction::Sum>(context, in, out, kept, folded, init);
+    case reduction::Common::Product: return reduction::reduce<reduction::Product>(context, in, out, kept, folded, init);
+    case reduction::Common::Max: return reduction::reduce<reduction::Max>(context, in, out, kept, folded, init);
+    case reduction::Common::Min: return reduction::reduce<reduction::Min>(context, in, out, kept, folded, init);
   }
 }
 

@@ -1,14 +1,12 @@
 """A chain of primitives on small matrices, fused into one pass over the batch."""
 
-from __future__ import annotations
-
 import math
 
 from lingraph.core.configuration import Configuration
 from lingraph.core.window import Window
-from lingraph.library_nodes.chain import Link
 from lingraph.library_nodes.common import cpp
-from lingraph.library_nodes.common.tiles import (
+from lingraph.library_nodes.lowering.chain import Link
+from lingraph.library_nodes.lowering.tiles import (
     GROUP,
     data_type,
     is_batched,
@@ -23,13 +21,14 @@ LARGEST_PRODUCT_IN_BATCH = 23, 15  # for elements of up to four bytes, and for w
 
 
 def is_small(chain: list[Link]) -> bool:
-    """The rule for a node that has no plan."""
+    """Whether a chain runs on tiles, by the default rule for a node that has no plan."""
     if is_batched(chain) and is_lone_product(chain):
         return sides_within(chain[0], LARGEST_PRODUCT_IN_BATCH[data_type(chain).itemsize > 4])
     return fits_on_tiles(chain)
 
 
 def fits_on_tiles(chain: list[Link]) -> bool:
+    """Whether all the chain's matrices have fixed sizes that are small enough for the kernels on tiles."""
     batched = is_batched(chain)
     return all(sides_within(link, link.primitive.largest_on_stack[batched]) for link in chain)
 
@@ -37,6 +36,7 @@ def fits_on_tiles(chain: list[Link]) -> bool:
 def small_call(
     chain: list[Link], windows: dict[str, Window], written: tuple[str, ...], causes: list[str], chosen: Configuration
 ) -> str:
+    """The C++ that runs a chain of primitives on tiles, in one sweep over the batch."""
     dtype = data_type(chain)
     element = cpp.element_type(dtype)
     group = f"lg::small::{'Many' if is_batched(chain) else 'One'}<{element}>"
@@ -47,7 +47,7 @@ def small_call(
     batch, lines = on_tiles(chain, windows, written, causes, group)
     body = "".join(f"\n    {line}" for line in lines)
     function = f"[&](const {group}& {GROUP}) LG_INLINE_LAMBDA {{{body}\n}}"
-    return cpp.call(f"lg::small::sweep<{group}>", cpp.SITE, cpp.extents(batch), str(work), function)
+    return cpp.call(f"lg::small::sweep<{group}>", cpp.CONTEXT, cpp.extents(batch), str(work), function)
 
 
 def _work(link: Link) -> int:

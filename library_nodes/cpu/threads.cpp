@@ -22,10 +22,10 @@ int threads_for(double work) {
   return std::min<double>(omp_get_max_threads(), 2 * work / tuning().grain);
 }
 
-void run_ranges(Index count, double work, RangeBody body, const void* context) {
+void run_ranges(Index count, double work, RangeBody body, const void* closure) {
   if (count <= 0) return;
   const int threads = count == 1 ? 1 : threads_for(work);
-  if (threads == 1) return body(context, 0, count);
+  if (threads == 1) return body(closure, 0, count);
 
   // Several pieces per thread even out a thread that wakes late or shares its core. The team
   // keeps its full size, because libgomp ends the threads that a smaller team leaves out.
@@ -36,7 +36,7 @@ void run_ranges(Index count, double work, RangeBody body, const void* context) {
   for (Index piece = 0; piece < pieces; ++piece) {
     try {
       const Tuned same(given.grain, given.depth, given.panel);
-      body(context, count * piece / pieces, count * (piece + 1) / pieces);
+      body(closure, count * piece / pieces, count * (piece + 1) / pieces);
     } catch (...) {
 #pragma omp critical(lingraph_thrown)
       thrown = std::current_exception();
@@ -45,21 +45,21 @@ void run_ranges(Index count, double work, RangeBody body, const void* context) {
   if (thrown) std::rethrow_exception(thrown);
 }
 
-void run_node(const Site& site, Index count, double work, RangeBody body, const void* context) {
+void run_node(const ErrorContext& context, Index count, double work, RangeBody body, const void* closure) {
   try {
-    run_ranges(count, work, body, context);
+    run_ranges(count, work, body, closure);
   } catch (const std::bad_alloc&) {
-    site.refuse("its workspace could not be allocated", Cause::memory);
+    context.refuse("its workspace could not be allocated", Cause::memory);
   } catch (const std::length_error&) {
-    site.refuse("a size is beyond LAPACK's 32-bit integers; use the 'pure' implementation");
+    context.refuse("a size is beyond LAPACK's 32-bit integers; use the 'pure' implementation");
   } catch (const std::domain_error&) {
-    site.refuse(
+    context.refuse(
         "this SciPy's BLAS and LAPACK don't take 32-bit integers, as lingraph needs (is it an ILP64 build?); "
         "install SciPy's wheel from PyPI");
   } catch (const std::runtime_error&) {
-    site.refuse("SciPy's BLAS and LAPACK could not be loaded");
+    context.refuse("SciPy's BLAS and LAPACK could not be loaded");
   }
-  site.stop_if_failed();
+  context.stop_if_failed();
 }
 
 void make_way_for_library(double work) {

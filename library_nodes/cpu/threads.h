@@ -30,12 +30,12 @@ class Tuned {
 // How many threads `work` should use: one inside a parallel map, or when there is little to do.
 int threads_for(double work);
 
-// Calls body(context, begin, end) on pieces that cover [0, count), and rethrows what a piece throws.
-using RangeBody = void (*)(const void* context, Index begin, Index end);
-void run_ranges(Index count, double work, RangeBody body, const void* context);
+// Calls body(closure, begin, end) on pieces that cover [0, count), and rethrows what a piece throws.
+using RangeBody = void (*)(const void* closure, Index begin, Index end);
+void run_ranges(Index count, double work, RangeBody body, const void* closure);
 
 // The same for a whole node: an exception becomes its failure, and a failure stops the call.
-void run_node(const Site& site, Index count, double work, RangeBody body, const void* context);
+void run_node(const ErrorContext& context, Index count, double work, RangeBody body, const void* closure);
 
 template <class F> void call_range(const void* body, Index begin, Index end) {
   (*static_cast<const F*>(body))(begin, end);
@@ -45,8 +45,8 @@ template <class F> void share(Index count, double work, const F& body) {
   run_ranges(count, work, call_range<F>, &body);
 }
 
-template <class F> void share(const Site& site, Index count, double work, const F& body) {
-  run_node(site, count, work, call_range<F>, &body);
+template <class F> void share(const ErrorContext& context, Index count, double work, const F& body) {
+  run_node(context, count, work, call_range<F>, &body);
 }
 
 // Keeps OpenMP's idle threads off the cores before a library runs `work` on threads of its own.

@@ -46,7 +46,7 @@ template <class T> struct Batch {
   bool repeats() const { return rank <= 1 && strides[0] == 0; }
   bool is_evenly_spaced() const { return rank <= 1 && strides[0] >= 0; }
 
-  // With another view of the first matrix, and so of each.
+  // The same batch with another view of the first matrix, and so of each.
   template <class S> Batch<S> with(Matrix<S> matrix) const {
     Batch<S> batch{matrix, count, rank};
     std::copy_n(extents, most_axes, batch.extents), std::copy_n(strides, most_axes, batch.strides);

@@ -1,5 +1,5 @@
 // LU, Cholesky and the decompositions over a batch of column-major matrices, none of them empty.
-// Each writes one status for each entry.
+// Each function writes one status for each entry.
 #pragma once
 
 #include "cublas.h"
@@ -45,7 +45,7 @@ void getrs(Batch<const T> lu, cublasOperation_t op, const Dense<int>& pivots, Ba
     LG_CUSOLVER(getrs, op, n, k, lu[e].data, leading(lu), pivots[e].data, x[e].data, leading(x), statuses + e);
 }
 
-// Of the lower triangle. The other is destroyed.
+// Factorises the lower triangle in place. The upper one is destroyed.
 template <class T> void potrf(Batch<T> a, int* statuses) {
   const Index n = a.first.rows;
   if (is_for_batched_routine(a.count, n)) {
@@ -94,7 +94,7 @@ template <class T> void orgqr(Batch<T> q, Batch<T> tau, int* statuses) {
     LG_CUSOLVER_AS(orgqr, ungqr, m, n, k, q[e].data, leading(q), tau[e].data, work.data(), size, statuses + e);
 }
 
-// Of the lower triangle. The vectors take its place.
+// Reads the lower triangle. The eigenvectors overwrite `a`.
 template <class T> void syevd(Batch<T> a, Batch<Real<T>> w, bool vectors, int* statuses) {
   const Index n = a.first.rows;
   const auto job = vectors ? CUSOLVER_EIG_MODE_VECTOR : CUSOLVER_EIG_MODE_NOVECTOR;

@@ -10,7 +10,7 @@ namespace lg::cuda {
 template <class T>
 void determinants(Batch<const T> lu, Batch<const int> pivots, Batch<T> values, Batch<T> signs,
                   Batch<Real<T>> logarithms) {
-  // One thread walks each diagonal, and would miss the cache at every step if that stayed where it is.
+  // Gather the diagonals first: one thread walks each, and in place it would miss the cache at every step.
   const Dense<T> gathered(lu.count, lu.first.rows);
   const Batch<T> diagonals = gathered;
   along(lu.count, lu.first.rows, [=] __device__(Index e, Index k) { diagonals[e](k, 0) = lu[e](k, k); });

@@ -14,7 +14,7 @@ Pool& pool = *new Pool;
 std::mutex one_call_at_a_time;
 Index calls = 0;
 
-// Of the call that this thread is in.
+// The failure record of the call that this thread is in.
 thread_local Failure* failure = nullptr;
 thread_local Index call = 0;
 // What the failure's text points into.

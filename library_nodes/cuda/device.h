@@ -18,7 +18,7 @@ constexpr cudaStream_t stream = nullptr;
 // Throws Abandon unless the call succeeded.
 void check(cudaError_t status, const char* call);
 
-// Each is made at its first use, and kept.
+// Each library handle is made at its first use, and kept.
 cublasContext* blas();
 cusolverDnContext* solver();
 Record* record();

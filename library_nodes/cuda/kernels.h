@@ -11,8 +11,8 @@ namespace lg::cuda {
 // The device's record. Each program has a copy of the pointer, which is set as it starts.
 __device__ Record* failures;
 
-// As lg::Site, in a kernel. It can't stop the call, so a failure leaves a harmless value or NaN.
-struct Site {
+// As lg::ErrorContext, in a kernel. It can't stop the call, so a failure leaves a harmless value or NaN.
+struct ErrorContext {
   const char* origin;
   Cause checks;
   const char* scope_names;
@@ -33,13 +33,14 @@ struct Site {
     return condition;
   }
 };
+using Site = ErrorContext;  // graphs that 0.1.0 expanded, and users saved, spell it so
 
 // The entry of a batch of small matrices that a thread works on. It does what a Group does for lanes.
 template <class T> struct Entry {
   template <Index Rows, Index Cols> using Data = small::Tile<T, Rows, Cols>;
   template <Index Rows, Index Cols> using Reals = small::Tile<Real<T>, Rows, Cols>;
 
-  const Site& site;
+  const ErrorContext& context;
   Dims batch;
   Index entry;
 
@@ -65,7 +66,7 @@ template <class T> struct Entry {
   template <class S, class M>
   __device__ LG_HOST_INLINE void check(const char* origin, Cause checks, S& status, M& result) const {
     if (!is_failure(status(0, 0), checks)) return;
-    Site{origin, checks, site.scope_names, site.scope}.report(status(0, 0), batch, entry);
+    ErrorContext{origin, checks, context.scope_names, context.scope}.report(status(0, 0), batch, entry);
     unblocked::tabulate(result, [](Index, Index) LG_INLINE_LAMBDA { return not_a_number<unblocked::Element<M>>(); });
   }
 };

@@ -1,14 +1,12 @@
 """The call that hands one primitive to cuSOLVER and cuBLAS."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from lingraph.core.window import Window
-from lingraph.library_nodes.chain import Link
 from lingraph.library_nodes.common import cpp
-from lingraph.library_nodes.common.operands import primitive_call, stacks
-from lingraph.library_nodes.common.sides import GPU_LIBRARIES
+from lingraph.library_nodes.expansion import GPU_LIBRARIES
+from lingraph.library_nodes.lowering.chain import Link
+from lingraph.library_nodes.lowering.operands import primitive_call, stacks
 
 #: For readers of the generated source. The choice among them is made as it runs, in cusolver.h and cublas.h.
 ROUTINES = {
@@ -31,6 +29,7 @@ ROUTINES = {
 
 
 def primitives(dtype: np.dtype) -> str:
+    """The C++ class that calls cuBLAS and cuSOLVER for this dtype. Integers have only products."""
     return f"lg::cuda::{'Primitives' if dtype.kind in 'fc' else 'Products'}<{cpp.element_type(dtype)}>"
 
 
@@ -45,12 +44,16 @@ def _noted(call: str, kernel: str, dtype: np.dtype) -> str:
 
 
 def library_call(link: Link, windows: dict[str, Window], implementation: str) -> str:
+    """The host's C++ call that runs a primitive through the GPU's libraries."""
     dtype = windows[link.primitive.inputs[0]].dtype
     return _noted(primitive_call(link, windows, primitives(dtype), _use(implementation)), link.primitive.kernel, dtype)
 
 
 def transpose_call(windows: dict[str, Window], conjugate: bool, implementation: str) -> str:
+    """The host's C++ call that transposes matrices through cuBLAS."""
     (batch, operands), dtype = stacks(windows, {"_inp": "mn", "_out": "nm"}), windows["_inp"].dtype
-    method = f"{primitives(dtype)}({_use(implementation)}, {cpp.SITE}, {cpp.extents(batch)}).transpose"
-    call = cpp.call(method, operands["_inp"].arguments(), operands["_out"].arguments(), cpp.flag(conjugate))
+    method = f"{primitives(dtype)}({_use(implementation)}, {cpp.CONTEXT}, {cpp.extents(batch)}).transpose"
+    call = cpp.call(
+        method, operands["_inp"].arguments(), operands["_out"].arguments(), cpp.flag("conjugate", conjugate)
+    )
     return _noted(call, "transpose", dtype)

@@ -1,7 +1,5 @@
 """From the code for one thread to a kernel, or inside a kernel to a loop."""
 
-from __future__ import annotations
-
 import copy
 import re
 import textwrap
@@ -14,14 +12,15 @@ from lingraph.core.operation import Operation
 from lingraph.core.sizes import Size, is_fixed, pieces
 from lingraph.core.values import ArrayType
 from lingraph.core.window import Window
-from lingraph.library_nodes.common import cpp, site
-from lingraph.library_nodes.common.sides import Side
-from lingraph.library_nodes.common.tasklet import bounds_tests, implied_pointers, kernel_tasklet
-from lingraph.library_nodes.cuda.maps import WARP, launch
-from lingraph.library_nodes.nest import Nest
+from lingraph.library_nodes.common import cpp
+from lingraph.library_nodes.lowering import error_context
+from lingraph.library_nodes.lowering.gpu_maps import WARP, launch
+from lingraph.library_nodes.lowering.nest import Nest
+from lingraph.library_nodes.lowering.spaces import ExecutionSpace
+from lingraph.library_nodes.lowering.tasklet import bounds_tests, implied_pointers, kernel_tasklet
 
 THREAD = "_lg_thread"
-#: In the place of an implementation: one thread runs all, in order, and has no scratch arrays.
+#: Given as the implementation when one thread must do all the work, in order and without scratch arrays.
 SERIAL = "serial"
 
 
@@ -35,10 +34,12 @@ class Stage(NamedTuple):
 
 
 class Kernels(NamedTuple):
+    """The GPU code of one node: stages that run one after another, and their scratch arrays."""
+
     stages: Sequence[Stage]
-    #: Arrays that the stages name as they do connectors.
+    #: Temporary arrays, which the stages refer to by name, like connectors.
     scratch: Mapping[str, ArrayType] = {}
-    #: Whether what follows would be unsafe after a failure, so that the host has to wait and see.
+    #: Whether later steps would be unsafe after a failure here, so that the host must wait for the outcome.
     is_guard: bool = False
 
 
@@ -49,6 +50,7 @@ def _indented(lines: Sequence[str]) -> str:
 def in_this_thread(
     node: Operation, state: dace.SDFGState, windows: dict[str, Window], work: Kernels
 ) -> dace.nodes.Tasklet:
+    """A tasklet that runs each stage as a loop, for a node that is already inside a kernel."""
     loops = [
         f"for (lg::Index {THREAD} = 0; {THREAD} < {cpp.size(stage.threads)}; ++{THREAD}) {_indented(stage.lines)}"
         for stage in work.stages
@@ -60,18 +62,22 @@ def in_this_thread(
 def launched(
     node: Operation, state: dace.SDFGState, windows: dict[str, Window], work: Kernels
 ) -> dace.nodes.NestedSDFG:
-    nest, variables = Nest(node, state, windows, Side.GPU), site.scope_variables(state, node)
+    """A nested SDFG that launches each stage as a GPU map."""
+    nest, variables = Nest(node, state, windows, ExecutionSpace.GPU), error_context.scope_variables(state, node)
     for name, type_ in work.scratch.items():
         nest.add_temporary(name, type_)
     if tests := bounds_tests(nest.windows):
-        checks = f"{site.declaration(node.describe(), 'none', variables)}\n{' && '.join(tests)};"
-        site.add_tasklet(nest.add_state(), "guard", checks)
-    preamble = [*implied_pointers(node, windows), site.declaration(node.describe(), "none", variables, in_kernel=True)]
+        checks = f"{error_context.declaration(node.describe(), 'none', variables)}\n{' && '.join(tests)};"
+        error_context.add_tasklet(nest.add_state(), "guard", checks)
+    preamble = [
+        *implied_pointers(node, windows),
+        error_context.declaration(node.describe(), "none", variables, in_kernel=True),
+    ]
     for stage in work.stages:
         if stage.threads != 0:
             _add_kernel(nest, stage, preamble)
     if work.is_guard:
-        site.add_tasklet(nest.add_state(), "wait", "lg::cuda::wait();")
+        error_context.add_tasklet(nest.add_state(), "wait", "lg::cuda::wait();")
     if not nest.last:
         nest.add_state()
     return nest.close()
@@ -96,5 +102,5 @@ def _add_kernel(nest: Nest, stage: Stage, preamble: list[str]) -> None:
 
 
 def _in_64_bits(size: Size) -> Size:
-    """DaCe computes in the dtypes of the symbols."""
+    """A size that is computed in 64 bits. DaCe would otherwise use the dtypes of its symbols."""
     return size if is_fixed(size) else size.xreplace({x: dace.symbolic.int64(x) for x in size.free_symbols})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy
@@ -12,15 +11,18 @@ from lingraph.core.sizes import Shape, as_size, not_negative, pieces
 from lingraph.core.values import ArrayType
 from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
-from lingraph.library_nodes.common.formulas import INDICES, Loops, loops_over, statements, strides_of
-from lingraph.library_nodes.cuda.launch import THREAD, Kernels, Stage
-
-if TYPE_CHECKING:
-    from lingraph.library_nodes.elementwise import FormulaNode
+from lingraph.library_nodes.cuda.launch import SERIAL, THREAD, Kernels, Stage
+from lingraph.library_nodes.cumsum import Cumsum
+from lingraph.library_nodes.elementwise import FormulaNode
+from lingraph.library_nodes.lowering.formulas import INDICES, Loops, loops_over, statements, strides_of
+from lingraph.library_nodes.scatter import Scatter
 
 
 def each_element(target: Window, sources: Sequence[Shape], lines: Callable[[Loops, str], list[str]]) -> Stage:
-    """`sources` are the strides that are read with. `lines` gets the loops and the offset in `_out`."""
+    """A stage that runs `lines` for each element of `target`.
+
+    `sources` are the strides of the inputs. `lines` gets the loops and the offset in `_out`.
+    """
     if 0 in target.shape:
         return Stage(0, [], [])
     loops, transposes = loops_over(target.shape, [*sources, target.strides])
@@ -33,7 +35,9 @@ def each_element(target: Window, sources: Sequence[Shape], lines: Callable[[Loop
     return Stage(outer * pieces(rows, band) * band * cols, [position, indices, *body], ["_out"])
 
 
-def elementwise_kernels(node: FormulaNode, windows: dict[str, Window]) -> Kernels:
+def elementwise_kernels(node: FormulaNode, windows: dict[str, Window], implementation: str) -> Kernels:
+    """The kernel that evaluates a formula for each element."""
+
     def lines(loops: Loops, offset: str) -> list[str]:
         return statements(node, windows, loops, f"{cpp.pointer('_out')}[{offset}] =")
 
@@ -42,6 +46,8 @@ def elementwise_kernels(node: FormulaNode, windows: dict[str, Window]) -> Kernel
 
 
 def copy_kernels(strides: Shape, target: Window, conjugate: bool) -> Kernels:
+    """The kernel that copies an array with these `strides` into `target`, and may conjugate it."""
+
     def lines(loops: Loops, offset: str) -> list[str]:
         source = f"{cpp.pointer('_inp')}[{loops.offset(strides)}]"
         return [f"{cpp.pointer('_out')}[{offset}] = {f'lg::fn::conjugate({source})' if conjugate else source};"]
@@ -49,8 +55,12 @@ def copy_kernels(strides: Shape, target: Window, conjugate: bool) -> Kernels:
     return Kernels([each_element(target, [strides], lines)])
 
 
-def cumsum_kernels(source: Window, target: Window, serial: bool) -> Kernels:
-    """With few lines, each is cut into stretches, which start from the sums of those before them."""
+def cumsum_kernels(node: Cumsum, windows: dict[str, Window], implementation: str) -> Kernels:
+    """The kernels of a running sum. If there are too few lines to fill the GPU, each is cut into stretches.
+
+    A stretch starts from the sum of those before it.
+    """
+    source, target, serial = windows["_in"], windows["_out"], implementation == SERIAL
     outer, length, inner = map(not_negative, source.shape)
     if 0 in source.shape:
         return Kernels([])
@@ -84,15 +94,16 @@ def cumsum_kernels(source: Window, target: Window, serial: bool) -> Kernels:
     return Kernels([first, last], {"_sums": ArrayType((threads,), source.dtype)})
 
 
-def scatter_kernels(windows: dict[str, Window], add: bool, serial: bool) -> Kernels:
-    """Where an index repeats, its threads first find out which of them is the last."""
+def scatter_kernels(node: Scatter, windows: dict[str, Window], implementation: str) -> Kernels:
+    """The kernels of a Scatter. Where an index repeats, its threads first find out which of them is the last."""
+    add, serial = node.add, implementation == SERIAL
 
     def at(name: str, index: str = THREAD) -> str:
         return f"{cpp.elements(name)}[{index} * {cpp.size(windows[name].strides[0])}]"
 
     size, count = (not_negative(windows[name].shape[0]) for name in ("_out", "_indices"))
     index = f"const lg::Index _lg_to = {at('_indices')};"
-    inside = f'if ({cpp.SITE}.require(_lg_to >= 0 && _lg_to < {cpp.size(size)}, "an index is out of bounds"))'
+    inside = f'if ({cpp.CONTEXT}.require(_lg_to >= 0 && _lg_to < {cpp.size(size)}, "an index is out of bounds"))'
     target, value, start = at("_out", "_lg_to"), at("_values"), [f"{at('_out')} = {at('_in')};"]
     if add or serial:
         write = (

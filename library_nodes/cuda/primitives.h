@@ -1,5 +1,5 @@
 // The primitives on GPU arrays of any size, called from the host as those in cpu/primitives.h are.
-// They only queue work.
+// The calls only queue work, and don't wait for it.
 #pragma once
 
 #include "../common/status.h"
@@ -12,13 +12,13 @@ struct Statuses;
 // With `automatic`, many small decompositions run one in each thread, and not one after another in cuSOLVER.
 enum class Use { automatic, cuSolverDn, cuBLAS };
 
-// Those that integers have too.
+// The primitives that exist for integers too.
 template <class T> class Products {
  public:
   using In = const Stack<const T>&;
   using Out = const Stack<T>&;
 
-  Products(Use use, const lg::Site& site, Dims batch) : use_(use), site_(site), batch_(batch) {}
+  Products(Use use, const lg::ErrorContext& context, Dims batch) : use_(use), context_(context), batch_(batch) {}
 
   void matmul(In a, In b, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha, T beta) const;
   void matmul(In a, In b, In addend, Out c, bool trans_a, bool trans_b, bool conj_a, bool conj_b, T alpha,
@@ -30,7 +30,7 @@ template <class T> class Products {
   template <class S> Batch<S> all(const Stack<S>& stack) const;
 
   Use use_;
-  const lg::Site& site_;
+  const lg::ErrorContext& context_;
   Dims batch_;
 };
 
@@ -65,7 +65,7 @@ template <class T> class Primitives : public Products<T> {
   void transpose(In a, Out c, bool conjugate) const;
 
  private:
-  using Products<T>::all, Products<T>::use_, Products<T>::site_, Products<T>::batch_;
+  using Products<T>::all, Products<T>::use_, Products<T>::context_, Products<T>::batch_;
 
   void solve_with_lu(Batch<const T> lu, Batch<const T> b, Pivots pivots, Out x, Ints status, bool trans,
                      bool test_diagonal) const;

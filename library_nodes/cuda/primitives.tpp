@@ -37,8 +37,8 @@ void Products<T>::structured_matmul(In a, In b, Out c, bool trans_a, bool trans_
 template <class T>
 template <class... R>
 void Primitives<T>::conclude(const Statuses& statuses, Ints status, Batch<R>... results) const {
-  publish(site_, batch_, statuses.at(0), all(status));
-  if (site_.checks != Cause::none) (spoil_failures(site_.checks, statuses.at(0), results), ...);
+  publish(context_, batch_, statuses.at(0), all(status));
+  if (context_.checks != Cause::none) (spoil_failures(context_.checks, statuses.at(0), results), ...);
 }
 
 template <class T> void Primitives<T>::getrf(In a, Out lu, Ints pivots, Ints status) const {
@@ -55,7 +55,7 @@ template <class T> void Primitives<T>::getrf(In a, Out lu, Ints pivots, Ints sta
   conclude(statuses, status, all(lu));
 }
 
-// Without data, b is the identity.
+// A `b` that has no data stands for the identity.
 template <class T>
 void Primitives<T>::solve_with_lu(Batch<const T> lu, Batch<const T> b, Pivots pivots, Out x, Ints status, bool trans,
                                   bool test_diagonal) const {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy
@@ -13,14 +13,12 @@ from lingraph.core.sizes import Size, as_size, is_fixed, pieces
 from lingraph.core.values import ArrayType
 from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
-from lingraph.library_nodes.common.formulas import INDICES, Loops, combination, reduction_loops, statements
-from lingraph.library_nodes.common.reduction import folding
-from lingraph.library_nodes.cuda.launch import THREAD, Kernels, Stage
-from lingraph.library_nodes.cuda.maps import WARP
-
-if TYPE_CHECKING:
-    from lingraph.library_nodes.elementwise import MapReduce
-    from lingraph.library_nodes.reduce import Reduce
+from lingraph.library_nodes.cuda.launch import SERIAL, THREAD, Kernels, Stage
+from lingraph.library_nodes.elementwise import MapReduce
+from lingraph.library_nodes.lowering.formulas import INDICES, Loops, combination, reduction_loops, statements
+from lingraph.library_nodes.lowering.gpu_maps import WARP
+from lingraph.library_nodes.lowering.reduction import folding
+from lingraph.library_nodes.reduce import COMBINERS, NEUTRAL, Reduce
 
 #: About as many threads as keep a large card busy, and the most terms that one should fold in a later kernel.
 BUSY, FEW = 2**17, 256
@@ -28,8 +26,10 @@ OUTER, TERM, INNER = INDICES
 
 
 class Fold(NamedTuple):
+    """A reduction as the GPU's kernels need it, for both Reduce and MapReduce."""
+
     loops: Loops
-    #: Of the partial results, which C++ calls `element`.
+    #: The dtype of the partial results, and its C++ type.
     dtype: np.dtype
     element: str
     operator: str
@@ -42,21 +42,22 @@ class Fold(NamedTuple):
     if_empty: str
 
 
-def map_reduce_kernels(
-    node: MapReduce, windows: dict[str, Window], combiner: str, if_empty: int, serial: bool
-) -> Kernels:
+def map_reduce_kernels(node: MapReduce, windows: dict[str, Window], implementation: str) -> Kernels:
+    """The kernels that reduce a formula's values without storing them."""
     if 0 in windows["_out"].shape:
         return Kernels([])
     (loops, offset), dtype = reduction_loops(node, windows), windows["_out"].dtype
     element, store = cpp.dace_type(dtype), f"{cpp.pointer('_out')}[{offset}] ="
-    term, empty = statements(node, windows, loops, "return"), f"{store} {element}({if_empty});"
+    term, empty = statements(node, windows, loops, "return"), f"{store} {element}({NEUTRAL.get(node.kind, 0)});"
+    operator = combination(COMBINERS[node.kind], element)
     return _kernels(
-        Fold(loops, dtype, element, combination(combiner, element), term, cpp.pointer, f"{store} _lg_total;", empty),
-        serial,
+        Fold(loops, dtype, element, operator, term, cpp.pointer, f"{store} _lg_total;", empty), implementation == SERIAL
     )
 
 
-def reduce_kernels(node: Reduce, source: Window, target: Window, neutral: int | None, serial: bool) -> Kernels:
+def reduce_kernels(node: Reduce, windows: dict[str, Window], implementation: str) -> Kernels:
+    """The kernels of a Reduce node."""
+    source, target = windows["_in"], windows["_out"]
     if 0 in target.shape:
         return Kernels([])
     folded, rank = node.folded_axes(source.type), len(source.shape)
@@ -64,14 +65,14 @@ def reduce_kernels(node: Reduce, source: Window, target: Window, neutral: int | 
     before = [axis for axis in kept if axis < max(folded, default=0)]
     order = [*before, *folded, *(axis for axis in kept if axis not in before)]
     loops = Loops(tuple(source.shape[axis] for axis in order), (len(before), len(before) + len(folded)))
-    dtype, element, operator, identity, if_empty = folding(node, source.dtype, target.dtype, neutral)
+    dtype, element, operator, identity, if_empty = folding(node, source.dtype, target.dtype)
     in_order = node.kind == "custom"
     view, convert = (cpp.pointer, "static_cast") if in_order else (cpp.elements, "lg::reduction::convert")
     stored = (cpp.dace_type if in_order else cpp.element_type)(target.dtype)
     term = "0" if 0 in source.shape else loops.offset([source.strides[axis] for axis in order])
     result = f"{view('_out')}[{loops.offset([kept.get(axis, 0) for axis in order])}]"
     start = f"{convert}<{element}>({result})" if node.accumulate else identity
-    refusal = f'{cpp.SITE}.refuse("an empty reduction needs an identity");'
+    refusal = f'{cpp.CONTEXT}.refuse("an empty reduction needs an identity");'
     empty = f"{result} = {convert}<{stored}>({start or if_empty});" if start or if_empty else refusal
     total = f"_lg_combine({start}, _lg_total)" if start and not in_order else "_lg_total"
     fold = Fold(
@@ -84,11 +85,11 @@ def reduce_kernels(node: Reduce, source: Window, target: Window, neutral: int | 
         f"{result} = {convert}<{stored}>({total});",
         empty,
     )
-    return _in_order(fold, start) if in_order else _kernels(fold, serial)
+    return _in_order(fold, start) if in_order else _kernels(fold, implementation == SERIAL)
 
 
 def _in_order(fold: Fold, start: str | None) -> Kernels:
-    """A user's function need not be associative, so one thread takes all of a result's terms, one by one."""
+    """Reduces each result's terms one by one in one thread, because a user's function need not be associative."""
     count = cpp.size(fold.loops.lengths()[1])
     lines = [
         f"{fold.element} _lg_total = {start or '_lg_term(0)'};",
@@ -116,7 +117,7 @@ def _kernels(fold: Fold, serial: bool) -> Kernels:
 
 
 def _partial_counts(results: Size, count: Size, inner: Size) -> list[Size]:
-    """How many partial results each kernel but the last leaves of each result."""
+    """How many partial results are left for each result, after each kernel but the last."""
     if is_fixed(count) and count <= 2 * WARP:
         return []
     # Along adjacent terms, a whole warp reads side by side.

@@ -5,7 +5,7 @@
 
 namespace lg::cuda {
 
-// Of one node's failures the lowest index stays, so that the error is repeatable.
+// Among one node's failures, the one with the lowest index is kept, so that the error is repeatable.
 __device__ inline bool precedes(const Report& met, const volatile Report& kept) {
   if (kept.cause == Cause::none) return true;
   if (kept.origin != met.origin) return false;

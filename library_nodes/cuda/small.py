@@ -1,7 +1,5 @@
 """A chain of primitives on small matrices, with one entry of the batch in each thread."""
 
-from __future__ import annotations
-
 import math
 
 from lingraph.core.matrix_operation import MatrixOperation
@@ -9,10 +7,12 @@ from lingraph.core.operation import Operation
 from lingraph.core.sizes import not_negative
 from lingraph.core.values import ArrayType
 from lingraph.core.window import Window
-from lingraph.library_nodes.chain import Link, chain_of
 from lingraph.library_nodes.common import cpp
-from lingraph.library_nodes.common.sides import EITHER_SIDE
-from lingraph.library_nodes.common.tiles import (
+from lingraph.library_nodes.cuda.launch import THREAD, Kernels, Stage
+from lingraph.library_nodes.expansion import ANY_DEVICE
+from lingraph.library_nodes.lowering.chain import Link, chain_of
+from lingraph.library_nodes.lowering.gpu_maps import WARP
+from lingraph.library_nodes.lowering.tiles import (
     GROUP,
     data_type,
     is_batched,
@@ -21,8 +21,6 @@ from lingraph.library_nodes.common.tiles import (
     sides_within,
     tile_shapes,
 )
-from lingraph.library_nodes.cuda.launch import THREAD, Kernels, Stage
-from lingraph.library_nodes.cuda.maps import WARP
 
 LARGEST_SIDE, LARGEST_PRODUCT_IN_BATCH = 16, 8
 #: The driver sets a kernel's local memory aside for every thread that the card can hold, a quarter of a million or so.
@@ -31,7 +29,9 @@ THREAD_RULE = f"lingraph's own kernels on matrices of fixed sides up to {LARGEST
 
 
 def fits_a_thread(chain: list[Link], has_choice: bool = True) -> bool:
-    """With the choice, cuBLAS gets the larger batched products."""
+    """Whether one GPU thread can run the chain on tiles. With `has_choice`, cuBLAS gets larger batched products."""
+    if not all("cuda" in link.primitive.backends for link in chain):
+        return False
     is_for_cublas = has_choice and is_batched(chain) and is_lone_product(chain)
     if not all(sides_within(link, LARGEST_PRODUCT_IN_BATCH if is_for_cublas else LARGEST_SIDE) for link in chain):
         return False
@@ -40,7 +40,8 @@ def fits_a_thread(chain: list[Link], has_choice: bool = True) -> bool:
 
 
 def runs_in_a_thread(node: Operation, implementation: str | None, *inputs: ArrayType) -> bool:
-    if (implementation or "auto") not in EITHER_SIDE:
+    """Whether the node can run inside a kernel, in one thread."""
+    if (implementation or "auto") not in ANY_DEVICE or "cuda" not in node.backends:
         return False
     return not isinstance(node, MatrixOperation) or fits_a_thread(chain_of(node, *inputs), has_choice=False)
 
@@ -48,7 +49,8 @@ def runs_in_a_thread(node: Operation, implementation: str | None, *inputs: Array
 def one_in_each_thread(
     chain: list[Link], windows: dict[str, Window], written: tuple[str, ...], causes: list[str]
 ) -> Kernels:
+    """The kernel that runs a chain on tiles, with one entry of the batch in each thread."""
     group = f"lg::cuda::Entry<{cpp.element_type(data_type(chain))}>"
     batch, lines = on_tiles(chain, windows, written, causes, group)
-    entry = f"const {group} {GROUP}{cpp.braces([cpp.SITE, cpp.extents(batch), THREAD])};"
+    entry = f"const {group} {GROUP}{cpp.braces([cpp.CONTEXT, cpp.extents(batch), THREAD])};"
     return Kernels([Stage(math.prod(map(not_negative, batch)), [entry, *lines], written, 2 * WARP)])

@@ -43,8 +43,8 @@ inline void note_bad_pivots(Batch<const int> given, Batch<const int> mended, int
 }
 
 // Passes the statuses on if `to` is wired, and records the failures among them.
-inline void publish(const lg::Site& site, Dims batch, const int* statuses, Batch<int> to) {
-  const Report blank{site.checks, true, site.origin, "", site.scope_names, 0, 0, site.scope, batch};
+inline void publish(const lg::ErrorContext& context, Dims batch, const int* statuses, Batch<int> to) {
+  const Report blank{context.checks, true, context.origin, "", context.scope_names, 0, 0, context.scope, batch};
   Record* const first = record();
   parallel(volume(batch), [=] __device__(Index e) {
     if (to.first.data) *to[e].data = statuses[e];

@@ -63,7 +63,7 @@ template <class T> struct LibraryEngine : Engine<T> {
     });
   }
 
-  // In blocks, each of which takes only the terms that count for it.
+  // Multiplies in blocks, each of which takes only the terms that count for it.
   void gemm(T alpha, In a, In b, T beta, Out c, Parts parts) const override {
     const Index side = std::max<Index>(96, std::min(c.rows, c.cols) / 128 * 16);
     const Index height = parts.a != Part::all || parts.c != Part::all ? side : c.rows;

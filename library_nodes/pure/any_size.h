@@ -13,13 +13,13 @@ template <class T> class AnySize : public Many<T> {
 
  public:
   // Calls body(group) until the batch is covered. No operand has more than `side` rows or columns.
-  template <class F> static void sweep(const Site& site, Dims batch, Index side, const F& body) {
+  template <class F> static void sweep(const ErrorContext& context, Dims batch, Index side, const F& body) {
     const Index count = volume(batch);
-    share(site, (count + W - 1) / W, count * side * side * (8.0 + side) / W, [&](Index begin, Index end) {
+    share(context, (count + W - 1) / W, count * side * side * (8.0 + side) / W, [&](Index begin, Index end) {
       constexpr Index most_tiles = 4;
       const Workspace<Lanes<T, W>> space(most_tiles * side * side + side + 1);
       for (Index group = begin; group < end; ++group) {
-        AnySize entries({site, batch, group * W, count - 1}, space.data(), side);
+        AnySize entries({context, batch, group * W, count - 1}, space.data(), side);
         body(entries);
       }
     });
@@ -44,7 +44,7 @@ template <class T> class AnySize : public Many<T> {
   // Stores a kernel's main result and its status, after checking that.
   template <class S>
   void finish(Matrix<Held<S>> tile, const Stack<S>& to, Matrix<Held<int>> code, const Stack<int>& status) const {
-    this->check(this->site_.origin, this->site_.checks, code, tile);
+    this->check(this->context_.origin, this->context_.checks, code, tile);
     store(tile, to);
     store(code, status);
   }

@@ -130,7 +130,7 @@ template <class To, class From> LG_INLINE To cast(From x) {
   else return To(x);
 }
 
-// Without the call that std::complex makes to recover infinities, as in NumPy.
+// As in NumPy, a complex product skips the call that std::complex makes to recover infinities.
 template <class T> LG_INLINE T multiply(T a, T b) {
   if constexpr (complex<T>)
     return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
@@ -244,25 +244,25 @@ template <class T> LG_INLINE T power(T a, T b) {
 }
 
 // A check that fails gives a harmless value, and the call stops after the loop.
-LG_INLINE Index index(const auto& site, auto position, Index size) {
+LG_INLINE Index index(const auto& context, auto position, Index size) {
   if (std::cmp_less(position, size) && std::cmp_greater_equal(position, -size))
     return position < 0 ? position + size : position;
-  site.refuse("an index is out of bounds", Cause::index);
+  context.refuse("an index is out of bounds", Cause::index);
   return 0;
 }
 
-template <class T> LG_INLINE T exponent(const auto& site, T x) {
-  if (x < 0) site.refuse("integers to negative integer powers are not allowed");
+template <class T> LG_INLINE T exponent(const auto& context, T x) {
+  if (x < 0) context.refuse("integers to negative integer powers are not allowed");
   return x;
 }
 
-template <class T> LG_INLINE T exact(const auto& site, T narrowed, Index original) {
-  if (!std::cmp_equal(narrowed, original)) site.refuse("a Python integer is out of bounds for the array's dtype");
+template <class T> LG_INLINE T exact(const auto& context, T narrowed, Index original) {
+  if (!std::cmp_equal(narrowed, original)) context.refuse("a Python integer is out of bounds for the array's dtype");
   return narrowed;
 }
 
-template <class T> LG_INLINE T promise(const auto& site, T x, bool holds) {
-  if (!holds) site.refuse("");
+template <class T> LG_INLINE T promise(const auto& context, T x, bool holds) {
+  if (!holds) context.refuse("");
   return x;
 }
 

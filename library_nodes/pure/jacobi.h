@@ -76,7 +76,7 @@ template <class X, class Mask> LG_INLINE void spoil(X&& x, Mask mask) {
     tabulate(x, [&](Index i, Index j) LG_INLINE_LAMBDA { return select(mask, not_a_number<Element<X>>(), x(i, j)); });
 }
 
-// Of the Hermitian matrix whose lower triangle is in `a`, which is used up.
+// The eigenvalues and vectors of the Hermitian matrix whose lower triangle is in `a`, which is overwritten.
 template <class A, class W, class V> LG_INLINE auto eigh(A&& a, W&& values, V&& v, bool vectors) {
   using E = Element<A>;
   using R = Real<E>;

@@ -8,7 +8,7 @@
 
 namespace lg::small {
 
-// In the pieces that products work on, so that these can stay in registers.
+// Copies rows in the pieces that products work on, so that these can stay in registers.
 template <class M, Index From = 0, class T> LG_INLINE void copy_rows(const T* from, T* to) {
   if constexpr (!M::unrolled || is_complex<T>) {
     std::memcpy(to, from, M::rows * M::cols * sizeof(T));
@@ -32,8 +32,8 @@ template <class T, int W, Index MostUnrolled = most_unrolled> class Group {
   // Pivots and statuses are held as reals, which gives them the same lanes and masks as the data.
   template <Index Rows, Index Cols> using Reals = Tile<Lanes<Real<T>, W>, Rows, Cols, MostUnrolled>;
 
-  LG_INLINE Group(const Site& site, Dims batch, Index first, Index last)
-      : site_(site), batch_(batch), first_(first), last_(last) {}
+  LG_INLINE Group(const ErrorContext& context, Dims batch, Index first, Index last)
+      : context_(context), batch_(batch), first_(first), last_(last) {}
 
   // Run: how many elements, in row order, lie next to each other in memory.
   template <Index Run, class M, class S> LG_INLINE void load(M& tile, const Stack<const S>& from) const {
@@ -72,7 +72,7 @@ template <class T, int W, Index MostUnrolled = most_unrolled> class Group {
   template <class... M> LG_INLINE void check(const char* origin, Cause checks, auto& status, M&... results) const {
     const auto failed = checks == Cause::none ? status(0, 0) < 0 : status(0, 0) != 0;
     if (__builtin_expect(!any(failed), true)) return;
-    report(site_, origin, checks, batch_, first_, last_, status(0, 0));
+    report(context_, origin, checks, batch_, first_, last_, status(0, 0));
     const auto spoil = [&](auto& tile) LG_INLINE_LAMBDA {
       unblocked::tabulate(tile, [&](Index i, Index j) LG_INLINE_LAMBDA {
         return select(failed, not_a_number<unblocked::Element<decltype(tile)>>(), tile(i, j));
@@ -112,14 +112,14 @@ template <class T, int W, Index MostUnrolled = most_unrolled> class Group {
       visit(reinterpret_cast<Vector*>(tile.at + k), position<Run, M>(stack, k / M::cols, k % M::cols) * parts<S>);
   }
 
-  __attribute__((noinline, cold)) static void report(Site site, const char* origin, Cause checks, Dims batch,
+  __attribute__((noinline, cold)) static void report(ErrorContext context, const char* origin, Cause checks, Dims batch,
                                                      Index first, Index last, Lanes<Real<T>, W> status) {
-    site.origin = origin, site.checks = checks;
+    context.origin = origin, context.checks = checks;
     for (int l = 0; l < W && first + l <= last; ++l)
-      if (site.fails(lane(status, l))) site.report(lane(status, l), batch, first + l);
+      if (context.fails(lane(status, l))) context.report(lane(status, l), batch, first + l);
   }
 
-  const Site& site_;
+  const ErrorContext& context_;
   Dims batch_;
   Index first_, last_;
 };
@@ -129,15 +129,15 @@ template <class T> using One = Group<T, 1>;
 template <class T> using Many = Group<T, std::min(host_lanes<T>, 16)>;
 
 // Calls body(group) until the batch is covered. `work` is that of one entry, done alone.
-template <class G, class F> LG_INLINE void sweep(const Site& site, Dims batch, double work, const F& body) {
+template <class G, class F> LG_INLINE void sweep(const ErrorContext& context, Dims batch, double work, const F& body) {
   constexpr int W = G::lanes;
   if constexpr (W == 1) {
-    body(G(site, batch, 0, 0));
-    site.stop_if_failed();
+    body(G(context, batch, 0, 0));
+    context.stop_if_failed();
   } else {
     const Index count = volume(batch);
-    share(site, (count + W - 1) / W, count * work / W, [&](Index begin, Index end) {
-      for (Index group = begin; group < end; ++group) body(G(site, batch, group * W, count - 1));
+    share(context, (count + W - 1) / W, count * work / W, [&](Index begin, Index end) {
+      for (Index group = begin; group < end; ++group) body(G(context, batch, group * W, count - 1));
     });
   }
 }

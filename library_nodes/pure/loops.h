@@ -25,16 +25,16 @@ template <bool Vectorise, class F> LG_INLINE void along_row(Index begin, Index e
 
 // Calls body(o, i, j) for every element, in square tiles if an operand is transposed.
 template <bool Tiled, bool Vectorise, class O, class R, class C, class F>
-LG_INLINE void each_element(const Site& site, O outer, R rows, C cols, double cost, const F& body) {
+LG_INLINE void each_element(const ErrorContext& context, O outer, R rows, C cols, double cost, const F& body) {
   if constexpr (is_brief<O, R, C>) {
     for (Index o = 0; o < outer; ++o)
       for (Index i = 0; i < rows; ++i)
         along_row<Vectorise && !is_brief<C, Fixed<256>>>(0, cols, [&](Index j) LG_INLINE_LAMBDA { body(o, i, j); });
-    if (!Vectorise) site.stop_if_failed();
+    if (!Vectorise) context.stop_if_failed();
   } else {
     const Index width = Tiled ? 32 : 4096, height = Tiled ? 32 : pieces_of(width, std::max<Index>(cols, 1));
     const Index across = pieces_of(cols, width), tiles = pieces_of(rows, height) * across;
-    share(site, outer * tiles, cost * outer * rows * cols, [=](Index first, Index last) {
+    share(context, outer * tiles, cost * outer * rows * cols, [=](Index first, Index last) {
       const F local = body;  // a copy that stores through its pointers can't change
       for (Index task = first; task < last; ++task) {
         const Index o = task / tiles, top = task % tiles / across * height, left = task % across * width;
@@ -50,8 +50,8 @@ LG_INLINE void each_element(const Site& site, O outer, R rows, C cols, double co
 
 // Calls store(o, j, total) with the combination of term(o, k, j) over k < count.
 template <class T, class O, class K, class J, class Op, class Term, class Store>
-LG_INLINE void map_reduce(const Site& site, O outer, K count, J inner, double cost, T if_empty, Op op, const Term& term,
-                          const Store& store) {
+LG_INLINE void map_reduce(const ErrorContext& context, O outer, K count, J inner, double cost, T if_empty, Op op,
+                          const Term& term, const Store& store) {
   if (count == 0) {
     for (Index o = 0; o < outer; ++o)
       for (Index j = 0; j < inner; ++j) store(o, j, if_empty);
@@ -64,10 +64,10 @@ LG_INLINE void map_reduce(const Site& site, O outer, K count, J inner, double co
     };
     // Vectors run across the results.
     if constexpr (std::is_same_v<J, Fixed<1>>)
-      each_element<false, true>(site, Fixed<1>{}, Fixed<1>{}, outer, cost * count,
+      each_element<false, true>(context, Fixed<1>{}, Fixed<1>{}, outer, cost * count,
                                 [=](Index, Index, Index o) LG_INLINE_LAMBDA { fold(o, 0); });
     else
-      each_element<false, true>(site, Fixed<1>{}, outer, inner, cost * count,
+      each_element<false, true>(context, Fixed<1>{}, outer, inner, cost * count,
                                 [=](Index, Index o, Index j) LG_INLINE_LAMBDA { fold(o, j); });
   } else {
     constexpr Index strip = pairwise::strip<T>;
@@ -80,7 +80,7 @@ LG_INLINE void map_reduce(const Site& site, O outer, K count, J inner, double co
       const Index left = task % strips * strip;
       for (Index j = 0; j < std::min<Index>(strip, inner - left); ++j) store(task / strips, left + j, sums[j]);
     };
-    share(site, tasks * splits, work, [&](Index first, Index last) {
+    share(context, tasks * splits, work, [&](Index first, Index last) {
       T own[std::is_same_v<J, Fixed<1>> ? 1 : strip];
       for (Index piece = first; piece < last; ++piece) {
         const Index task = piece % tasks, split = piece / tasks, o = task / strips, left = task % strips * strip;
@@ -107,9 +107,9 @@ LG_INLINE void map_reduce(const Site& site, O outer, K count, J inner, double co
 }
 
 // Running sums along `along`, one term after another as in NumPy.
-template <class T> void cumsum(const Site& site, const T* in, T* out, Axis outer, Axis along, Axis inner) {
+template <class T> void cumsum(const ErrorContext& context, const T* in, T* out, Axis outer, Axis along, Axis inner) {
   const Index strips = pieces_of(inner.extent, 512);
-  share(site, outer.extent * strips, 2.0 * outer.extent * along.extent * inner.extent, [=](Index first, Index last) {
+  share(context, outer.extent * strips, 2.0 * outer.extent * along.extent * inner.extent, [=](Index first, Index last) {
     for (Index task = first; task < last; ++task) {
       const Index o = task / strips, left = task % strips * 512, width = std::min<Index>(512, inner.extent - left);
       const Matrix<const T> a{in + o * outer.from + left * inner.from, along.extent, width, along.from, inner.from};
@@ -129,10 +129,10 @@ template <class T> LG_INLINE Matrix<T> column(T* data, Index length, Index strid
   return {data, length, 1, stride, 0};
 }
 
-LG_INLINE void scatter(const Site& site, auto in, auto indices, auto values, auto out, bool add) {
+LG_INLINE void scatter(const ErrorContext& context, auto in, auto indices, auto values, auto out, bool add) {
   for (Index i = 0; in.data != out.data && i < in.rows; ++i) out(i, 0) = in(i, 0);
   for (Index i = 0; i < indices.rows; ++i)
-    if (site.require(indices(i, 0) >= 0 && indices(i, 0) < out.rows, "an index is out of bounds"))
+    if (context.require(indices(i, 0) >= 0 && indices(i, 0) < out.rows, "an index is out of bounds"))
       out(indices(i, 0), 0) = add ? out(indices(i, 0), 0) + values(i, 0) : values(i, 0);
 }
 

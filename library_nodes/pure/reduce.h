@@ -25,9 +25,9 @@ template <class Op, class T, class In, class Out> class Reducer {
  public:
   Reducer(AxisList kept, AxisList folded, Start<T> start) : kept_(kept), folded_(folded), start_(start) {}
 
-  void run(const Site& site, const In* in, Out* out) {
+  void run(const ErrorContext& context, const In* in, Out* out) {
     if (kept_.count() == 0) return;
-    if (folded_.count() == 0) return fill_empty(site, out);
+    if (folded_.count() == 0) return fill_empty(context, out);
     const double work = double(kept_.count()) * folded_.count();
     // Vectors run along whichever innermost axis is closer to contiguous, unless it is short.
     const Axis along = folded_.innermost(), beside = kept_.innermost();
@@ -40,7 +40,7 @@ template <class Op, class T, class In, class Out> class Reducer {
     const Index splits = tasks < 16 && work > work_worth_sharing ? std::min<Index>(outermost, 16) : 1;
     const Workspace<T> partial(splits > 1 ? tasks * splits * strip : 0);
 
-    share(site, tasks * splits, work, [&](Index first, Index last) {
+    share(context, tasks * splits, work, [&](Index first, Index last) {
       by_piece(first, last, tasks, [&](Index split, Index begin, Index end) {
         const Index low = outermost * split / splits, high = outermost * (split + 1) / splits;
         each_strip(begin, end, [&](Index task, Index source, Index target, Index width) {
@@ -116,9 +116,9 @@ template <class Op, class T, class In, class Out> class Reducer {
     }
   }
 
-  void fill_empty(const Site& site, Out* out) const {
+  void fill_empty(const ErrorContext& context, Out* out) const {
     const auto value = start_.value ? start_.value : start_.if_empty;
-    if (start_.accumulate || !site.require(value.has_value(), "an empty reduction needs an identity")) return;
+    if (start_.accumulate || !context.require(value.has_value(), "an empty reduction needs an identity")) return;
     kept_.walk(0, kept_.count(), [&](Index, Index target) { out[target] = convert<Out>(*value); });
   }
 
@@ -128,8 +128,8 @@ template <class Op, class T, class In, class Out> class Reducer {
 };
 
 template <class Op, class T, class In, class Out>
-void reduce(const Site& site, const In* in, Out* out, AxisList kept, AxisList folded, Start<T> start) {
-  Reducer<Op, T, In, Out>(kept, folded, start).run(site, in, out);
+void reduce(const ErrorContext& context, const In* in, Out* out, AxisList kept, AxisList folded, Start<T> start) {
+  Reducer<Op, T, In, Out>(kept, folded, start).run(context, in, out);
 }
 
 // A user's function need not be associative, so its terms are taken one by one, in index order.
@@ -141,13 +141,13 @@ void fold_in_order(F op, const In* in, const Axis* axis, const Axis* end, std::o
 }
 
 template <class T, class In, class Out, class F>
-void reduce_in_order(const Site& site, const In* in, Out* out, AxisList kept, AxisList folded, Start<T> start, F op) {
+void reduce_in_order(const ErrorContext& context, const In* in, Out* out, AxisList kept, AxisList folded,
+                     Start<T> start, F op) {
   const Axes results(kept);
   const Index terms = Axes(folded).count();
-  if (results.count() &&
-      !site.require(terms || start.value || start.accumulate, "an empty reduction needs an identity"))
-    return;
-  share(site, results.count(), 2.0 * results.count() * terms, [&](Index begin, Index end) {
+  const bool is_defined = terms || start.value || start.accumulate;
+  if (results.count() && !context.require(is_defined, "an empty reduction needs an identity")) return;
+  share(context, results.count(), 2.0 * results.count() * terms, [&](Index begin, Index end) {
     results.walk(begin, end, [&](Index source, Index target) {
       std::optional<T> total = start.accumulate ? T(out[target]) : start.value;
       fold_in_order(op, in + source, folded.begin(), folded.end(), total);

@@ -8,8 +8,10 @@
 namespace lg {
 
 // Flags that these kernels read at compile time and the large ones at run time.
-using Yes = std::true_type;
-using No = std::false_type;
+template <bool Value> using Flag = std::bool_constant<Value>;
+// Graphs that version 0.1.0 expanded and saved spell them so.
+using Yes = Flag<true>;
+using No = Flag<false>;
 
 }  // namespace lg
 

@@ -20,16 +20,17 @@ from lingraph.cluster.worker import Shipped, combined
 from lingraph.core.layout import Layout
 from lingraph.core.values import Value
 from lingraph.runtime.packing import packed
-from lingraph.transforms.algebra.context import Settings
-from lingraph.transforms.emit import Argument, emit
-from lingraph.transforms.improve import fused
-from lingraph.transforms.splitting.tasks import Result, Spans, Task
+from lingraph.transforms.emit.emitter import Argument, emit
+from lingraph.transforms.partition.prepare import finished
+from lingraph.transforms.partition.tasks import Result, Spans, Task
 
 #: How many partial results one task combines.
 FAN_IN = 4
 
 
 class Ready(NamedTuple):
+    """A task with its kernels packed for sending to workers."""
+
     task: Task
     inputs: list[tuple[Value, Spans]]
     #: By the positions that `Task.alike` gives.
@@ -37,18 +38,20 @@ class Ready(NamedTuple):
 
 
 def ready(task: Task, on_failure: str) -> Ready:
+    """Emits and packs a task's kernels, one for each distinct kind of block."""
     kernels, graphs = {}, dict[Any, bytes]()
     for position in itertools.product(*({0, count - 1} for count in task.grid)):
         function, inputs, batches = task.kernel(position)
         if function.key not in graphs:
             arguments = [Argument(f"arg{i}", Layout.dense(x.shape)) for i, x in enumerate(function.parameters)]
-            graphs[function.key] = packed(emit(fused(function, Settings()), "block", arguments))
+            graphs[function.key] = packed(emit(finished(function), "block", arguments))
         shapes = tuple(value.shape for value in function.results)
         kernels[position] = Shipped(graphs[function.key], on_failure, shapes, tuple(batches))
     return Ready(task, inputs, kernels)
 
 
 def lazy_results(tasks: Sequence[Ready], arguments: Mapping[Value, Any], results: Sequence[Value]) -> list[Any]:
+    """The results as Dask arrays, whose graph runs the tasks on the arguments."""
     arrays = dict(arguments)
     in_blocks = functools.cache(lambda value, spans: _in_blocks(arrays[value], spans))
     for task in tasks:
@@ -66,7 +69,7 @@ def _chunks(spans: Spans) -> tuple[tuple[int, ...], ...]:
 
 
 def _in_blocks(array: Any, spans: Spans) -> Any:
-    """A NumPy array's blocks are part of the graph, and so outlive any worker."""
+    """An array cut into the blocks of `spans`. A NumPy array's are part of the graph, and so outlive any worker."""
     part = array[(*(slice(span.start, span.stop) for span in spans), ...)]
     return (
         da.from_array(part, _chunks(spans), name=False)

@@ -1,7 +1,5 @@
 """What runs on a worker."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import threading
@@ -18,13 +16,14 @@ from lingraph.runtime.compile import program_of
 from lingraph.runtime.failures import batch_index
 from lingraph.runtime.packing import unpacked
 from lingraph.runtime.program import Program
-from lingraph.transforms.planner.graphs import plan_the_rest
-from lingraph.transforms.planner.options import Goal
-from lingraph.transforms.splitting.blocks import tag
-from lingraph.transforms.splitting.operands import Span
+from lingraph.transforms.options import Options
+from lingraph.transforms.partition.blocks import tag
+from lingraph.transforms.partition.operands import Span
+from lingraph.transforms.planner.cost_model import CostModel
+from lingraph.transforms.sdfg.planning import plan_the_rest
 
 _building, _counting = threading.Lock(), threading.Lock()
-#: A limit for each task that is running. The first knows what there was before.
+#: The BLAS thread limit of each running task. The first holds the original setting.
 _limits: list[Any] = []
 
 
@@ -62,8 +61,8 @@ class Shipped:
 
 @functools.lru_cache(256)
 def _program(graph: bytes, on_failure: str) -> Program:
-    plan_the_rest(sdfg := unpacked(graph), Goal())
-    return program_of(sdfg, on_failure, None, "cpu")
+    plan_the_rest(sdfg := unpacked(graph), CostModel())
+    return program_of(sdfg, Options(optimize=False, on_failure=on_failure))
 
 
 @functools.cache
@@ -74,7 +73,10 @@ def _thread_pools() -> ThreadpoolController:
 
 @contextlib.contextmanager
 def _one_thread() -> Iterator[None]:
-    """The worker's own threads fill its cores. OpenMP has a limit for each thread, and BLAS one for the process."""
+    """Limits OpenMP and BLAS to one thread, because the worker's own threads already fill its cores.
+
+    OpenMP has a limit for each thread, and BLAS one for the process.
+    """
     with _counting:
         _limits.append(_thread_pools().select(user_api="blas").limit(limits=1))
     try:
@@ -86,6 +88,7 @@ def _one_thread() -> Iterator[None]:
 
 
 def combined(how: str, *parts: np.ndarray) -> np.ndarray:
+    """Combines partial results with the NumPy function named `how`, or for "qr", as the R of the stacked parts."""
     if how == "qr":
         with _one_thread():
             return np.asarray(np.linalg.qr(np.concatenate(parts, -2), "r"))

@@ -21,12 +21,12 @@ OPTIONS: dict[str, tuple[Any, ...]] = {
 
 
 class Configuration(NamedTuple):
-    """An empty field leaves the matter to the kernels' own rule."""
+    """The settings with which a node runs. Where a field is empty, the kernels decide by their own rule."""
 
     #: Small matrices on the stack, lingraph's blocked kernels, or BLAS and LAPACK.
     kernel: str = ""
     side: str = ""
-    #: Of an output that the kernel would rather have by columns.
+    #: The layout of an output that the kernel would rather have in column-major order.
     layout: str = ""
     #: For tiles: how many matrices share a vector, and up to how many elements loops are unrolled.
     lanes: int = 0
@@ -39,7 +39,7 @@ class Configuration(NamedTuple):
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> Configuration:
-        """From values or their text, checked."""
+        """A configuration from settings, given as values or as text. An unknown one raises GraphError."""
         checked = {}
         for name, value in fields.items():
             if name not in OPTIONS:
@@ -51,11 +51,13 @@ class Configuration(NamedTuple):
         return cls(**checked)
 
     def fields(self) -> dict[str, str]:
+        """The settings that are not empty, as text."""
         return {name: str(value) for name, value in self._asdict().items() if value}
 
     def over(self, other: Configuration) -> Configuration:
+        """This configuration, with its empty fields filled from `other`."""
         return Configuration(*(mine or theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
 
     def __str__(self) -> str:
-        words = ["GPU"] if self.side == "gpu" else [self.kernel or "auto"]
+        words = ["GPU"] if self.side == "gpu" else [self.kernel or "chosen by size"]
         return ", ".join(words + [f"{k}={v}" for k, v in self.fields().items() if k not in ("kernel", "side")])

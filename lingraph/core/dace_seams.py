@@ -6,7 +6,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -58,7 +58,7 @@ def _save_nothing(*args: Any, **kwargs: Any) -> None:
 
 
 def parsed(program: DaceProgram, arguments: Mapping[str, Any]) -> tuple[dace.SDFG, dict[str, Any]]:
-    """Its graph with the globals as they are now, and the global arrays that the graph takes.
+    """A program's graph with the globals as they are now, and the global arrays that the graph takes.
 
     A program keeps a copy of its globals and of its earlier graphs, and so does each that it calls. This parses
     without them, and then puts them back.
@@ -118,7 +118,7 @@ def _passing_complex_numbers(launcher: re.Match[str]) -> str:
 
 
 def narrow_gpu_views(sdfg: dace.SDFG) -> None:
-    """DaCe takes the edge of a view in GPU memory for a copy, and may make a kernel of it. Not if it is one element."""
+    """Narrows the memlets of GPU views to one element, or DaCe would take them for copies and make kernels."""
     for node, state in sdfg.all_nodes_recursive():
         array = node.desc(state) if isinstance(node, dace.nodes.AccessNode) else None
         if isinstance(array, dace.data.View) and array.storage == dace.StorageType.GPU_Global:
@@ -138,9 +138,10 @@ def narrow_gpu_views(sdfg: dace.SDFG) -> None:
 _INCIDENTAL = ("guid", "hash", "debuginfo", "orig_sdfg", "transformation_hist")
 
 
-def content(sdfg: dace.SDFG) -> str:
+def content(sdfg: dace.SDFG, adjust: Callable[[dict[str, Any]], None]) -> str:
     """Text that is the same only for graphs that generate the same code.
 
+    `adjust` may edit the saved attributes of each of lingraph's nodes first.
     `SDFG.hash_sdfg` won't do: it drops every entry called "name", even an array of that name.
     """
 
@@ -154,6 +155,8 @@ def content(sdfg: dace.SDFG) -> str:
             kept.pop("source_files", None)
             for key in _INCIDENTAL:
                 kept["attributes"].pop(key, None)
+            if "version" in kept["attributes"]:  # which only lingraph's nodes have
+                adjust(kept["attributes"])
         return kept
 
     with _lock:
@@ -164,6 +167,6 @@ def content(sdfg: dace.SDFG) -> str:
 
 
 def environment_setting(environment: Any, name: str) -> list[str]:
-    """An environment gives each setting as a list or as a function that returns one."""
+    """A setting of a DaCe environment, which may be a list or a function that returns one."""
     setting = getattr(environment, name)
     return list(setting() if callable(setting) else setting)

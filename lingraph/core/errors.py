@@ -1,7 +1,5 @@
 """The exceptions that lingraph raises."""
 
-from __future__ import annotations
-
 import numpy as np
 
 

@@ -1,7 +1,5 @@
 """lingraph's own files, which have a kind and a format."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from pathlib import Path
@@ -9,6 +7,7 @@ from typing import Any
 
 
 def write_atomically(path: Path, text: str) -> None:
+    """Writes a file so that a reader sees either the old text or all of the new."""
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         with (draft := Path(folder, path.name)).open("w", encoding="utf-8", newline="") as file:
             file.write(text)
@@ -18,10 +17,11 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 class LaterFormatError(ValueError):
-    pass
+    """A file was written in a newer format than this lingraph reads."""
 
 
 def check_format(document: Any, kind: str, latest: int) -> None:
+    """Raises ValueError unless a JSON document is of this `kind`, in a format up to `latest`."""
     if not isinstance(document, dict) or document.get("kind") != kind:
         raise ValueError(f"it is not of the kind {kind!r}")
     if document["format"] > latest:

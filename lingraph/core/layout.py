@@ -52,7 +52,7 @@ class Layout:
 
     @property
     def is_apart(self) -> bool:
-        """Whether it is certain that no two elements are the same: each axis steps over all those inside it."""
+        """Whether the view surely has no element twice, because each axis steps over all those inside it."""
         pending = [(extent, -stride if is_backwards(stride) else stride) for extent, stride in self.axes if extent != 1]
         reach: Size = 0
         while pending:
@@ -67,16 +67,18 @@ class Layout:
         return Layout.of_axes((self.axes[axis] for axis in order), self.offset)
 
     def sliced(self, axis: int, start: Size, extent: Size, step: int = 1) -> Layout:
+        """The view of `extent` indices from `start` along an axis."""
         axes = self.axes
         axes[axis] = extent, self.strides[axis] * step
         return Layout.of_axes(axes, self.offset + start * self.strides[axis])
 
     def indexed(self, axis: int, position: Size) -> Layout:
+        """The view of one position along an axis, without that axis."""
         axes = self.axes
         return Layout.of_axes(axes[:axis] + axes[axis + 1 :], self.offset + position * self.strides[axis])
 
     def diagonal(self) -> Layout:
-        """Of square matrices."""
+        """The layout of the main diagonal of each matrix, which must be square."""
         return Layout.of_axes([*self.axes[:-2], (self.shape[-1], sum(self.strides[-2:]))], self.offset)
 
     def inverse(self, shape: Shape) -> tuple[Layout, Layout] | None:
@@ -100,7 +102,7 @@ class Layout:
         return Layout(shape, (0,) * (len(shape) - len(self.shape)) + self.strides, self.offset)
 
     def reshaped(self, shape: Shape) -> Layout | None:
-        """None where that takes a copy."""
+        """The layout of the same elements in a new shape, or None if that takes a copy."""
         if self.size == 0:
             return Layout.dense(shape)
         runs, strides = merged(self.axes), []
@@ -135,7 +137,7 @@ class Layout:
         return Layout(self.shape, tuple(result), base.offset + _dot(origin, strides))
 
     def _permuting(self, base: Layout) -> Layout | None:
-        """With symbolic sizes, only a reordering of whole axes is recognised."""
+        """`within` for symbolic sizes, where only a reordering of whole axes is recognised."""
         moved = dict(zip(Layout.dense(base.shape).axes, base.axes, strict=True)) | {(1, 0): (1, 0)}
         if self.offset != 0 or not moved.keys() >= set(self.axes):
             return None
@@ -143,6 +145,7 @@ class Layout:
 
 
 def is_backwards(stride: Size) -> bool:
+    """Whether a stride is negative, or if symbolic, has a leading minus sign."""
     return bool(stride < 0 if is_fixed(stride) else stride.could_extract_minus_sign())
 
 
@@ -157,6 +160,7 @@ def merged(axes: Iterable[tuple[Size, Size]]) -> list[tuple[Size, Size]]:
 
 
 def unravel(position: int, shape: Shape) -> list[int]:
+    """The index of the element at this position in C order."""
     return [position // math.prod(shape[axis + 1 :]) % extent for axis, extent in enumerate(shape)]
 
 

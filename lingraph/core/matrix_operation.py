@@ -1,13 +1,14 @@
 """The shape rule of nodes that work on a batch of matrices."""
 
-from __future__ import annotations
-
 import math
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
+from lingraph.core.batching import Batched
 from lingraph.core.errors import GraphError, ShapeError
+from lingraph.core.iteration import IterationSpace, broadcast_axes
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import Shape, Size, broadcast, canonical, same_size, show
 from lingraph.core.structure import reshape
@@ -15,11 +16,12 @@ from lingraph.core.values import ArrayType, Value
 
 
 def batch_of(shape: Shape, core: str) -> Shape:
+    """The batch axes of a shape: those before the matrix axes that `core` names."""
     return shape[: len(shape) - len(_letters(core))]
 
 
 def right_hand_side(b: ArrayType) -> str:
-    """As in NumPy 2, only a 1-D array is a vector."""
+    """The core letters of a solve's right-hand side. As in NumPy 2, only a 1-D array is a vector."""
     return "n1" if b.ndim == 1 else "nk"
 
 
@@ -28,7 +30,7 @@ def _letters(core: str) -> str:
 
 
 class MatrixOperation(Operation):
-    """Each operand is a matrix behind batch dimensions, which broadcast."""
+    """A node whose operands are matrices, with leading batch dimensions that broadcast."""
 
     #: The outputs that are real even for complex data.
     real_outputs: ClassVar[tuple[str, ...]] = ()
@@ -40,10 +42,6 @@ class MatrixOperation(Operation):
         """The letters along which workers may each take a block, besides the batch."""
         return ""
 
-    def for_blocks(self) -> MatrixOperation:
-        """The node for one such block."""
-        return self
-
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         """Names the rows and columns of each input and then each output, as in "nk".
 
@@ -53,7 +51,7 @@ class MatrixOperation(Operation):
         raise TypeError(f"{type(self).__name__} doesn't name its dimensions")
 
     def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
-        """The letters that only outputs have."""
+        """The sizes of the letters that only outputs have, from those of the inputs."""
         return {}
 
     def work(self, **sizes: Size) -> Size:
@@ -69,13 +67,41 @@ class MatrixOperation(Operation):
         count = canonical(math.prod(broadcast(batches) or ())) * (4 if inputs[0].dtype.kind == "c" else 1)
         return count * self.work(**letters)
 
+    def batched(self, *operands: Batched) -> Sequence[Value] | None:
+        """Adds a batch axis. That can't change how an operand is read, because tracing turns vectors into matrices."""
+        cores = self.cores(*(x.entry for x in operands))
+        ranks = [len(batch_of(x.entry.shape, core)) for x, core in zip(operands, cores, strict=False)]
+        return self(*(x.padded(max(ranks) - rank) for x, rank in zip(operands, ranks, strict=True)))
+
+    def iteration_space(self, *inputs: ArrayType) -> IterationSpace:
+        """The batch dimensions, followed by the `separable` letters."""
+        arrays, count = (*inputs, *self.infer(*inputs)), len(inputs)
+        cores = [*map(_letters, self.cores(*inputs))]
+        batch = batch_of(arrays[-1].shape, cores[-1])
+        *_, result = (core for name, core in zip(self.outputs, cores[count:], strict=True) if name != "_res")
+        sizes = {
+            x: n for core, a in zip(cores, arrays, strict=True) for x, n in zip(core[::-1], a.shape[::-1], strict=False)
+        }
+        letters = {x: i for i, x in enumerate((x for x in self.separable if x in sizes), len(batch))}
+        axes = [
+            (*broadcast_axes(batch_of(x.shape, core), tuple(range(len(batch)))), *map(letters.get, core))
+            for core, x in zip(cores, arrays, strict=True)
+        ]
+        names = [*(["batch"] if len(batch) == 1 else (f"batch {axis}" for axis in range(len(batch)))), *letters]
+        extents, reduced = (
+            (*batch, *map(sizes.get, letters)),
+            frozenset(i for x, i in letters.items() if x not in result),
+        )
+        return IterationSpace(names, extents, axes[:count], axes[count:], reduced, self.combine, batch=len(batch))
+
     def dtype_of(self, connector: str, data: np.dtype) -> np.dtype:
+        """The dtype of a connector, given that of the matrices."""
         if connector in ("_ipiv", "_res"):
             return np.dtype("int32")
         return np.finfo(data).dtype if connector in self.real_outputs else data
 
-    def unfolded(self, *inputs: Value) -> tuple[Value, ...] | None:
-        """Vectors become rows or columns."""
+    def lowered(self, *inputs: Value) -> tuple[Value, ...] | None:
+        """The same node with any vector operands as rows or columns."""
         types = [value.type for value in inputs]
         matrices = list(inputs)
         for i, (name, value, core) in enumerate(zip(self.inputs, inputs, self.cores(*types), strict=False)):

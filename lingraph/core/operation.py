@@ -4,26 +4,54 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any, ClassVar, Self, TypeAlias
 
 import dace
 import numpy as np
 from dace.properties import DictProperty, Property, make_properties
 
+from lingraph.core.batching import Batched
 from lingraph.core.configuration import Configuration
 from lingraph.core.errors import GradientError, GraphError, ShapeError
-from lingraph.core.sizes import Shape, Size, same_shape, show
-from lingraph.core.values import INEXACT, ArrayType, Step, Value
+from lingraph.core.iteration import IterationSpace, LoopNest, Piece
+from lingraph.core.sizes import Shape, Size, canonical, nominal, same_shape, show
+from lingraph.core.values import INEXACT, ArrayType, Op, Value, apply
 from lingraph.core.window import Window
 
 #: The version of the nodes' saved properties. Raise it when one changes its meaning, and migrate the older ones.
 FORMAT = 1
+EVERY_BACKEND = "cpu", "cuda"
+
+#: Stands for a Term in the derivative rules of the nodes that Terms are built from, and which can't import them.
+AnyTerm: TypeAlias = Any
+
+_attribution: ContextVar[Mapping[str, Any]] = ContextVar("attribution", default=MappingProxyType({}))
+
+
+@contextmanager
+def attributed(**settings: Any) -> Iterator[None]:
+    """The nodes of the steps that are made inside get these settings, unless they have their own.
+
+    It passes the origin and implementation of a node on to the steps that replace it or differentiate it.
+    """
+    token = _attribution.set(settings)
+    try:
+        yield
+    finally:
+        _attribution.reset(token)
 
 
 @make_properties
-class Operation(dace.nodes.LibraryNode):
-    """A library node with a shape rule, from which the checks on its memlets follow."""
+class Operation(dace.nodes.LibraryNode, Op):
+    """A library node, which is also an operation of the value graph.
+
+    Only `infer` is required. The checks on its memlets follow from it, and every pass gets what else it needs from a
+    method here, which has a default or refuses by name.
+    """
 
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
@@ -36,12 +64,19 @@ class Operation(dace.nodes.LibraryNode):
     structures: Mapping[str, str] = {}
     #: Whether an input's dimensions of extent 1 may be dropped to make it fit.
     drops_unit_dimensions: ClassVar[bool] = True
+    #: The back ends that have code for it, of "cpu" and "cuda". With none, it is always `lowered`.
+    backends: ClassVar[tuple[str, ...]] = ("cpu",)
+    #: Outputs that the kernels would rather have in column-major order.
+    column_major: ClassVar[tuple[str, ...]] = ()
+    #: Whether it takes the settings of `attributed`.
+    is_attributed: ClassVar[bool] = True
 
     version = Property(dtype=int, default=0, desc="The format that the node was made in")
     origin = Property(dtype=str, default="", desc="What errors call this node, if not its class and name")
     squeeze = Property(
         dtype=bool, default=False, desc="Drop as many dimensions of extent 1 as possible, as DaCe's nodes do"
     )
+    keep = Property(dtype=bool, default=False, desc="The algebra's rules leave this node as it is")
 
     planned = DictProperty(key_type=str, value_type=str, desc="The planner's Configuration, made anew by each compile")
     pins = DictProperty(key_type=str, value_type=str, desc="Fields of its Configuration that the user has fixed")
@@ -51,7 +86,7 @@ class Operation(dace.nodes.LibraryNode):
         self.version = FORMAT
 
     def pin(self, **settings: Any) -> Self:
-        """Fixes how it runs, whatever the planner and the autotuner would choose. docs/tuning.md has the settings."""
+        """Fixes settings of this node, whatever the planner and the autotuner would choose. See docs/tuning.md."""
         self.pins = self.pins | Configuration.of(settings).fields()
         return self
 
@@ -64,10 +99,11 @@ class Operation(dace.nodes.LibraryNode):
         raise TypeError(f"{type(self).__name__} has no shape rule")
 
     def accumulators(self) -> Mapping[str, str]:
-        """Inputs that broadcast to an output, or are read from it if not wired, and that output."""
+        """Maps each input that is added to an output to that output, from which it is read if it isn't wired."""
         return {}
 
     def accepts_output(self, expected: np.dtype, given: np.dtype) -> bool:
+        """Whether a result of the `expected` dtype may be written to an array of the `given` one."""
         return expected == given
 
     def check_operands(self, windows: dict[str, Window]) -> None:
@@ -78,30 +114,72 @@ class Operation(dace.nodes.LibraryNode):
         return False
 
     def __call__(self, *inputs: Value) -> tuple[Value, ...]:
-        return Step(self, inputs).outputs
+        """Makes a step, and gives its outputs. The step holds a frozen copy of the node."""
+        return apply(self, *inputs)
 
-    def but(self, **properties: Any) -> Self:
-        """A copy with other properties."""
-        node = copy.deepcopy(self)
-        for name, value in properties.items():
+    def replace(self, **properties: Any) -> Self:
+        """A copy with other properties. It isn't frozen."""
+        node = copy.copy(self)
+        node.__dict__.pop("_frozen_key", None)
+        connectors = {"in_connectors": dict(self.in_connectors), "out_connectors": dict(self.out_connectors)}
+        for name, value in (connectors | properties).items():
             setattr(node, name, value)
         return node
 
+    def frozen(self) -> Self:
+        if "_frozen_key" in vars(self):
+            return self
+        defaults = _attribution.get() if self.is_attributed else {}
+        node = self.replace(**{name: value for name, value in defaults.items() if not getattr(self, name)})
+        node._frozen_key = node.key()
+        return node
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_frozen_key" in vars(self):
+            raise AttributeError(f"{self.describe()} is part of a value graph, and can't be changed; use replace()")
+        super().__setattr__(name, value)
+
+    @property
+    def is_rewritable(self) -> bool:
+        """Whether the algebra may compute its results another way. Choosing an implementation forbids that."""
+        return not self.keep and self.implementation in (None, "auto")
+
+    @property
+    def computed_outputs(self) -> tuple[str, ...]:
+        """The outputs that it writes, without the status."""
+        return tuple(name for name in self.outputs if name != "_res")
+
     def optional_outputs(self, used: Collection[str]) -> Collection[str]:
-        """Those that may be left unwired, given which are used."""
+        """The outputs that may be left unwired, given which are `used`."""
         return self.optional
 
     def only_for(self, used: Collection[str]) -> Operation:
-        """A node that need compute no more than these outputs."""
+        """A version of the node that may skip the outputs that are not `used`."""
         return self
 
-    def unfolded(self, *inputs: Value) -> tuple[Value, ...] | None:
-        """The outputs by way of simpler steps, if there are such. Derivatives and rewrites see only the simplest."""
+    def lowered(self, *inputs: Value) -> tuple[Value, ...] | None:
+        """The outputs computed by simpler steps, or None if there are none. Derivatives and rewrites see only those."""
         return None
 
     def flops(self, *inputs: ArrayType) -> Size:
-        """How many floating-point operations it takes, as a SymPy expression."""
-        raise TypeError(f"{type(self).__name__} has no cost")
+        """How many floating-point operations it takes, as a SymPy expression. By default, one for each element."""
+        return canonical(self.loop_nest(*inputs).elements)
+
+    def loop_nest(self, *inputs: ArrayType) -> LoopNest:
+        """The loops that the cost model times the node as. By default, one pass over its largest operand."""
+        return LoopNest("loop", max((x.size for x in (self.infer(*inputs)[0], *inputs)), key=nominal))
+
+    def batched(self, *operands: Batched) -> Sequence[Value] | None:
+        """The outputs for a whole batch, each with a leading batch axis. With None, `vmap` loops over the entries."""
+        return None
+
+    def iteration_space(self, *inputs: ArrayType) -> IterationSpace | None:
+        """How a cluster may cut its work into blocks. With None, one worker does all of it."""
+        return None
+
+    def on_block(self, piece: Piece, *inputs: Value) -> Sequence[Value]:
+        """The outputs for one block of its `iteration_space`, given those blocks of the inputs."""
+        return self(*inputs)
 
     def backward(self, inputs: Any, outputs: Any, *gradients: Any) -> Any:
         """The derivative rule, on Terms. It gets a gradient or None for each output, and yields Gradients."""
@@ -111,9 +189,8 @@ class Operation(dace.nodes.LibraryNode):
         """Whether an output may be the very same memory as an input."""
         return self.overwrites.get(output) == source
 
-    def can_fail(self) -> bool:
-        """Whether some values of the inputs make it raise."""
-        return False
+    def reusable_inputs(self) -> Collection[int]:
+        return [i for i, name in enumerate(self.inputs) if self.may_overwrite(self.outputs[0], name)]
 
     def settings(self) -> dict[str, Any]:
         """The properties that a subclass adds, which say what it computes, as JSON."""
@@ -123,10 +200,30 @@ class Operation(dace.nodes.LibraryNode):
             if p.attr_name not in Operation.__properties__
         }
 
+    def named(self, *names: str) -> dict[str, Any]:
+        """The values of the named properties, as a dict."""
+        return {name: getattr(self, name) for name in names}
+
     def key(self) -> tuple[Any, ...]:
-        return type(self), self.implementation, repr(self.settings()), *self.pins.items()
+        known: tuple[Any, ...] | None = vars(self).get("_frozen_key")
+        return known or (type(self), self.implementation, self.keep, repr(self.settings()), *self.pins.items())
+
+    def attributes(self) -> dict[str, Any]:
+        shown = {*self.settings(), "implementation", "keep"}
+        own = {p.attr_name: value for p, value in self.properties() if p.attr_name in shown and value != p.default}
+        return own | self.configuration.fields()
+
+    @property
+    def title(self) -> str:
+        """The node's name in a printed plan."""
+        return str(self.name)
+
+    def routine(self, *inputs: ArrayType) -> str:
+        """The name that BLAS or LAPACK has for what it does, if any."""
+        return ""
 
     def describe(self) -> str:
+        """What errors call the node: its origin, or else its class and name."""
         return self.origin or f"{type(self).__name__} {self.name!r}"
 
     def check_dtype(self, connector: str, dtype: np.dtype) -> None:
@@ -182,7 +279,7 @@ class Operation(dace.nodes.LibraryNode):
         return windows
 
     def _fit(self, given: dict[str, Window]) -> dict[str, Window]:
-        """Of the ways to drop dimensions of extent 1 that fit, the most natural."""
+        """Fits the memlets to the node's shapes, by the most natural way of dropping dimensions of extent 1."""
         choices = [given[name].squeezings() if self.drops_unit_dimensions else [given[name]] for name in self.inputs]
         fits, errors = [], {}
         for reading in itertools.product(*choices):
@@ -222,6 +319,6 @@ def _only_drops(window: Window, shape: Shape) -> bool:
 
 
 def _oddness(windows: Iterable[Window]) -> tuple[int, int]:
-    """As in NumPy, an array keeps its own dimensions of size 1, and an index into a longer one drops it."""
+    """Ranks a way of dropping dimensions of extent 1. NumPy's way is best: keep an array's own, and drop an index's."""
     extra = [window.shape.count(1) - sum(span.size == 1 for span in window.spans) for window in windows]
     return sum(max(-count, 0) for count in extra), sum(max(count, 0) for count in extra)

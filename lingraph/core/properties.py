@@ -1,7 +1,5 @@
 """A DaCe property for numbers, which keeps their type through a saved file."""
 
-from __future__ import annotations
-
 import contextlib
 import numbers
 from typing import Any
@@ -34,6 +32,7 @@ class NumberProperty(Property):
 
 
 def as_number(value: Any) -> Any:
+    """A Python number or a symbolic expression, from a number, an expression or its text."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, str):

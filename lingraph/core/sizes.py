@@ -1,7 +1,5 @@
 """Sizes that may be symbolic."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
@@ -25,14 +23,17 @@ def as_size(value: Any, constants: Mapping[str, Any] | None = None) -> Size:
 
 
 def tidy(size: Size) -> Size:
+    """A size in expanded form, as an int if it is a number."""
     return size if type(size) is int else as_size(sympy.expand(size))
 
 
 def is_fixed(*sizes: Size) -> bool:
+    """Whether all the sizes are ints, and so known while compiling."""
     return all(isinstance(size, int) for size in sizes)
 
 
 def symbols_in(*sizes: Size) -> set[str]:
+    """The names of the symbols in the sizes."""
     return {symbol.name for size in sizes for symbol in getattr(size, "free_symbols", ())}
 
 
@@ -44,14 +45,17 @@ def difference(a: Size, b: Size) -> Size:
 
 
 def same_size(a: Size, b: Size) -> bool:
+    """Whether two sizes are equal whatever their symbols are."""
     return bool(difference(a, b) == 0)
 
 
 def least(a: Size, b: Size) -> Size:
+    """The smaller of two sizes, which may be symbolic."""
     return a if same_size(a, b) else as_size(sympy.Min(a, b))
 
 
 def same_shape(a: Shape, b: Shape) -> bool:
+    """Whether two shapes are equal whatever their symbols are."""
     return len(a) == len(b) and all(map(same_size, a, b))
 
 
@@ -98,6 +102,7 @@ def broadcast(shapes: Iterable[Shape]) -> Shape | None:
 
 
 def show(shape: Iterable[Size]) -> str:
+    """A shape as text, like a tuple."""
     sizes = [str(size) for size in shape]
     return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
 
@@ -116,7 +121,7 @@ def _nominal(size: Size, hints: tuple[tuple[str, int], ...]) -> float:
 
 
 def not_negative(extent: Size) -> Size:
-    """A range that ends before it starts has a negative length."""
+    """The extent, or 0 if it is negative, as that of a range is which ends before it starts."""
     return extent if is_fixed(extent) or extent.is_Symbol else sympy.Max(0, extent)
 
 

@@ -1,60 +1,89 @@
 """The operations of the value graph that an SDFG expresses as memlets and control flow, not as nodes."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
 
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import Shape, Size, symbols_in
-from lingraph.core.values import ArrayType, Function, Step, Value, apply, close_over, next_serial
+from lingraph.core.values import ArrayType, Function, Op, Step, Value, apply, close_over, next_serial
 
 
-class Structure:
+@dataclass(frozen=True, eq=False)
+class StructuralOp(Op):
+    """An operation that becomes memlets or control flow, and no library node.
+
+    Its dataclass fields are its settings, and those that are functions are its bodies.
+    """
+
     def key(self) -> Hashable:
-        fields: list[Any] = [x.key if isinstance(x, Function) else x for x in vars(self).values()]
-        return type(self).__name__, *fields
+        return type(self).__name__, *(x.key if isinstance(x, Function) else x for x in vars(self).values())
+
+    def attributes(self) -> dict[str, Any]:
+        shown = (x for x in fields(self) if x.repr and x.name not in self.bodies)
+        return {x.name: value for x in shown if (value := getattr(self, x.name)) != x.default}
+
+    @property
+    def bodies(self) -> dict[str, Function]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Function)}
+
+    def with_bodies(self, bodies: Iterable[Function], **changes: Any) -> Self:
+        return replace(self, **dict(zip(self.bodies, bodies, strict=True)), **changes)
 
 
 @dataclass(frozen=True)
-class View(Structure):
+class Strided(StructuralOp):
+    """An operation that reads or writes the elements that its layout selects."""
+
     layout: Layout
+
+    def attributes(self) -> dict[str, Any]:
+        return {"strides": list(self.layout.strides)} | ({"offset": self.layout.offset} if self.layout.offset else {})
+
+    @property
+    def free_symbols(self) -> set[str]:
+        return symbols_in(self.layout.offset, *self.layout.shape, *self.layout.strides)
+
+
+@dataclass(frozen=True)
+class View(Strided):
+    """A slice, transpose, diagonal, reshape or broadcast of its input."""
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         return (ArrayType(self.layout.shape, inputs[0].dtype),)
 
 
 @dataclass(frozen=True)
-class Update(Structure):
+class Update(Strided):
     """The first input, with the second broadcast into a view of it."""
-
-    layout: Layout
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         return inputs[:1]
 
+    def attributes(self) -> dict[str, Any]:
+        return {"shape": list(self.layout.shape)} | super().attributes()
 
-@dataclass(frozen=True, eq=False)
-class Blank(Structure):
+    def reusable_inputs(self) -> Collection[int]:
+        return (0,)
+
+
+@dataclass(frozen=True)
+class Blank(StructuralOp):
     """An array that updates are about to fill."""
 
-    type: ArrayType
+    type: ArrayType = field(repr=False)
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         return (self.type,)
 
-    def key(self) -> Hashable:
-        return self
-
 
 @dataclass(frozen=True)
-class Assume(Structure):
-    """Its input, whose matrices are promised to have a structure."""
+class Assume(StructuralOp):
+    """Passes on its input, and records that its matrices are assumed to have a structure."""
 
     structure: str
-    #: Who made the promise. Empty where it was seen to hold.
-    origin: str = ""
+    #: Where the user made the assumption. Empty if lingraph saw that it holds, so that it needs no check.
+    origin: str = field(default="", repr=False)
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         return inputs
@@ -64,8 +93,8 @@ class Assume(Structure):
 
 
 @dataclass(frozen=True)
-class Scan(Structure):
-    """The inputs are carries, then arrays to walk along, then values that stay the same.
+class Scan(StructuralOp):
+    """A counted loop. Its inputs are the carries, then the arrays to walk along, then values that stay the same.
 
     The body takes the same, with one slice of each array. It gives the next carries, then slices to stack.
     """
@@ -87,34 +116,57 @@ class Scan(Structure):
         stacked = (ArrayType((self.length, *y.shape), y.dtype) for y in self.body.results[self.carries :])
         return (*inputs[: self.carries], *stacked)
 
+    @property
+    def free_symbols(self) -> set[str]:
+        return symbols_in(self.length, self.first)
+
+    @property
+    def carry_count(self) -> int:
+        return self.carries
+
+    @property
+    def bound_symbols(self) -> tuple[str, ...]:
+        return (self.counter,) if self.counter else ()
+
 
 @dataclass(frozen=True)
-class While(Structure):
-    """The inputs are carries, then values that stay the same. Both functions take them all."""
+class While(StructuralOp):
+    """A loop with a condition. Its inputs are the carries, then values that stay the same. Both functions take all."""
 
     condition: Function
     body: Function
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
-        return inputs[: len(self.body.results)]
+        return inputs[: self.carry_count]
+
+    def can_fail(self) -> bool:
+        return True
+
+    @property
+    def carry_count(self) -> int:
+        return len(self.body.results)
 
 
 @dataclass(frozen=True)
-class Cond(Structure):
-    """The first input chooses a function, which takes the others."""
+class Cond(StructuralOp):
+    """A branch. The first input chooses one of two functions, which takes the other inputs."""
 
     if_true: Function
     if_false: Function
-    #: Whether the second is only a fallback, which costs leave out.
+    #: Whether `if_false` is only a fallback, which costs leave out.
     likely: bool = field(default=False, kw_only=True)
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         return tuple(value.type for value in self.if_true.results)
 
+    @property
+    def own_inputs(self) -> int:
+        return 1
+
 
 @dataclass(frozen=True)
-class Let(Structure):
-    """The first inputs give the values of symbols, which size the arrays inside the body. It takes the others."""
+class Let(StructuralOp):
+    """Binds symbols, which size arrays in the body, to the values of its first inputs. The body takes the others."""
 
     symbols: tuple[str, ...]
     body: Function
@@ -122,12 +174,20 @@ class Let(Structure):
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         return tuple(value.type for value in self.body.results)
 
+    @property
+    def own_inputs(self) -> int:
+        return len(self.symbols)
+
+    @property
+    def bound_symbols(self) -> tuple[str, ...]:
+        return self.symbols
+
 
 @dataclass(frozen=True)
-class Opaque(Structure):
+class Opaque(StructuralOp):
     """An SDFG that can't be lifted. It takes whole arrays, and gives the new contents of the first few."""
 
-    sdfg: Any
+    sdfg: Any = field(repr=False)
     arrays: tuple[str, ...]
     written: int
     symbol_mapping: tuple[tuple[str, Size], ...]
@@ -145,48 +205,46 @@ class Opaque(Structure):
         return symbols_in(*(size for _, size in self.symbol_mapping))
 
 
-def bodies_of(operation: object) -> dict[str, Function]:
-    fields = vars(operation) if isinstance(operation, Structure) else {}
-    return {name: value for name, value in fields.items() if isinstance(value, Function)}
+def is_parallel(operation: Op) -> bool:
+    """Whether threads share the trips of its body."""
+    return isinstance(operation, Scan) and operation.parallel
 
 
-def carries_of(operation: object) -> int:
-    return len(operation.body.results) if isinstance(operation, While) else getattr(operation, "carries", 0)
+def is_fallback(operation: Op) -> bool:
+    """Whether it is a branch whose second body runs only where the first can't be trusted."""
+    return isinstance(operation, Cond) and operation.likely
 
 
-def own_inputs(operation: object) -> int:
-    """How many inputs come before those that its bodies take."""
-    return len(operation.symbols) if isinstance(operation, Let) else int(isinstance(operation, Cond))
+def usual_bodies(operation: Op) -> list[Function]:
+    """An operation's bodies except for a fallback, which costs and reports leave out."""
+    return list(operation.bodies.values())[: 1 if is_fallback(operation) else None]
 
 
 def every_step(function: Function) -> Iterator[Step]:
+    """The function's steps, including those in the bodies of its loops and branches."""
     for step in function.steps:
         yield step
-        for body in bodies_of(step.operation).values():
+        for body in step.operation.bodies.values():
             yield from every_step(body)
 
 
 def origins(function: Function) -> list[str]:
-    """What errors would call each step."""
-    return [getattr(step.operation, "origin", "") for step in every_step(function)]
+    """The name that errors would give each step."""
+    return [step.operation.origin for step in every_step(function)]
 
 
 def free_symbols(*steps: Step) -> set[str]:
+    """The symbols that the steps use and don't define."""
     names: set[str] = set()
     for step in steps:
         operation, sizes = step.operation, [size for value in (*step.inputs, *step.outputs) for size in value.shape]
-        if isinstance(operation, View | Update):
-            sizes += [operation.layout.offset, *operation.layout.shape, *operation.layout.strides]
-        elif isinstance(operation, Scan):
-            sizes += [operation.length, operation.first]
-        inside = free_symbols(*(inner for body in bodies_of(operation).values() for inner in body.steps))
-        bound = {operation.counter} if isinstance(operation, Scan) else set(getattr(operation, "symbols", ()))
-        names |= symbols_in(*sizes).union(getattr(operation, "free_symbols", ()), inside - bound)
+        inside = free_symbols(*(inner for body in operation.bodies.values() for inner in body.steps))
+        names |= symbols_in(*sizes).union(operation.free_symbols, inside.difference(operation.bound_symbols))
     return names
 
 
 def view(value: Value, layout: Layout) -> Value:
-    """A view of a view becomes one view where it can, and a view of everything none."""
+    """A view of `value`. A view of a view becomes one view where it can, and a view of everything is `value` itself."""
     if value.step and isinstance(value.operation, View) and (joined := layout.within(value.operation.layout)):
         value, layout = value.step.inputs[0], joined
     return value if layout == Layout.dense(value.shape) else apply(View(layout), value)[0]
@@ -207,6 +265,7 @@ def move_axis(value: Value, source: int, target: int) -> Value:
 
 
 def transposed(matrices: Value) -> Value:
+    """A view with the last two axes swapped."""
     return move_axis(matrices, matrices.type.ndim - 1, matrices.type.ndim - 2)
 
 
@@ -219,7 +278,7 @@ def unview(value: Value, layout: Layout, shape: Shape) -> Value | None:
 def either(
     choice: Value, likely: Callable[[], Sequence[Value]], other: Callable[[], Sequence[Value]]
 ) -> tuple[Value, ...]:
-    """A branch with a fallback. Each function makes the steps of one side."""
+    """A branch that runs `likely` if `choice` holds, and else the fallback `other`. Each makes its arm's steps."""
     start = next_serial()
     bodies = [Function((), tuple(branch())) for branch in (likely, other)]
     closed, captured = close_over(bodies, lambda value: not value.step or value.step.serial < start)

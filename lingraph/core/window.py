@@ -34,6 +34,7 @@ class Span(NamedTuple):
 
 
 def spans_of(sdfg: dace.SDFG, name: str, subset: dace.subsets.Range) -> tuple[Span, ...]:
+    """The range that a memlet's subset takes along each dimension of the array `name`."""
     array, constants, spans = sdfg.arrays[name], sdfg.constants, []
     for bounds, *layout in zip(subset.ndrange(), array.offset, array.shape, strict=True):
         start, last, step, offset, size = (as_size(x, constants) for x in (*bounds, *layout))

@@ -1,7 +1,5 @@
 """`lingraph.assume`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import dace
@@ -13,22 +11,23 @@ from lingraph.core.structure import Assume
 from lingraph.core.values import apply
 from lingraph.frontend import scope
 from lingraph.frontend.tracer import Tracer, as_tracer
-from lingraph.transforms.algebra.properties import PROMISES
-from lingraph.transforms.promises import promise
+from lingraph.transforms.graph.algebra.properties import ASSUMPTIONS
+from lingraph.transforms.lift.assumptions import add_assumption
 
 
 def assume(a: Any, structure: str) -> Any:
-    """Returns `a`, with the promise that its matrices have this structure.
+    """Returns `a`, with the assumption that its matrices have this structure, which rewrites may then rely on.
 
-    `a` is an array, or the data descriptor of an SDFG's argument, for which it holds as the graph starts.
+    `a` is an array, or the data descriptor of an SDFG's argument, for which it holds as the graph starts. `structure`
+    is "spd", "psd", "symmetric", "hermitian", "lower", "upper", "diagonal" or "orthogonal".
     """
-    if structure not in PROMISES:
-        raise ValueError(f"structure must be one of {', '.join(PROMISES)}, not {structure!r}")
+    if structure not in ASSUMPTIONS:
+        raise ValueError(f"structure must be one of {', '.join(ASSUMPTIONS)}, not {structure!r}")
     shape = a.shape if isinstance(a, dace.data.Data) else np.shape(a)
     if len(shape) < 2 or not (structure in ("lower", "upper", "diagonal") or same_size(*shape[-2:])):
         raise ValueError(f"an array of shape {show(shape)} can't be {structure}")
     if isinstance(a, dace.data.Data):
-        promise(a, structure)
+        add_assumption(a, structure)
     elif scope.is_tracing():
         a = as_tracer(a)
         (value,) = apply(Assume(structure, f"the array at {scope.user_line()}"), a.value)

@@ -22,9 +22,10 @@ def check_grad(
 ) -> float:
     """Compares the gradient of `fun` at `args` with central differences, in double precision.
 
-    It tries each array on its own, along random directions. It gives the largest relative difference, or raises
-    AssertionError if that exceeds `rtol` and the differences' own error. `fun` may return any arrays. With
-    `hermitian`, the arguments that are Hermitian stay so, as a Cholesky factorisation needs.
+    It tries each array of the arguments at `argnums` on its own, along random directions that are drawn from `seed`. It
+    gives the largest relative difference, or raises AssertionError if that exceeds `rtol` and the differences' own
+    error. `fun` may return any arrays. With `hermitian`, the arguments that are Hermitian stay so, as a Cholesky
+    factorisation needs.
     """
     rng, args = np.random.default_rng(seed), tree_map(_in_double, args)
     positions = [range(len(args))[i] for i in (argnums if isinstance(argnums, Sequence) else [argnums])]
@@ -39,8 +40,8 @@ def check_grad(
     weights = [_random(rng, y) for y in forward(*leaves)]
     gradients = jit(lambda leaves, weights: vjp(outputs, *leaves)[1](weights))(leaves, weights)
 
-    def slope(number: int, direction: np.ndarray, step: float) -> tuple[float, float]:
-        """With its rounding error."""
+    def central(number: int, direction: np.ndarray, step: float) -> tuple[float, float]:
+        """The central difference along a direction, and its rounding error."""
         moved = (leaves[number] + h * direction for h in (step, -step))
         ahead, behind = (forward(*leaves[:number], x, *leaves[number + 1 :]) for x in moved)
         pairs = [(w, a, b) for w, a, b in zip(weights, ahead, behind, strict=True) if a.dtype.kind in "fc"]
@@ -48,8 +49,8 @@ def check_grad(
         return sum(np.vdot(w, a - b).real for w, a, b in pairs) / (2 * step), noise / step
 
     def measured(number: int, direction: np.ndarray, step: float) -> tuple[float, float]:
-        """How far off a slope may be, by curvature and rounding, and that slope."""
-        (coarse, _), (fine, noise) = slope(number, direction, 2 * step), slope(number, direction, step)
+        """The error bound of a central difference, from curvature and rounding, and that difference."""
+        (coarse, _), (fine, noise) = central(number, direction, 2 * step), central(number, direction, step)
         return float(np.nan_to_num(abs(coarse - fine) + 10 * noise, nan=np.inf, posinf=np.inf)), fine
 
     worst = 0.0

@@ -10,11 +10,12 @@ import numpy as np
 from lingraph.core.structure import Cond, Scan, While, reshape
 from lingraph.core.values import BOOL, ArrayType, Function, Value, apply, close_over, next_serial
 from lingraph.frontend import scope
-from lingraph.frontend.effects import trace_body
+from lingraph.frontend.jit import jit
+from lingraph.frontend.numpy.ufuncs import result_type
+from lingraph.frontend.python.effects import trace_body
 from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import Tracer, as_tracer, value_of
 from lingraph.frontend.trees import Tree, flatten
-from lingraph.frontend.ufuncs import result_type
 
 
 class Bodies:
@@ -24,7 +25,7 @@ class Bodies:
         self.start = next_serial()
 
     def trace(self, function: Callable[..., Sequence[Any]], like: Sequence[Tracer]) -> tuple[Function, list[Tracer]]:
-        """Also gives the results as tracers, for their types."""
+        """Traces a body for arguments `like` these. It also gives the results as tracers, for their types."""
         with scope.entered():
             parameters = tuple(Value(ArrayType(x.shape, x.dtype)) for x in like)
             arguments = [
@@ -54,6 +55,7 @@ class Bodies:
 
 
 def like(a: Tracer, shape: tuple[int, ...]) -> Tracer:
+    """A tracer for a new parameter with this shape and the dtype of `a`."""
     return Tracer.of(Value(ArrayType(shape, a.dtype)))
 
 
@@ -71,7 +73,7 @@ def _trace_loop(
     carries: list[Tracer],
     others: Sequence[Tracer],
 ) -> Function:
-    """A Python number among the carries takes the dtype that the body gives it. `body` calls the user's `own`."""
+    """Traces a loop's `body`, which calls the user's `own`. A Python number as a carry takes the body's dtype."""
     while True:
         function, results = bodies.trace_pure(body, [*carries, *others], own)
         changed = False
@@ -89,7 +91,7 @@ def _trace_loop(
 
 
 def _final(outputs: Sequence[Value], carries: Sequence[Tracer]) -> list[Tracer]:
-    """A carry that stays a Python number on every trip is one after the loop."""
+    """The carries after the loop. One that stayed a Python number on every trip still counts as one."""
     return [Tracer.of(value, weak=carry.weak) for value, carry in zip(outputs, carries, strict=False)]
 
 
@@ -102,7 +104,8 @@ def scan(
 ) -> tuple[Any, Any]:
     """Runs `carry, y = f(carry, x)` for each `x` along the first axis of `xs`.
 
-    Gives the last carry and the stacked `y`.
+    Gives the last carry and the stacked `y`. `init` is the first carry. `length` is the number of trips, and is needed
+    if `xs` is None. `reverse` goes from the last `x` to the first.
     """
     arrays, x_tree = flatten(xs)
     lengths = {len(a) for a in arrays} | ({length} - {None})
@@ -137,8 +140,6 @@ def _scan_in_python(
     f: Callable[..., Any], carry: Any, arrays: list[Any], x_tree: Tree, count: int, reverse: bool
 ) -> tuple[Any, Any]:
     if count == 0:  # only tracing can tell the outputs' shapes
-        from lingraph.frontend.jit import jit  # noqa: PLC0415 - it imports this module
-
         return jit(lambda carry, xs: scan(f, carry, xs, 0))(carry, x_tree.build(arrays))  # type: ignore[no-any-return]
     rows: list[Any] = [None] * count
     for i in range(count)[:: -1 if reverse else 1]:
@@ -155,7 +156,7 @@ def _truth(item: Any, what: str) -> Value:
 
 
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
-    """Runs `value = body_fun(value)` for as long as `cond_fun(value)` holds."""
+    """Starts from `init_val`, and runs `value = body_fun(value)` while `cond_fun(value)` holds. Gives the last."""
     if not scope.is_tracing():
         while cond_fun(init_val):
             init_val = body_fun(init_val)

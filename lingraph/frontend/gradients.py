@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lingraph.core.errors import GradientError
+from lingraph.core.guards.observer import unobserved
 from lingraph.core.values import Value
 from lingraph.frontend import scope
 from lingraph.frontend.control import Bodies
@@ -18,7 +19,7 @@ from lingraph.frontend.tracer import Tracer, as_tracer, value_of
 from lingraph.frontend.trees import Tree, as_argument, flatten, tree_map
 from lingraph.library_nodes.elementwise import full
 from lingraph.runtime.cuda.device import as_array, is_gpu_array
-from lingraph.transforms.autodiff.differentiate import differentiate
+from lingraph.transforms.graph.autodiff.differentiate import differentiate
 
 
 class Pullback:
@@ -50,7 +51,7 @@ class Pullback:
         self.outputs = function.results[: len(flatten(returned[0])[0])]
         self.inputs = [*(leaf.value for leaf in leaves), *captured]
         self.seeded = [i for i, value in enumerate(self.outputs) if value.dtype.kind in "fc"]
-        self.joint = differentiate(function, range(len(leaves)), self.seeded, checkpoint)
+        self.joint = unobserved(differentiate, function, range(len(leaves)), self.seeded, checkpoint)
         self.count, self.aux = len(function.results), returned[1:]
 
     def run(self, seeds: Sequence[Value]) -> tuple[list[Any], tuple[Any, ...]]:
@@ -104,7 +105,11 @@ def value_and_grad(
 def grad(
     fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, *, checkpoint: bool = False
 ) -> Callable[..., Any]:
-    """As `value_and_grad`, without the value. With `has_aux` it gives the gradient and the auxiliary part."""
+    """A function that gives the gradient of `fun`, which returns a real number, by the arguments at `argnums`.
+
+    With `has_aux`, `fun` returns a pair, and the function gives the gradient and the pair's second part. `checkpoint`
+    is as for `value_and_grad`.
+    """
     both = value_and_grad(fun, argnums, has_aux, checkpoint=checkpoint)
 
     def gradient(*args: Any, **kwargs: Any) -> Any:
@@ -115,9 +120,10 @@ def grad(
 
 
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False, checkpoint: bool = False) -> tuple[Any, ...]:
-    """The result of `fun`, a function from its gradient to those of the primals, and anything auxiliary.
+    """Gives `fun(*primals)`, and a function from the gradient of that result to the gradients of the primals.
 
-    Outside a traced function, each call of that function runs `fun` again.
+    With `has_aux`, `fun` returns a pair, whose second part is given third. `checkpoint` is as for `value_and_grad`.
+    Outside a traced function, each call of the returned function runs `fun` again.
     """
     if scope.is_tracing():
         both = Pullback(fun, dict(enumerate(primals)), has_aux, checkpoint)
@@ -148,7 +154,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False, checkpoin
 
 
 def _fitting(tree: Tree, cotangent: Any, outputs: Sequence[Any], convert: Callable[[Any], Any]) -> list[Any]:
-    """Its array for each output, or None for one that has no gradient."""
+    """The cotangent's array for each output, or None for an output that has no gradient."""
     try:
         given = tree.leaves_of(cotangent)
     except ValueError as error:

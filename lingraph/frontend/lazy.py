@@ -1,7 +1,5 @@
 """Dask arrays, as tracing sees them. This needs no Dask."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -9,6 +7,7 @@ import numpy as np
 
 
 def is_lazy(item: Any) -> bool:
+    """Whether the item is a Dask array. It doesn't import Dask."""
     return hasattr(item, "__dask_graph__") and hasattr(item, "_meta") and hasattr(item, "chunks")
 
 

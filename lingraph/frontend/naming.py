@@ -1,7 +1,5 @@
 """What a refusal calls the function that it refuses, and what it suggests in its place."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import inspect
@@ -45,7 +43,7 @@ def _dotted(module: str, name: str) -> str:
     return ".".join(["np" if part == "numpy" else part for part in parts] + [name])
 
 
-def subject(function: Any) -> str:
+def with_caller(function: Any) -> str:
     """Its name, after that of the library function which the user called, if that is what calls it."""
     name, outer = public_name(function), library_call()
     return f"{outer} calls {name}, which" if outer and outer != name else name

@@ -10,19 +10,21 @@ from typing import Any
 from lingraph.core.errors import GradientError
 from lingraph.frontend import scope
 from lingraph.frontend.jit import Jitted, jit
+from lingraph.frontend.lowered import Lowered
 from lingraph.frontend.trees import as_argument, flatten
 from lingraph.runtime.cuda.device import is_gpu_array
 from lingraph.runtime.packing import reduction
 
 
 class OnDemand:
-    """It is compiled with the options of the `original`, if that has any.
+    """A function made from `original`, which compiles itself when called, with any options that `original` has.
 
     Where its arguments can't all be traced, those that are no floats or arrays become static.
     """
 
     def __init__(self, function: Callable[..., Any], original: Callable[..., Any]) -> None:
         functools.update_wrapper(self, original, updated=())
+        function.__wrapped__ = original  # type: ignore[attr-defined]  # which lends it the parameters' names
         self._function, self._original, self._needs_static = function, original, False
         self._compiled = as_jitted(original)._alike(function)
 
@@ -48,6 +50,10 @@ class OnDemand:
         self._needs_static = True
         return result
 
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """Gives the stages of compilation, as `Jitted.lower` does."""
+        return self._compiled.lower(*args, **kwargs)
+
     __get__ = Jitted.__get__
 
     def __reduce__(self) -> Any:
@@ -55,14 +61,14 @@ class OnDemand:
 
 
 def as_jitted(function: Callable[..., Any]) -> Jitted:
-    """With its own options, if it has any."""
+    """The function as a `Jitted`, which keeps any options that it already has."""
     if isinstance(function, OnDemand):
         return function._compiled
     return function if isinstance(function, Jitted) else jit(function)
 
 
 def _unless_static(item: Any) -> Any:
-    """A list of integers may be one of axes."""
+    """Turns a list of floats into an array. A list of integers stays, because it may be a list of axes."""
     array = as_argument(item)
     return array if array is not item and array.dtype.kind in "fc" else item
 

@@ -16,7 +16,7 @@ from lingraph.frontend.trees import Tree, flatten, tree_map
 
 
 def to_torch(fun: Callable[..., Any]) -> Callable[..., Any]:
-    """A NumPy function as a `torch.autograd.Function`. It takes tensors by position, and shares their memory.
+    """The NumPy function `fun` as a `torch.autograd.Function`. It takes tensors by position, and shares their memory.
 
     Its backward pass is lingraph's gradient, which runs `fun` again, and can be differentiated in turn.
     """
@@ -35,7 +35,7 @@ class _Bridge:
         return trees[0].build(results)
 
     def pullback(self, count: int, wanted: Sequence[int], seeded: Sequence[int]) -> _Bridge:
-        """From `count` arguments and the gradients of the `seeded` results, to those of the `wanted` arguments."""
+        """The function that maps `count` arguments and the `seeded` results' gradients to the `wanted` ones'."""
         function = self.function  # by name, so that what it takes from outside is watched
 
         def pull(*args: Any) -> Any:
@@ -47,13 +47,13 @@ class _Bridge:
             return vjp(chosen, *(args[i] for i in wanted))[1]([*args[count:]])
 
         if (key := (count, *wanted, None, *seeded)) not in self._pullbacks:
-            static = (i + count * (i < 0) for i in self.function._static)
+            static = (i + count * (i < 0) for i in self.function.source.static_argnums)
             self._pullbacks[key] = _Bridge(self.function._alike(pull, [i for i in static if i < count]))
         return self._pullbacks[key]
 
 
 def _kept(argument: Any) -> Any:
-    """PyTorch notices only the changes to its own tensors."""
+    """Copies the arrays in an argument for the backward pass, since PyTorch notices only changes to its own tensors."""
     return tree_map(lambda leaf: np.array(leaf) if hasattr(leaf, "__array__") and np.ndim(leaf) else leaf, argument)
 
 

@@ -36,7 +36,7 @@ def traces(*functions: Any) -> Callable[[Handler], Handler]:
 def dispatch(function: Any, *args: Any, **kwargs: Any) -> Any:
     if function not in HANDLERS:
         name = naming.public_name(function)
-        raise refusal(f"{naming.subject(function)} can't be traced{naming.way_out(name, HANDLERS)}")
+        raise refusal(f"{naming.with_caller(function)} can't be traced{naming.way_out(name, HANDLERS)}")
     scope.count_operation()
     try:
         return HANDLERS[function](*args, **kwargs)
@@ -44,7 +44,7 @@ def dispatch(function: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             inspect.signature(HANDLERS[function]).bind(*args, **kwargs)
         except TypeError as error:
-            raise refusal(f"{naming.subject(function)} can't be traced with these arguments: {error}") from None
+            raise refusal(f"{naming.with_caller(function)} can't be traced with these arguments: {error}") from None
         raise
 
 
@@ -291,5 +291,5 @@ def value_of(item: Any, dtype: np.dtype | None = None) -> Value:
 
 def call(node: Operation, *operands: Value) -> list[Tracer]:
     """Applies a library node, which then knows the user's line."""
-    node.origin = f"{node.name} at {scope.user_line()}"
-    return [Tracer.of(value) for value in node(*operands)]
+    located = node.replace(origin=f"{node.name} at {scope.user_line()}")
+    return [Tracer.of(value) for value in located(*operands)]

@@ -10,13 +10,14 @@ import numpy as np
 
 
 class Tree(NamedTuple):
-    """The containers without their leaves. A leaf has no `kind`."""
+    """The nesting of containers, without their leaves. A leaf has no `kind`."""
 
     kind: Any
     keys: tuple[Hashable, ...] = ()
     children: tuple[Tree, ...] = ()
 
     def build(self, leaves: Iterable[Any]) -> Any:
+        """The containers put together again around these leaves."""
         return self._build(iter(leaves))
 
     def _build(self, leaves: Iterator[Any]) -> Any:
@@ -28,6 +29,13 @@ class Tree(NamedTuple):
         if issubclass(self.kind, dict):
             return dict(zip(self.keys, parts, strict=True))
         return self.kind(*parts) if hasattr(self.kind, "_fields") else self.kind(parts)
+
+    def paths(self) -> Iterator[tuple[Hashable, ...]]:
+        """The keys that lead to each leaf. A named tuple's are its fields."""
+        if self.kind is None:
+            yield ()
+        for key, child in zip(getattr(self.kind, "_fields", self.keys), self.children, strict=True):
+            yield from ((key, *path) for path in child.paths())
 
     def leaves_of(self, item: Any) -> list[Any]:
         """The parts of `item` that stand where this tree has leaves. Raises ValueError if its containers differ."""
@@ -48,7 +56,7 @@ def _parts(item: Any) -> dict[Hashable, Any] | None:
 
 
 def as_argument(item: Any) -> Any:
-    """A list of numbers, or of such lists of one length, is an array when it is a whole argument."""
+    """Turns a whole argument into an array if it is a list of numbers, or of such lists of one length."""
     level = [item]
     while level and all(type(x) is list and len(x) == len(level[0]) for x in level):
         level = [part for x in level for part in x]
@@ -57,6 +65,7 @@ def as_argument(item: Any) -> Any:
 
 
 def flatten(item: Any) -> tuple[list[Any], Tree]:
+    """The leaves of nested tuples, lists and dicts, and the tree that puts them together again."""
     leaves: list[Any] = []
 
     def walk(node: Any) -> Tree:
@@ -70,5 +79,6 @@ def flatten(item: Any) -> tuple[list[Any], Tree]:
 
 
 def tree_map(function: Callable[[Any], Any], item: Any) -> Any:
+    """The same nesting as `item`, with `function` applied to each leaf."""
     leaves, tree = flatten(item)
     return tree.build(map(function, leaves))

@@ -5,16 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from lingraph.frontend import scope, shapes
+from lingraph.frontend import scope
 from lingraph.frontend.control import Bodies, like
+from lingraph.frontend.numpy import shapes
 from lingraph.frontend.on_demand import OnDemand
 from lingraph.frontend.tracer import Tracer, as_tracer
 from lingraph.frontend.trees import flatten, tree_map
-from lingraph.transforms.batching import Batch, batched
+from lingraph.transforms.graph.batching import Batch, batched
 
 
 def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
-    """`fun` applied to each entry along an axis of its arguments, as in JAX. None passes one whole."""
+    """A function that applies `fun` to each entry along an axis of its arguments, as in JAX.
+
+    `in_axes` is that axis, for all arguments or for each. An argument whose axis is None is passed whole. `out_axes`
+    says where the axis goes in the results.
+    """
 
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, tree = flatten((args, kwargs))

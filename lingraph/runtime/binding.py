@@ -20,6 +20,8 @@ from lingraph.runtime.symbols import Equation, evaluate, infer
 
 @dataclass
 class Binding:
+    """The arguments of one call, checked and matched with the graph's parameters."""
+
     #: What the caller passed, by name.
     given: dict[str, Any]
     #: An array for everything the code takes, 0-d for a number.
@@ -31,9 +33,11 @@ class Binding:
 
 
 class Signature:
+    """A graph's parameters, and the rules by which a call's arguments are checked against them."""
+
     def __init__(self, sdfg: dace.SDFG, target: str) -> None:
         self.name = sdfg.name
-        #: Those of the compiled code, once there is any.
+        #: The temporaries that the compiled code allocates. Empty until it is built.
         self.temporaries: list[Temporary] = []
         self.parameters = parameters_of(sdfg, target)
         self.positional = list(sdfg.arg_names)
@@ -44,6 +48,7 @@ class Signature:
         )
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], needed: list[str]) -> Binding:
+        """Checks and converts a call's arguments, and infers the symbols from their shapes."""
         binding = Binding(self._by_name(args, kwargs))
         arrays = {name: p.convert(binding.given[name]) for name, p in self.arrays.items() if name in binding.given}
         for name, value in binding.given.items():
@@ -146,13 +151,16 @@ class Signature:
 
     def _check_temporaries(self, symbols: Mapping[str, Any]) -> None:
         for name, size, element_bytes in self.temporaries:
-            if (names := symbols_in(size)) <= symbols.keys():
-                if (count := evaluate(size, symbols)) * element_bytes >= 2**63:
-                    raise MemoryError(f"the temporary {name} would have {count} elements")
-                self._check_index_range(f"the temporary {name}", count, names)
+            try:
+                count = evaluate(size, symbols)
+            except (KeyError, TypeError, ValueError):  # sized as the graph runs, or by a step of 0, which it refuses
+                continue
+            if count * element_bytes >= 2**63:
+                raise MemoryError(f"the temporary {name} would have {count} elements")
+            self._check_index_range(f"the temporary {name}", count, symbols_in(size))
 
     def _check_index_range(self, what: str, count: int, symbols: set[str]) -> None:
-        """DaCe computes sizes and offsets in the dtype of the symbols."""
+        """Refuses a count that overflows the symbols' dtype, in which DaCe computes sizes and offsets."""
         for name in symbols if count >= 2**31 else ():
             if isinstance(symbol := self.parameters[name], Number) and symbol.dtype.itemsize < 8:
                 raise ValueError(f"{what} is too large for the {symbol.dtype} symbol {name}; declare it dace.int64")

@@ -36,6 +36,7 @@ _temporary: set[Path] = set()
 
 
 def digest(*parts: str) -> str:
+    """A hash of the parts, for the name of a cache entry."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
@@ -63,7 +64,7 @@ def entry(key: str, build: Callable[[Path], None]) -> Iterator[Path]:
 
 @contextmanager
 def _avoiding_a_full_disk(cache: Path) -> Iterator[None]:
-    """Afterwards `root` gives another folder."""
+    """Handles a full disk in this cache folder, after which `root` gives another one."""
     try:
         yield
     except (OSError, BuildError) as error:
@@ -75,6 +76,7 @@ def _avoiding_a_full_disk(cache: Path) -> Iterator[None]:
 
 
 def root() -> Path:
+    """The folder of the builds, under LINGRAPH_CACHE_DIR or the user's cache folder. It is created if it is missing."""
     chosen = os.environ.get("LINGRAPH_CACHE_DIR") or platformdirs.user_cache_dir("lingraph")
     folder = Path(os.path.realpath(Path(chosen).expanduser() / "builds"))
     try:
@@ -169,6 +171,7 @@ def _is_whole(folder: Path) -> bool:
 
 
 def limit() -> int:
+    """The most bytes that the cache may hold: LINGRAPH_CACHE_BYTES, or the default."""
     text = os.environ.get("LINGRAPH_CACHE_BYTES") or str(DEFAULT_LIMIT)
     if not text.isdecimal():
         raise ValueError(f"LINGRAPH_CACHE_BYTES must be a whole number of bytes, not {text!r}")
@@ -176,7 +179,7 @@ def limit() -> int:
 
 
 def entries(cache: Path) -> list[tuple[int, int, str]]:
-    """When each was last used, its bytes and its path."""
+    """The cache's entries, each as its time of last use, its bytes and its path."""
     found = []
     for folder in os.scandir(cache):
         with suppress(OSError):  # another process removed it

@@ -1,7 +1,5 @@
 """`lingraph.compile`."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import types
@@ -18,11 +16,11 @@ from lingraph.core.guards.guard import Guard, exact
 from lingraph.core.guards.search import Search
 from lingraph.runtime.build import generated
 from lingraph.runtime.cuda import device
-from lingraph.runtime.cuda.program import GpuProgram
+from lingraph.runtime.gpu_program import GpuProgram
 from lingraph.runtime.packing import packed, unpacked
 from lingraph.runtime.program import Program
-from lingraph.transforms.expand import TARGETS, lower, planned, uses_gpu
-from lingraph.transforms.optimize import Choices
+from lingraph.transforms.options import TARGETS, Options
+from lingraph.transforms.sdfg.expand import lower, planned, uses_gpu
 
 
 def compile(  # noqa: A001
@@ -34,18 +32,20 @@ def compile(  # noqa: A001
     size_hints: Mapping[str, int] | None = None,
     check_assumptions: bool = False,
 ) -> Callable[..., Any]:
-    """A function that runs `sdfg`, which is left unchanged.
+    """Compiles `sdfg`, an SDFG or a `dace.program`, into a function. The graph is left unchanged.
 
-    It takes arrays by name, writes outputs in place, and infers symbols from shapes. A singular or
-    indefinite matrix raises a `numpy.linalg.LinAlgError`, or with `on_failure="nan"` gives NaN.
-    `optimize=False` runs every node as written, with nothing shared or fused.
-    `size_hints` are typical values of symbols, by which rewrites are chosen. `check_assumptions`
-    verifies what `lg.assume` promised, wherever a rewrite could rely on it.
+    The function takes arrays by name, writes outputs in place, and infers symbols from shapes.
+
+    `target` is "cpu", "cuda" or "auto".
+    `optimize=False` runs every node as written, with nothing merged or fused.
+    `on_failure` is "raise", for a `numpy.linalg.LinAlgError` at a singular or indefinite matrix, or "nan".
+    `size_hints` are typical values of symbols, by which rewrites are chosen.
+    `check_assumptions` verifies what `lg.assume` was told, wherever a rewrite could rely on it.
     """
     check_choice("target", target, TARGETS)
     check_choice("on_failure", on_failure, ("raise", "nan"))
-    choices = _choices(sdfg, optimize, size_hints, check_assumptions)
-    make = functools.partial(program_of, on_failure=on_failure, choices=choices, target=target)
+    options = Options(target, optimize, on_failure, check_assumptions, checked_sizes(size_hints or {}, sdfg))
+    make = functools.partial(program_of, options=options)
     return PythonProgram(sdfg, make) if isinstance(sdfg, DaceProgram) else _that_pickles(make, as_graph(sdfg))
 
 
@@ -62,26 +62,28 @@ def source(
     *,
     size_hints: Mapping[str, int] | None = None,
 ) -> str:
-    """The C++ that `compile` would build, followed by any CUDA kernels. It needs no compiler, toolkit or GPU."""
+    """The C++ that `compile` would build, followed by any CUDA kernels. It needs no compiler, toolkit or GPU.
+
+    `sdfg`, `target`, `optimize` and `size_hints` are as for `compile`.
+    """
     check_choice("target", target, TARGETS)
-    lowered = lower(as_graph(sdfg), target, None, _choices(sdfg, optimize, size_hints, False))
+    lowered = lower(as_graph(sdfg), Options(target, optimize, hints=checked_sizes(size_hints or {}, sdfg)))
     return "\n".join(code.clean_code for code in generated(lowered))
 
 
-def program_of(sdfg: dace.SDFG, on_failure: str, choices: Choices | None, target: str) -> Program:
-    if target == "auto":
-        sdfg, choices, target = planned(sdfg, choices._replace(target=target)) if choices else sdfg, None, "cpu"
-    return (GpuProgram if target == "cuda" or uses_gpu(sdfg) else Program)(sdfg, on_failure, choices, target)
-
-
-def _choices(
-    sdfg: Any, optimize: bool, size_hints: Mapping[str, int] | None, check_assumptions: bool
-) -> Choices | None:
-    hints = checked_sizes(size_hints or {}, sdfg)
-    return Choices(tuple(sorted(hints.items())), check_assumptions) if optimize else None
+def program_of(sdfg: dace.SDFG, options: Options) -> Program:
+    """Builds a graph, and gives the callable program for its target."""
+    if options.target == "auto":  # the plan says where each node runs
+        sdfg, options = (
+            planned(sdfg, options) if options.optimize else sdfg,
+            options.for_emitted().replace(target="cpu"),
+        )
+    return (GpuProgram if options.target == "cuda" or uses_gpu(sdfg) else Program)(sdfg, options)
 
 
 class Specialisation(NamedTuple):
+    """A `dace.program` compiled for one set of argument types."""
+
     program: Program
     #: The global arrays that the function reads.
     closure: dict[str, Any]
@@ -115,7 +117,7 @@ class PythonProgram:
         return program(**{name: value for name, value in given.items() if name not in ignored}, **closure)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Its graph, with the globals as they are now. DaCe can parse a function only where its source file is."""
+        """Pickles the graph, with the globals as they are now: DaCe can't parse a function without its source file."""
         if self._open:
             raise TypeError(f"{self._name} can't be pickled until it has a fixed type for {', '.join(self._open)}")
         frozen = self._current((), {})._replace(guard=Guard())
@@ -149,7 +151,7 @@ def _is_array(value: Any) -> bool:
 
 
 def _example(value: Any) -> Any:
-    """An array in C order, so that the graph suits every layout."""
+    """The argument to parse a program with. An array becomes C-ordered, so that the graph suits every layout."""
     if not _is_array(value):
         return value
     array = device.as_array(value)

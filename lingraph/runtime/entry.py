@@ -1,7 +1,5 @@
 """The C++ that gives a generated program the one signature that the caller knows."""
 
-from __future__ import annotations
-
 import re
 from string import Template
 
@@ -12,6 +10,7 @@ from lingraph.runtime.libraries import NATIVE
 
 
 def entry_source(sdfg: dace.SDFG, has_kernels: bool, on_gpu: bool) -> str:
+    """The C++ entry points that call DaCe's generated code with arguments from an array of slots."""
     values = {}
     for slot, (name, argument) in enumerate(sdfg.arglist().items()):
         pointer = f"static_cast<{argument.dtype.ctype}*>(slots[{slot}])"

@@ -1,7 +1,6 @@
 """Turns a kernel's failure into an exception."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from typing import NoReturn
 
 from lingraph.core.errors import ConvergenceError, DeviceError, NotPositiveDefiniteError, SingularMatrixError
@@ -13,13 +12,25 @@ REMEDY = 'Compile with on_failure="nan" to get NaN for such matrices instead.'
 
 
 def batch_index(index: tuple[int, ...]) -> str:
+    """The words that name an entry of a batch in an error."""
     return f"batch index {index[0] if len(index) == 1 else index}"
 
 
 def raise_failure(
-    cause: int, node: str, detail: str, status: int, scope_names: str, scope: tuple[int, ...], index: tuple[int, ...]
+    relocate: Callable[[str], str],
+    cause: int,
+    node: str,
+    detail: str,
+    status: int,
+    scope_names: str,
+    scope: tuple[int, ...],
+    index: tuple[int, ...],
 ) -> NoReturn:
-    """`scope` holds the map and loop variables that select the node's operands, and `index` its batch entry."""
+    """Raises the Python exception for a failure that the compiled code recorded.
+
+    `scope` holds the map and loop variables that select the node's operands, and `index` its batch entry.
+    """
+    node = relocate(node)
     variables = ", ".join(f"{name} = {value}" for name, value in zip(scope_names.split(","), scope, strict=False))
     where = f"{node} at {variables}" if variables else node
     matrix = f"the matrix at {batch_index(index)}" if index else "the matrix"

@@ -28,16 +28,18 @@ LIBRARY = "library.so"
 
 @functools.cache
 def fingerprint(*suffixes: str) -> str:
-    """Changes with the compiler, the CPU, and lingraph's files that have these suffixes."""
+    """A hash that changes with the compiler, the CPU, and lingraph's files that have these suffixes."""
     files = sorted(Path(folder, name) for folder, _, names in os.walk(PACKAGE, followlinks=True) for name in names)
     return cache.digest(toolchain().identity, *(file.read_text("utf-8") for file in files if file.suffix in suffixes))
 
 
 def native_fingerprint() -> str:
+    """A hash of lingraph's C++ sources, so that a change to them invalidates cached builds."""
     return fingerprint(".h", ".cpp", ".tpp", ".cu")
 
 
 def load(folder: Path) -> ctypes.PyDLL:
+    """Loads the shared library in a cache folder."""
     try:
         return ctypes.PyDLL(str(folder / LIBRARY))
     except OSError as error:
@@ -45,17 +47,20 @@ def load(folder: Path) -> ctypes.PyDLL:
 
 
 def header(prelude: str = "prelude.h", *options: str) -> AbstractContextManager[Path]:
+    """The cache folder of the precompiled header for `prelude`, which is built on first use."""
+
     def build(folder: Path) -> None:
         (folder / "header.h").write_text(f'#include "{prelude}"\n')
         toolchain().run(*INCLUDES, *options, "-x", "c++-header", NATIVE / prelude, "-o", "header.h.gch", folder=folder)
 
-    # It records where its sources were.
+    # A precompiled header records the paths of its sources, so they are part of its key.
     return cache.entry(
         "header-" + cache.digest(native_fingerprint(), dace.__version__, prelude, *INCLUDES, *options), build
     )
 
 
 def including(precompiled: Path) -> tuple[str, Path]:
+    """The compiler options that include the precompiled header in this folder."""
     return (
         ("-include-pch", precompiled / "header.h.gch")
         if toolchain().is_clang
@@ -66,7 +71,10 @@ def including(precompiled: Path) -> tuple[str, Path]:
 def shared_library(
     name: str, identity: Iterable[str], inputs: Callable[[Path], Iterable[str | Path]]
 ) -> AbstractContextManager[Path]:
-    """`inputs` gives the compiler's arguments, and may make files for it in the folder that it gets."""
+    """The cache entry of a shared library, which is built if it is missing.
+
+    `inputs` gives the compiler's arguments, and may make files for it in the folder that it gets.
+    """
     key = f"{name}-{cache.digest(native_fingerprint(), *identity)}"
 
     # Programs ask for it by this name, which the loader finds among the libraries already loaded.
@@ -93,6 +101,7 @@ def _kernels(element_type: str) -> Iterator[Path]:
 
 @functools.cache
 def runtime() -> ctypes.PyDLL:
+    """The run-time library that all programs share, loaded and started."""
     with _library("runtime") as folder, openmp_starting() as idle_threads_spin:
         library = load(folder)
         library.lingraph_start(idle_threads_spin)
@@ -101,6 +110,7 @@ def runtime() -> ctypes.PyDLL:
 
 @functools.cache
 def load_kernels(element_type: str) -> None:
+    """Loads the library of kernels for one element type, and builds it first if need be."""
     runtime()
     with _kernels(element_type) as folder:
         load(folder)
@@ -113,7 +123,7 @@ def needed_by(element_types: Iterable[str]) -> list[AbstractContextManager[Path]
 
 @contextmanager
 def all_built(*entries: AbstractContextManager[Path]) -> Iterator[list[Path]]:
-    """Builds those that are missing side by side."""
+    """Builds the missing libraries in parallel."""
     with ExitStack() as stack:
         with ThreadPoolExecutor() as pool:
             folders = list(pool.map(stack.enter_context, entries))

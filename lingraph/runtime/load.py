@@ -1,7 +1,5 @@
 """`lingraph.load`: DaCe's loader, behind checks on what a file can make it do."""
 
-from __future__ import annotations
-
 import gzip
 import json
 import os
@@ -25,10 +23,10 @@ OLDEST_DACE = Version("2.0.0a4")
 
 
 def load(path: str | os.PathLike[str], trusted_modules: Iterable[str] = ()) -> dace.SDFG:
-    """The graph saved in an `.sdfg` or `.sdfgz` file, whole, or else a LoadError.
+    """The graph saved in the `.sdfg` or `.sdfgz` file at `path`. It raises LoadError unless all of it can be read.
 
-    The file may name classes only from DaCe, lingraph and `trusted_modules`. Its tasklets are
-    still code, so trust a graph as you would a program.
+    The file may name classes only from DaCe, lingraph and `trusted_modules`. Its tasklets are still code, so trust a
+    graph as you would a program.
     """
     packages = (*OWN_PACKAGES, *([trusted_modules] if isinstance(trusted_modules, str) else trusted_modules))
     try:

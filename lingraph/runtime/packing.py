@@ -1,7 +1,5 @@
 """What is pickled of a compiled function: its source, so that each machine builds it for its own CPU."""
 
-from __future__ import annotations
-
 import json
 import pickle
 import sys
@@ -14,15 +12,17 @@ import dace
 
 
 def packed(sdfg: dace.SDFG) -> bytes:
+    """A graph as compressed JSON."""
     return zlib.compress(json.dumps(sdfg.to_json(), default=dace.serialize.to_json).encode(), 1)
 
 
 def unpacked(graph: bytes) -> dace.SDFG:
+    """The graph that `packed` was given."""
     return dace.SDFG.from_json(json.loads(zlib.decompress(graph)))
 
 
 def reduction(function: Any, make: Callable[..., Any], *arguments: Any) -> Any:
-    """For `__reduce__`: its name, if that finds it in a module that others can import, and else how to make it."""
+    """A result for `__reduce__`: the function's name if others can import it by that, and else how to `make` it."""
     found: Any = sys.modules.get(module := getattr(function, "__module__", ""))
     for name in getattr(function, "__qualname__", "").split("."):
         found = getattr(found, name, None)

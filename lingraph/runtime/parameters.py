@@ -1,7 +1,5 @@
 """What a graph takes, and the checks on a single argument."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,11 +11,12 @@ import numpy as np
 
 from lingraph.core.errors import GraphError
 from lingraph.core.sizes import Shape, Size, as_size, canonical
-from lingraph.library_nodes.wiring import is_read
+from lingraph.library_nodes.lowering.wiring import is_read
 from lingraph.runtime.cuda import device
 
 
 def require_dense(value: Any, name: str) -> None:
+    """Raises TypeError for a masked or sparse array, with the remedy."""
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass its .filled(...)")
     if type(value).__module__.startswith("scipy.sparse"):
@@ -26,7 +25,7 @@ def require_dense(value: Any, name: str) -> None:
 
 @dataclass(frozen=True)
 class Number:
-    """A scalar or a symbol."""
+    """A parameter that is a scalar or a symbol."""
 
     name: str
     dtype: np.dtype
@@ -45,6 +44,8 @@ class Number:
 
 @dataclass(frozen=True)
 class Array:
+    """A parameter that is an array: its dtype and layout, and the checks on its argument."""
+
     name: str
     dtype: np.dtype
     shape: Shape
@@ -80,7 +81,7 @@ class Array:
         return bool(array.flags.aligned and array.dtype.isnative)
 
     def empty(self, shape: tuple[int, ...], strides: list[int] | None, length: int) -> Callable[[], Any]:
-        """How to allocate one, in C order or with strides in bytes that reach over `length` elements."""
+        """How to allocate this array, in C order or with strides in bytes that reach over `length` elements."""
         if strides is None:
             return partial(np.empty, shape, self.dtype)
         return lambda: np.ndarray(shape, self.dtype, np.empty(length, self.dtype), strides=strides)
@@ -107,7 +108,7 @@ class Array:
 
 
 class GpuArray(Array):
-    """One in GPU memory. A NumPy array is copied there, and back if it is written."""
+    """An array parameter in GPU memory. A NumPy argument is copied there, and back if it is written."""
 
     def convert(self, value: Any) -> Any:
         if not device.is_gpu_array(value):
@@ -132,6 +133,7 @@ class GpuArray(Array):
 
 
 def parameters_of(sdfg: dace.SDFG, target: str = "cpu") -> dict[str, Array | Number]:
+    """The graph's arrays, scalars and symbols that a call can pass, by name."""
     written = _written(sdfg)
     found: dict[str, Array | Number] = {name: Number(name, _dtype(name, dtype)) for name, dtype in sdfg.symbols.items()}
     for name, array in sdfg.arrays.items():
@@ -168,9 +170,9 @@ class Temporary(NamedTuple):
 
 
 def temporaries_of(sdfg: dace.SDFG) -> Iterator[Temporary]:
-    """Those of nested graphs too."""
+    """The transient arrays of a graph and of its nested graphs, with their sizes."""
     for name, array in sdfg.arrays.items():
-        if array.transient and type(array) is dace.data.Array:
+        if array.transient and type(array) is dace.data.Array and not isinstance(array.dtype, dace.opaque):
             yield Temporary(name, canonical(as_size(array.total_size, sdfg.constants)), array.dtype.bytes)
     for node in (node for state in sdfg.states() for node in state.nodes() if isinstance(node, dace.nodes.NestedSDFG)):
         outer = {canonical(dace.symbol(name)): canonical(value) for name, value in node.symbol_mapping.items()}

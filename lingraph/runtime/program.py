@@ -1,10 +1,8 @@
 """A compiled graph."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,7 +14,7 @@ from lingraph.runtime import libraries
 from lingraph.runtime.binding import Binding, Signature
 from lingraph.runtime.build import build
 from lingraph.runtime.failures import raise_failure
-from lingraph.transforms.optimize import Choices
+from lingraph.transforms.options import Options
 
 # What the caller does with an argument that it has seen before. Numbered as Role in native/plan.h.
 CONSTANT, FLOAT, READ, WRITTEN = range(4)
@@ -26,9 +24,9 @@ CONSTANT, FLOAT, READ, WRITTEN = range(4)
 def _caller() -> SimpleNamespace:
     """The functions of native/caller.h."""
     connect = libraries.runtime().lingraph_connect
-    connect.restype, connect.argtypes = ctypes.py_object, [ctypes.py_object]
-    caller = SimpleNamespace(**connect(raise_failure))
-    # It reads arrays without NumPy's headers, so make sure that it reads them right.
+    connect.restype = ctypes.py_object
+    caller = SimpleNamespace(**connect())
+    # The native caller reads arrays without NumPy's headers, so check that it has their layout right.
     probe = np.zeros((3, 10))[:, ::2]
     if caller.inspect(probe) != (probe.ctypes.data, 2, 5, 16, id(probe.dtype), probe.flags.num):
         raise BuildError("this build of Python or NumPy lays out its objects in a way that lingraph doesn't know")
@@ -36,21 +34,23 @@ def _caller() -> SimpleNamespace:
 
 
 class Program:
-    """Takes arrays by name, writes its outputs in place, and returns the graph's `__return` arrays."""
+    """A compiled graph. It takes arrays by name, writes its outputs in place, and returns the `__return` arrays."""
 
     #: How to make it again, as `lg.compile` did.
     _recipe: tuple[Any, ...]
 
-    def __init__(self, sdfg: dace.SDFG, on_failure: str, choices: Choices | None = None, target: str = "cpu") -> None:
-        self._signature = Signature(sdfg, target)
-        built = build(sdfg, choices, target)
+    def __init__(self, sdfg: dace.SDFG, options: Options) -> None:
+        self._signature = Signature(sdfg, options.target)
+        built = build(sdfg, options)
         self._slots, self._library = built.slots, built.library
         self._signature.temporaries = built.temporaries
         self._returns_tuple = "__return_0" in self._signature.results
         entry = ctypes.cast(built.library.lingraph_entry, ctypes.c_void_p).value
-        self._handle = _caller().open(entry, on_failure == "raise")
+        self._handle = _caller().open(
+            entry, options.on_failure == "raise", functools.partial(raise_failure, built.relocate)
+        )
         #: Takes a tuple and a dict of arguments. Runs only if a call like it has passed the checks, or gives None.
-        self.replay = functools.partial(_caller().replay, self._handle)
+        self.replay: Callable[..., Any] = functools.partial(_caller().replay, self._handle)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # Arguments just like those of an earlier call need no more than comparing with them.
@@ -77,7 +77,7 @@ class Program:
         _caller().run(self._handle, tuple(values[name] for name in self._slots))
 
     def _remember(self, binding: Binding, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-        """Only if the code takes the arguments as they are."""
+        """Records a checked call so that like calls skip the checks, unless an argument had to be converted."""
         arrays, slots = self._signature.arrays, {name: slot for slot, name in enumerate(self._slots)}
         roles = []
         for name, value in binding.given.items():

@@ -1,7 +1,5 @@
 """Works out the values of symbols from the shapes of arguments."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,6 +10,8 @@ from lingraph.core.sizes import Size, canonical, symbols_in
 
 
 class Equation(NamedTuple):
+    """A symbolic size, and the value that an argument gives it."""
+
     size: Size
     actual: int
     #: The argument that gives it.
@@ -19,6 +19,7 @@ class Equation(NamedTuple):
 
 
 def evaluate(size: Size, values: Mapping[str, Any]) -> int:
+    """A size as an int, given the values of its symbols."""
     if isinstance(size, int):
         return size
     return int(values[size.name]) if size.is_Symbol else _evaluate(size, _known(size, values))
@@ -56,7 +57,10 @@ def _evaluate(size: Size, known: tuple[tuple[str, int], ...]) -> int:
 
 @functools.lru_cache(1024)
 def _solve(size: Size, known: tuple[tuple[str, int], ...], actual: int) -> int | None:
-    """The one value, not negative, that gives `size` its actual value. Rounding hides it, as in n // 2."""
+    """The one non-negative value of the unknown symbol at which `size` is `actual`.
+
+    Rounding, as in n // 2, hides it.
+    """
     rest = _substitute(size, known)
     if not rest.free_symbols or not rest.is_polynomial():
         return None

@@ -1,7 +1,5 @@
 """Starts OpenMP so that its idle threads leave the cores to OpenBLAS's."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 from collections.abc import Iterator

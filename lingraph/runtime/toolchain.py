@@ -1,7 +1,5 @@
 """Finding and running the C++ compiler."""
 
-from __future__ import annotations
-
 import functools
 import os
 import shlex
@@ -34,6 +32,8 @@ GCC_FLAGS = (
 
 @dataclass(frozen=True)
 class Toolchain:
+    """The C++ compiler that programs are built with."""
+
     command: tuple[str, ...]
     #: The predefined macros, which tell the compiler's version and this CPU's features.
     macros: str
@@ -57,6 +57,7 @@ class Toolchain:
 
 
 def run_compiler(command: Sequence[str | Path], folder: Path | None = None) -> str:
+    """Runs a compiler and gives its output. A failure raises BuildError with the first errors."""
     done = _run([*map(str, command)], folder)
     if done.returncode:
         lines = done.stderr.splitlines()

@@ -1,7 +1,5 @@
 """`lingraph.tools.cache`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +7,8 @@ from lingraph.runtime import cache as builds
 
 
 class Cache(NamedTuple):
+    """The folder of the build cache, its number of entries, its size and its limit in bytes."""
+
     folder: Path
     entries: int
     bytes: int

@@ -19,18 +19,19 @@ from lingraph.frontend.jit import jit
 from lingraph.library_nodes.common.environments import LingraphKernels
 from lingraph.runtime.cuda import device
 from lingraph.runtime.program import Program
-from lingraph.tools.specimens import SPECIMENS, Specimen, example_arguments, graph_of
+from lingraph.tools.sample_inputs import SAMPLES, Sample, example_arguments, graph_of
 from lingraph.tools.timing import let_threads_rest, looping, median_seconds, progress, repeating
+from lingraph.transforms.options import Options
 from lingraph.transforms.planner import profile, timing
+from lingraph.transforms.planner.cost_model import kernels_for
 from lingraph.transforms.planner.machine import Gpu, Machine, Processor, machine_name, thread_count
-from lingraph.transforms.planner.options import kernels_for
 from lingraph.transforms.planner.work import works
 
 SIDES = 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 2048
 SIDES_ON_TILES = 2, 4, 6, 8, 16, 32
 #: Each operation that has a curve, and whether its second size is 1.
 CURVES = [
-    *((name, False) for name in SPECIMENS if name not in ("solve", "inv", "slogdet")),
+    *((name, False) for name in SAMPLES if name not in ("solve", "inv", "slogdet")),
     *((name, True) for name in ("trsm", "getrs", "potrs")),
 ]
 #: A curve ends where a call takes this many seconds.
@@ -45,13 +46,14 @@ def measured() -> Machine:
 
 @functools.cache
 def measure_cpu() -> Machine:
+    """Measures this machine's peak operations, memory bandwidth and the overhead of a call."""
     counts = {element: np.zeros(1) for element in ("float", "double")}
     calls = [functools.partial(_peak_program(element), operations=count) for element, count in counts.items()]
     # Far more than any cache holds, and with no allocation in the call.
-    add, side, dtype = SPECIMENS["add"], 4096, np.dtype(float)
+    add, side, dtype = SAMPLES["add"], 4096, np.dtype(float)
     for sdfg in (graph_of(add.node(dtype), add.inputs((), n, n, dtype)) for n in (side, 1)):
-        calls.append(functools.partial(Program(sdfg, "raise"), **example_arguments(sdfg, {})))
-    # In turns, so that a disturbance would have to last for seconds.
+        calls.append(functools.partial(Program(sdfg, Options(optimize=False)), **example_arguments(sdfg, {})))
+    # Alternate the measurements, so that a disturbance would have to last for seconds to spoil one.
     *peaks, long, short = np.min([[median_seconds(repeating(x), 0.03) for x in calls] for _ in range(12)], 0).tolist()
     single, double = (float(count[0]) / seconds for count, seconds in zip(counts.values(), peaks, strict=True))
     return Machine(machine_name(), thread_count(), Processor(single, double, 3 * 8 * side**2 / long, short), None, True)
@@ -65,11 +67,11 @@ def _peak_program(element: str) -> Program:
     tasklet = state.add_tasklet("peak", {}, {"count": None}, code, dace.Language.CPP)
     tasklet.environments = {LingraphKernels.full_class_path()}  # type: ignore[attr-defined]
     state.add_edge(tasklet, "count", state.add_write("operations"), None, dace.Memlet("operations[0]"))
-    return Program(sdfg, "raise")
+    return Program(sdfg, Options(optimize=False))
 
 
 def measure_gpu(side: int = 4096) -> Gpu:
-    """Its peak is what cuBLAS reaches."""
+    """Measures the GPU's rates on `side`×`side` matrices. What cuBLAS reaches counts as its peak."""
 
     def seconds(function: Any, array: Any) -> float:
         return median_seconds(repeating(functools.partial(jit(function, target="cuda"), array)), 0.1)
@@ -91,7 +93,7 @@ def measure_gpu(side: int = 4096) -> Gpu:
 class Probe(NamedTuple):
     """A graph that gives points of one curve."""
 
-    specimen: Specimen
+    sample: Sample
     is_narrow: bool
     dtype: np.dtype
     kernel: str
@@ -100,11 +102,11 @@ class Probe(NamedTuple):
     sides: Sequence[int]
 
     def inputs(self, count: Any, side: Any) -> Any:
-        return self.specimen.inputs([count] * self.is_batched, 1 if self.is_narrow else side, side, self.dtype)
+        return self.sample.inputs([count] * self.is_batched, 1 if self.is_narrow else side, side, self.dtype)
 
     def graph(self) -> dace.SDFG:
         node, (count, side) = (
-            self.specimen.node(self.dtype),
+            self.sample.node(self.dtype),
             (dace.symbol(name, dace.int64) for name in ("count", "side")),
         )
         inputs = self.inputs(count, self.sides[0] if self.kernel == "tiles" else side)
@@ -114,8 +116,8 @@ class Probe(NamedTuple):
 def _probes(dtypes: Sequence[np.dtype], operations: Sequence[str] | None) -> Iterator[Probe]:
     for kernel in ("tiles", "", "blocked", "library"):
         for dtype, (name, is_narrow), is_batched in itertools.product(dtypes, CURVES, (False, True)):
-            probe = Probe(SPECIMENS[name], is_narrow, dtype, kernel, is_batched, SIDES[: 12 if is_batched else None])
-            node = probe.specimen.node(dtype)
+            probe = Probe(SAMPLES[name], is_narrow, dtype, kernel, is_batched, SIDES[: 12 if is_batched else None])
+            node = probe.sample.node(dtype)
             if (operations and name not in operations) or isinstance(node, MatrixOperation) != bool(kernel):
                 continue
             if kernel == "tiles":
@@ -129,13 +131,14 @@ def _probes(dtypes: Sequence[np.dtype], operations: Sequence[str] | None) -> Ite
 def measure_curves(
     machine: Machine, dtypes: Sequence[np.dtype], operations: Sequence[str] | None = None, budget: float = 0.005
 ) -> dict[str, profile.Curve]:
+    """Times each kernel over a range of sizes, and gives the cost model's curves by name."""
     probes = list(_probes(dtypes, operations))
     graphs = [probe.graph() for probe in probes]
     with ThreadPoolExecutor(machine.threads) as pool:
-        builds = [pool.submit(Program, graph, "nan") for graph in graphs]
+        builds = [pool.submit(Program, graph, Options(optimize=False, on_failure="nan")) for graph in graphs]
         programs = [build.result() for build in progress(builds, "Compiling")]
     points: dict[str, dict[float, float]] = collections.defaultdict(dict)
-    # Twice over, so that a disturbance would have to strike the same point twice.
+    # Measure twice, so that a disturbance would have to strike the same point twice.
     for probe, graph, program in progress([*zip(probes, graphs, programs, strict=True)] * 2, "Measuring"):
         if probe is probes[0]:
             let_threads_rest()
@@ -143,7 +146,7 @@ def measure_curves(
             count = min(max(2**17 // side**2, timing.FULL_BATCH), 4096)
             arguments = example_arguments(graph, {"count": count, "side": side, "repeats": 1})
             seconds = median_seconds(looping(program, arguments), budget)
-            (work,) = works(probe.specimen.node(probe.dtype), probe.inputs(count, side), {})
+            (work,) = works(probe.sample.node(probe.dtype), probe.inputs(count, side), {})
             curve, at = points[timing.curve_name(work, probe.kernel)], float(f"{work.side:.3g}")
             slowdown = float(f"{seconds / timing.bound(work, machine, machine.threads):.3g}")
             curve[at] = min(slowdown, curve.get(at, math.inf))

@@ -17,10 +17,10 @@ from lingraph.core.values import INEXACT
 from lingraph.runtime.load import load
 from lingraph.tools.reports import SUFFIXES
 from lingraph.tools.results import checked_destination
-from lingraph.tools.specimens import SPECIMENS
+from lingraph.tools.sample_inputs import SAMPLES
 from lingraph.tools.sweeps import CONTENDERS, SIZES
-from lingraph.transforms.expand import TARGETS
 from lingraph.transforms.explain import explain
+from lingraph.transforms.options import TARGETS
 from lingraph.transforms.planner.drawing import Drawable
 from lingraph.transforms.planner.machine import Gpu
 
@@ -49,7 +49,7 @@ def _show(text: object, picture: Drawable, output: str | None) -> None:
 
 
 def _profile(options: Options) -> None:
-    """Runs a saved graph on made-up arrays, and shows each node's measured and predicted time."""
+    """Runs a saved graph on sample inputs, and shows each node's measured and predicted time."""
     print(
         tools.profile(
             load(options.graph, options.trust), target=options.target, budget=options.budget, **dict(options.sizes)
@@ -173,7 +173,7 @@ def _parser() -> argparse.ArgumentParser:
         help="a GPU's operations and bytes a second, and seconds for a launch",
     )
     add = command(_bench, 0.05)
-    add("operations", nargs="+", choices=SPECIMENS, metavar="OPERATION", help=", ".join(SPECIMENS))
+    add("operations", nargs="+", choices=SAMPLES, metavar="OPERATION", help=", ".join(SAMPLES))
     add("--sizes", nargs="+", type=int, default=SIZES, metavar="N")
     add("--m", nargs="+", type=int, default=[], help="rows, or right-hand sides (default: n, or 1 for solve)")
     add("--batch", type=int, default=1, help="how many matrices")
@@ -196,6 +196,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the `lingraph` command, and gives its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # tables have × and µ
     options = _parser().parse_args(arguments)

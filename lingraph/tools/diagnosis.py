@@ -1,7 +1,5 @@
 """What lingraph finds on this machine."""
 
-from __future__ import annotations
-
 import platform
 from collections.abc import Callable
 from importlib.metadata import version
@@ -21,6 +19,8 @@ from lingraph.transforms.planner.machine import machine_name
 
 
 class Finding(NamedTuple):
+    """One line of `doctor`'s report."""
+
     topic: str
     text: str
     #: Whether lingraph can't run on the CPU because of it.
@@ -28,7 +28,10 @@ class Finding(NamedTuple):
 
 
 def doctor() -> list[Finding]:
-    """It compiles and runs one function, which takes some seconds with an empty cache."""
+    """Checks the installation, and gives a finding for each topic.
+
+    It compiles and runs one function, which takes some seconds with an empty cache.
+    """
     checks: dict[str, Callable[[], object]] = {
         "Python": lambda: (
             f"{platform.python_version()}, " + ", ".join(f"{x} {version(x)}" for x in ("numpy", "scipy", "dace"))

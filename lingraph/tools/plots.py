@@ -1,7 +1,5 @@
 """Figures of benchmark results."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -27,7 +25,7 @@ def title_of(row: Measurement) -> str:
 
 
 def figures(runs: Sequence[Results]) -> Iterator[tuple[str, Any]]:
-    """Each with a name for its file."""
+    """The figures of a report on the runs, each with a name for its file."""
     for number, run in enumerate(runs, 1):
         prefix = f"run{number}-" * (len(runs) > 1)
         for rows in grouped(run.rows, title_of).values():
@@ -44,11 +42,12 @@ def figures(runs: Sequence[Results]) -> Iterator[tuple[str, Any]]:
 
 
 def is_grid(rows: Sequence[Measurement]) -> bool:
+    """Whether the rows vary both n and, for some n, m."""
     return len({x.n for x in rows}) > 1 and len({(x.m, x.n) for x in rows}) > len({x.n for x in rows})
 
 
 def efficiency(row: Measurement, run: Results) -> float:
-    """The share of the nearer of the two limits. Arrays in a cache can pass that of memory, and count as 1."""
+    """The fraction reached of the nearer limit, operations or bandwidth. It is at most 1, which caches could exceed."""
     cpu = run.machine.cpu
     return min(max(row.flops / cpu.flops(np.dtype(row.dtype)), row.bytes / cpu.bandwidth) / row.seconds, 1)
 
@@ -85,7 +84,7 @@ def _rates(rows: Sequence[Measurement], run: Results) -> Any:
         ("efficiency", lambda x: efficiency(x, run), 1.0),
     ][0 if has_arithmetic else 1 :]
     figure = _figure(f"{title_of(rows[0])}\n{run.machine.name}", 3.6 * len(panels) + 1.6, 3.6)
-    # Of a grid, only the largest m: the surface has the rest.
+    # For a grid of sizes, plot only the largest m. The surface plot shows the rest.
     fixed = max(x.m for x in rows) if is_grid(rows) else None
     lines = grouped((x for x in rows if fixed in (None, x.m)), lambda x: x.implementation)
     for axes, (unit, rate, peak) in zip(figure.subplots(1, len(panels)), panels, strict=True):
@@ -129,7 +128,7 @@ def _surface(rows: Sequence[Measurement], run: Results) -> Any:
 
 
 def _scatter(axes: Any, rows: Iterable[Measurement], point: Callable[[Measurement], tuple[float, float]]) -> None:
-    """A colour for each operation, hollow for NumPy."""
+    """Plots a point for each row, with a colour for each operation, and hollow for NumPy."""
     for number, (name, group) in enumerate(grouped(rows, lambda x: x.operation).items()):
         for is_numpy, part in grouped(group, lambda x: x.implementation == "numpy").items():
             style = {
@@ -184,6 +183,7 @@ def _model(run: Results) -> Any:
 
 
 def common_cases(first: Results, second: Results) -> list[tuple[Measurement, Measurement]]:
+    """The pairs of measurements of the same case in two runs."""
     theirs = {row[:6]: row for row in second.rows}
     if not (pairs := [(row, theirs[row[:6]]) for row in first.rows if row[:6] in theirs]):
         raise ValueError("the two runs have no case in common, so there is nothing to compare")

@@ -1,7 +1,5 @@
 """`lingraph.tools.profile`: the measured time of each node, beside the predicted one."""
 
-from __future__ import annotations
-
 import ctypes
 import dataclasses
 import html
@@ -16,20 +14,21 @@ from dace.transformation.helpers import get_parent_map
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import nominal
 from lingraph.core.text import aligned, duration
-from lingraph.library_nodes.common.site import add_tasklet
+from lingraph.library_nodes.lowering.error_context import add_tasklet
 from lingraph.runtime.compile import program_of
 from lingraph.runtime.cuda import device
-from lingraph.tools.subjects import subject_of
+from lingraph.tools.targets import profile_target
 from lingraph.tools.timing import check_budget
-from lingraph.transforms.expand import uses_gpu
-from lingraph.transforms.planner.graphs import input_types
-from lingraph.transforms.planner.options import Goal, predicted
+from lingraph.transforms.options import Options
+from lingraph.transforms.planner.cost_model import CostModel, predicted
 from lingraph.transforms.planner.summary import name_of
 from lingraph.transforms.planner.work import works
+from lingraph.transforms.sdfg.expand import uses_gpu
+from lingraph.transforms.sdfg.planning import input_types
 
 
 class Timing(NamedTuple):
-    """Seconds are for all of its runs in one call."""
+    """The time of one step, summed over all its runs in one call."""
 
     name: str
     configuration: str
@@ -40,6 +39,8 @@ class Timing(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Timings:
+    """What `profile` gives: the measured and predicted time of each step."""
+
     rows: list[Timing]
 
     @property
@@ -70,19 +71,20 @@ class Timings:
 
 
 def profile(program: Any, /, *args: Any, target: str | None = None, budget: float = 0.5, **kwargs: Any) -> Timings:
-    """Times each node of a `jit` function or a graph, as the median over calls for `budget` seconds.
+    """Times each node of `program`, a `jit` function or a graph, as the median over calls for `budget` seconds.
 
-    A graph takes its arguments, which are left unchanged, or only sizes. A failing matrix becomes NaN.
+    `args` and `kwargs` are its arguments, which are left unchanged. A graph may get only the sizes of its symbols
+    instead. `target` is as for `lg.compile`. A failing matrix becomes NaN.
     """
     check_budget(budget)
-    sdfg, target, args, kwargs, sizes = subject_of(program, args, kwargs, target)
+    sdfg, target, args, kwargs, sizes = profile_target(program, args, kwargs, target)
     states = [state for state in sdfg.states() if any(isinstance(x, dace.nodes.CodeNode) for x in state.nodes())]
-    goal = Goal(target, sizes)
-    rows = [_described(state, goal) for state in states]
+    model = CostModel(options := Options(target, on_failure="nan", hints=sizes))
+    rows = [_described(state, model) for state in states]
     # An empty state shows what the clock itself takes.
     idle = sdfg.add_state_before(sdfg.start_block, is_start_block=True)
     _add_clocks(sdfg, [*states, idle], target == "cuda" or uses_gpu(sdfg))
-    compiled = program_of(sdfg, "nan", None, target)
+    compiled = program_of(sdfg, options.for_emitted())
     clocks = np.ctypeslib.as_array(
         (ctypes.c_double * (2 * len(states) + 2)).in_dll(compiled._library, "lingraph_clocks")
     )
@@ -123,19 +125,18 @@ def _add_clocks(sdfg: dace.SDFG, states: list[dace.SDFGState], on_gpu: bool) -> 
         add_tasklet(region.add_state_after(state), "stop", stop)
 
 
-def _described(state: dace.SDFGState, goal: Goal) -> Timing:
-    """For one run. Tasklets have no prediction."""
+def _described(state: dace.SDFGState, model: CostModel) -> Timing:
+    """Describes a state, and predicts the time of one run of it. Tasklets have no prediction."""
     found = [(node, inner) for node, inner in state.all_nodes_recursive() if isinstance(node, Operation)]
     total = 0.0
     for node, inner in found:
         types, trips, scope = input_types(node, inner), 1.0, (node, inner)
         while scope := get_parent_map(scope[1], scope[0]):
-            trips *= nominal(scope[0].map.range.num_elements(), goal.hints)
-        chosen = node.configuration._replace(side="gpu") if goal.target == "cuda" else node.configuration
-        where = dataclasses.replace(goal, is_nested=trips > 1)
-        once = predicted(node, types, works(node, types, goal.hints), chosen, where)
-        total += once * trips / min(max(trips, 1), goal.threads)
+            trips *= nominal(scope[0].map.range.num_elements(), model.options.hints)
+        chosen = node.configuration._replace(side="gpu") if model.options.target == "cuda" else node.configuration
+        where = dataclasses.replace(model, is_nested=trips > 1)
+        once = predicted(node, types, works(node, types, model.options.hints), chosen, where)
+        total += once * trips / min(max(trips, 1), model.threads)
     if len(found) == 1:
-        node = found[0][0]
-        return Timing(name_of(node), str(node.configuration) if any(node.configuration) else "", 0, 0, total)
+        return Timing(name_of(node), where.runs_as(node, types, chosen), 0, 0, total)
     return Timing(", ".join(dict.fromkeys(node.name for node, _ in found))[:60] or state.label, "", 0, 0, total)

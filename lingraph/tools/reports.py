@@ -30,6 +30,8 @@ LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "×": r"$\times$", "µ": 
 
 
 class Table(NamedTuple):
+    """One table of a report, as text."""
+
     #: Says what was held constant.
     caption: str
     rows: list[list[str]]
@@ -38,9 +40,10 @@ class Table(NamedTuple):
 def report(
     runs: Results | str | os.PathLike[str] | Sequence[Results | str | os.PathLike[str]], path: str | os.PathLike[str]
 ) -> list[Path]:
-    """Of one run, or two that are compared, in the format that the name ends in. Gives the files that it wrote.
+    """Writes a report on `runs` to `path`, in the format that its suffix names. Gives the files that it wrote.
 
-    With .png, each figure has a file, named after `path`.
+    `runs` is one run of `bench`, or two to compare, each as `Results` or as a saved file. With .png, each figure has a
+    file, named after `path`.
     """
     path = checked_destination(path, *SUFFIXES)
     given = [runs] if isinstance(runs, Results | str | os.PathLike) else runs
@@ -74,6 +77,7 @@ def report(
 
 
 def tables(runs: Sequence[Results]) -> Iterator[Table]:
+    """The tables of a report on the runs."""
     for run in runs:
         for title, rows in plots.grouped(run.rows, plots.title_of).items():
             names = list(dict.fromkeys(row.implementation for row in rows))

@@ -19,11 +19,13 @@ from lingraph.transforms.planner.profile import machine_from_json
 
 FORMAT, KIND = 1, "lingraph benchmark results"
 RATES = [field.name for field in dataclasses.fields(Processor)]
-#: A spreadsheet would take text that starts so for a formula.
+#: A spreadsheet takes text that starts with one of these for a formula.
 FORMULA_STARTS = tuple("=+-@\t\r'")
 
 
 class Measurement(NamedTuple):
+    """The timing of one case of a benchmark."""
+
     operation: str
     dtype: str
     implementation: str
@@ -41,6 +43,8 @@ class Measurement(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Results:
+    """A run of `bench`: the `machine` that it ran on, the `command` that made it, and its measurements in `rows`."""
+
     machine: Machine
     command: str
     rows: list[Measurement]
@@ -54,7 +58,7 @@ class Results:
         return "\n".join([self.machine.name, *aligned(cells, 4)])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As .json or .csv."""
+        """Writes the results to `path`, which must end in .json or .csv."""
         path = checked_destination(path, ".json", ".csv")
         write_atomically(path, self._as_json() if path.suffix.lower() == ".json" else self._as_csv())
 
@@ -63,7 +67,7 @@ class Results:
         return json.dumps(head | {"rows": [row._asdict() for row in self.rows]}, indent=1, ensure_ascii=False)
 
     def _as_csv(self) -> str:
-        """Every line has the machine and the command, so that any choice of lines is a whole file."""
+        """The results as CSV. Every line has the machine and the command, so that any choice of lines is valid."""
         common = {"format": FORMAT, "machine": self.machine.name, "threads": self.machine.threads}
         common |= dataclasses.asdict(self.machine.cpu) | {"command": self.command}
         writer = csv.writer(text := io.StringIO())
@@ -89,6 +93,7 @@ class Results:
 
 
 def checked_destination(path: str | os.PathLike[str], *suffixes: str) -> Path:
+    """`path` as a Path, or a ValueError if it has none of the suffixes or its folder is missing."""
     path = Path(path).expanduser()
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"can't write {path}: its name must end in {' or '.join(suffixes)}")

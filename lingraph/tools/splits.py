@@ -1,7 +1,5 @@
 """`lingraph.tools.plan`: how a function or graph would be split over workers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -16,31 +14,32 @@ from lingraph.core.values import Function
 from lingraph.frontend.on_demand import as_jitted
 from lingraph.runtime.compile import PythonProgram
 from lingraph.runtime.program import Program
-from lingraph.transforms.expand import adopted
-from lingraph.transforms.lift.frame import Barrier
-from lingraph.transforms.lift.whole import lift_whole
-from lingraph.transforms.splitting.listing import Listing, listing_of
-from lingraph.transforms.splitting.prepare import prepared
-from lingraph.transforms.splitting.strategy import checked_workers, strategy_for
+from lingraph.transforms.lift.frame import NotLiftable
+from lingraph.transforms.options import Options
+from lingraph.transforms.partition.listing import Listing, listing_of
+from lingraph.transforms.partition.prepare import prepared
+from lingraph.transforms.partition.strategy import checked_workers, strategy_for
+from lingraph.transforms.sdfg.expand import adopted, lift_whole
 
 
 def plan(
     program: Any, /, *args: Any, procs: int, flops: float, bandwidth: float, memory: float = math.inf, **kwargs: Any
 ) -> Listing:
-    """The cheapest strategy for `procs` workers, each with these operations and bytes a second, and bytes of memory.
+    """The cheapest way to split `program`, a function or a graph, over `procs` workers.
 
-    A function takes its arguments, and a graph the sizes of its symbols. It needs no cluster and no compiler.
+    `flops` and `bandwidth` are one worker's operations and bytes a second, and `memory` is its bytes. `args` and
+    `kwargs` are a function's arguments, or the sizes of a graph's symbols. It needs no cluster or compiler.
     """
     workers = checked_workers(procs, flops, bandwidth, memory)
     if isinstance(program, Program | PythonProgram):
         raise TypeError("plan the graph itself, and not what lg.compile made of it")
     if not isinstance(program, dace.SDFG | DaceProgram):
-        jitted = as_jitted(program)
-        function = prepared(jitted._graph(jitted._outline(args, kwargs))[0].function, jitted._options.optimize)
+        lowered = as_jitted(program).lower(*args, **kwargs)
+        function = prepared(lowered.trace.function, lowered.options)
     elif args:
         raise TypeError("a graph is planned from the sizes of its symbols, which go by name")
     else:
-        function = prepared(_lifted(program, kwargs))
+        function = prepared(_lifted(program, kwargs), Options())
     return listing_of(strategy_for(function, workers, {}))
 
 
@@ -51,5 +50,5 @@ def _lifted(sdfg: Any, sizes: Mapping[str, int]) -> Function:
         graph.specialize(sizes)
         try:
             return lift_whole(graph).function
-        except Barrier as barrier:
-            raise GraphError(f"{graph.name} can't be split, because of {barrier}") from None
+        except NotLiftable as obstacle:
+            raise GraphError(f"{graph.name} can't be split, because of {obstacle}") from None

@@ -1,7 +1,5 @@
 """`lingraph.tools.bench`: operations over sizes, dtypes and implementations, with NumPy beside them."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import itertools
@@ -16,15 +14,15 @@ import numpy as np
 from lingraph.core.arguments import check_choice
 from lingraph.core.configuration import OPTIONS
 from lingraph.core.values import INEXACT
-from lingraph.library_nodes.common.sides import GPU_LIBRARIES
-from lingraph.library_nodes.expansion import IMPLEMENTATIONS
+from lingraph.library_nodes.expansion import GPU_LIBRARIES, IMPLEMENTATIONS
 from lingraph.runtime.compile import program_of
 from lingraph.tools import calibration
 from lingraph.tools.results import Measurement, Results
-from lingraph.tools.specimens import SPECIMENS, example, example_arguments, graph_of
+from lingraph.tools.sample_inputs import SAMPLES, example, example_arguments, graph_of
 from lingraph.tools.timing import check_budget, let_threads_rest, median_seconds, progress, repeating
+from lingraph.transforms.options import Options
 from lingraph.transforms.planner import profile
-from lingraph.transforms.planner.options import Goal, kernels_for, options_of
+from lingraph.transforms.planner.cost_model import CostModel, kernels_for
 
 NUMPY = "numpy"
 CONTENDERS = (*IMPLEMENTATIONS, *OPTIONS["kernel"], NUMPY)
@@ -42,15 +40,16 @@ def bench(
     budget: float = 0.05,
     rounds: int = 2,
 ) -> Results:
-    """Times a checked call of each, as the best of `rounds` medians over `budget` seconds.
+    """Times a checked call of each of the named `operations`, as the best of `rounds` medians over `budget` seconds.
 
-    `sizes` are n, and `m` the other size of those operations that have one. An implementation is a node's, a kind
-    of kernel, or "numpy". Those that can't run a case are left out of it.
+    It runs every combination of `sizes`, `dtypes` and `implementations`, on `batch` matrices at once. `sizes` are n,
+    and `m` the other size of those operations that have one. An implementation is a node's, a kind of kernel, or
+    "numpy". Those that can't run a case are left out of it.
     """
     names = [operations] if isinstance(operations, str) else list(operations)
     data_types = [np.dtype(x).name for x in dtypes]
     for what, given, choices in [
-        ("an operation", names, tuple(SPECIMENS)),
+        ("an operation", names, tuple(SAMPLES)),
         ("an implementation", implementations, CONTENDERS),
         ("a dtype", data_types, tuple(map(str, INEXACT))),
     ]:
@@ -61,14 +60,14 @@ def bench(
             raise ValueError(f"sizes, the batch and rounds must be positive whole numbers, not {number!r}")
     check_budget(budget)
     machine = calibration.measured()
-    goal = Goal(profile=dataclasses.replace(profile.current(), machine=machine))
+    model = CostModel(profile=dataclasses.replace(profile.current(), machine=machine))
     cases = [
         (name, dtype, batch, other, n)
         for name, dtype, n in itertools.product(names, data_types, sizes)
-        for other in (m if m and "m" in SPECIMENS[name].shapes else [1 if SPECIMENS[name].is_narrow else n])
+        for other in (m if m and "m" in SAMPLES[name].shapes else [1 if SAMPLES[name].is_narrow else n])
     ]
     best: dict[Any, Measurement] = {}
-    compiled = functools.cache(functools.partial(_compiled, goal=goal))
+    compiled = functools.cache(functools.partial(_compiled, model=model))
     # One implementation at a time, so that the threads of two libraries don't fight.
     for _, implementation in itertools.product(range(rounds), implementations):
         let_threads_rest()
@@ -87,16 +86,19 @@ def bench(
 
 
 def _compiled(
-    name: str, dtype: str, batch: int, m: int, n: int, implementation: str, goal: Goal
+    name: str, dtype: str, batch: int, m: int, n: int, implementation: str, model: CostModel
 ) -> tuple[Callable[[], Callable[[], Any]], Measurement] | None:
-    """The first makes the arguments, which would take too much memory to keep, and gives the call to time."""
-    specimen = SPECIMENS[name]
-    node, inputs = specimen.node(np.dtype(dtype)), specimen.inputs([batch] * (batch > 1), m, n, np.dtype(dtype))
+    """Prepares one case: a function that gives the call to time, and the case's row. None if it can't run.
+
+    That function makes the arguments, which would take too much memory to keep for all cases.
+    """
+    sample = SAMPLES[name]
+    node, inputs = sample.node(np.dtype(dtype)), sample.inputs([batch] * (batch > 1), m, n, np.dtype(dtype))
     sdfg = graph_of(node, inputs)
     moved = sum(math.prod(array.shape) * array.dtype.bytes for array in sdfg.arrays.values())
     row = Measurement(name, dtype, implementation, batch, m, n, 0, 0, float(node.flops(*inputs)), float(moved), "")
     if implementation == NUMPY:
-        if not (peer := specimen.numpy):
+        if not (peer := sample.numpy):
             return None
         return lambda: functools.partial(peer, *(example(x.shape, x.dtype) for x in inputs)), row
     if implementation in IMPLEMENTATIONS:
@@ -105,10 +107,12 @@ def _compiled(
         node.pin(kernel=implementation)
     else:
         return None
-    options = [option for option in options_of(node, inputs, goal).choices if option[0].layout != "columns"]
+    options = [option for option in model.candidates(node, inputs) if option[0].layout != "columns"]
     chosen, seconds = min(options, key=lambda option: option[1])
-    on_gpu, chosen, machine = implementation in GPU_LIBRARIES, chosen._replace(layout=""), goal.profile.machine
-    sdfg = graph_of(node.but(planned=chosen.fields()), inputs)
-    program = program_of(sdfg, "raise", None, "cuda" if on_gpu else "cpu")
+    on_gpu, chosen, machine = implementation in GPU_LIBRARIES, chosen._replace(layout=""), model.profile.machine
+    sdfg = graph_of(node.replace(planned=chosen.fields()), inputs)
+    program = program_of(sdfg, Options("cuda" if on_gpu else "cpu", optimize=False))
     row = row._replace(predicted=0 if on_gpu and not machine.gpu else seconds + machine.cpu.overhead)
-    return lambda: functools.partial(program, **example_arguments(sdfg, {}, on_gpu)), row._replace(runs_as=str(chosen))
+    return lambda: functools.partial(program, **example_arguments(sdfg, {}, on_gpu)), row._replace(
+        runs_as=model.runs_as(node, inputs, chosen)
+    )

@@ -14,12 +14,16 @@ Item = TypeVar("Item")
 
 
 def check_budget(budget: float) -> None:
+    """Raises ValueError unless the budget is a positive, finite number of seconds."""
     if not 0 < budget < math.inf:
         raise ValueError(f"the budget must be a positive number of seconds, not {budget!r}")
 
 
 def median_seconds(run: Callable[[int], Any], budget: float) -> float:
-    """`run(count)` does the thing so many times, and returns when that is done. The first run only warms up."""
+    """The median time of one repetition, over `budget` seconds and after a warm-up.
+
+    `run(count)` must make `count` repetitions, and return when they are done.
+    """
 
     def timed(count: int) -> float:
         start = time.perf_counter()
@@ -36,6 +40,8 @@ def median_seconds(run: Callable[[int], Any], budget: float) -> float:
 
 
 def repeating(call: Callable[[], Any]) -> Callable[[int], None]:
+    """A function that makes `call` a given number of times."""
+
     def run(count: int) -> None:
         for _ in range(count):
             call()
@@ -44,15 +50,15 @@ def repeating(call: Callable[[], Any]) -> Callable[[int], None]:
 
 
 def looping(program: Callable[..., Any], arguments: Mapping[str, Any]) -> Callable[[int], Any]:
-    """For a graph that runs `repeats` times by itself."""
+    """A `run` for `median_seconds`, for a graph that runs `repeats` times by itself."""
     return lambda count: program(**{**arguments, "repeats": count})
 
 
 def let_threads_rest() -> None:
-    """OpenBLAS's idle threads spin for a tenth of a second, and would slow whatever is timed next."""
+    """Waits for OpenBLAS's idle threads, which spin for a tenth of a second and would slow the next timing."""
     time.sleep(0.15)
 
 
 def progress(items: Iterable[Item], title: str) -> Iterable[Item]:
-    """With a bar, if standard error is a terminal."""
+    """The items, with a progress bar if standard error is a terminal."""
     return tqdm(list(items), title, leave=False, disable=None)  # type: ignore[no-any-return]

@@ -1,7 +1,5 @@
 """Tries candidates in another process, so that one which crashes or hangs costs only its own turn."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import signal
@@ -16,17 +14,22 @@ import numpy as np
 
 from lingraph.runtime.compile import program_of
 from lingraph.runtime.cuda import device
-from lingraph.tools.specimens import example_arguments
+from lingraph.tools.sample_inputs import example_arguments
 from lingraph.tools.timing import let_threads_rest, looping, median_seconds
+from lingraph.transforms.options import Options
 
 
 class Outcome(NamedTuple):
+    """The time of one candidate, or why it failed."""
+
     #: Infinite for a candidate that has a problem.
     seconds: float
     problem: str = ""
 
 
 class Trials:
+    """Times candidates in a worker process, so that one that crashes or hangs doesn't end the tuning."""
+
     #: The seconds after which a candidate counts as hung.
     patience = 600.0
 
@@ -35,7 +38,7 @@ class Trials:
         self._worker: tuple[subprocess.Popen[bytes], Any] | None = None
 
     def __call__(self, candidate: dace.SDFG, reference: dace.SDFG) -> Outcome:
-        """Both are graphs of one node that runs `repeats` times."""
+        """Tries `candidate` against `reference`. Both are graphs of one node that runs `repeats` times."""
         process, connection = self._worker = self._worker or self._start()
         try:
             connection.send((candidate.to_json(), reference.to_json(), self.target, self.budget))
@@ -65,6 +68,7 @@ class Trials:
 
 
 def serve(descriptor: int) -> None:
+    """The worker's main loop: answers requests for trials on this connection until it closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the tuner ends it
     with Connection(descriptor) as connection, contextlib.suppress(EOFError):
         while True:
@@ -80,7 +84,7 @@ def _try(candidate: Any, reference: Any, target: str, budget: float) -> Outcome:
     results = []
     for sdfg in map(dace.SDFG.from_json, (reference, candidate)):
         arguments = example_arguments(sdfg, {"repeats": 1}, target == "cuda")
-        (run := looping(program_of(sdfg, "raise", None, target), arguments))(1)
+        (run := looping(program_of(sdfg, Options(target, optimize=False)), arguments))(1)
         results.append({name: device.to_host(x) for name, x in arguments.items() if name != "repeats"})
     expected, got = map(_comparable, results)
     if wrong := [name for name in expected if not _agree(got[name], expected[name])]:
@@ -90,7 +94,7 @@ def _try(candidate: Any, reference: Any, target: str, budget: float) -> Outcome:
 
 
 def _comparable(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The signs and phases of vectors depend on the kernel, but not what they multiply to."""
+    """The outputs in a form that kernels agree on: vectors are multiplied together, since their signs may differ."""
     if "v" in arrays:
         return arrays | {"v": arrays["v"] * arrays["w"][..., None, :] @ arrays["v"].conj().mT}
     if "u" in arrays:

@@ -17,19 +17,20 @@ from lingraph.core.operation import Operation
 from lingraph.core.sizes import symbols_in
 from lingraph.core.text import aligned, duration
 from lingraph.core.values import ArrayType
-from lingraph.library_nodes.chain import chain_of
 from lingraph.library_nodes.cuda.small import fits_a_thread
+from lingraph.library_nodes.lowering.chain import chain_of
 from lingraph.runtime.symbols import evaluate
 from lingraph.tools import calibration
-from lingraph.tools.specimens import SPECIMENS, graph_of
-from lingraph.tools.subjects import subject_of
+from lingraph.tools.sample_inputs import SAMPLES, graph_of
+from lingraph.tools.targets import profile_target
 from lingraph.tools.timing import check_budget, progress
 from lingraph.tools.trials import Outcome, Trials
+from lingraph.transforms.options import Options
 from lingraph.transforms.planner import profile
-from lingraph.transforms.planner.graphs import input_types, operations
+from lingraph.transforms.planner.cost_model import CostModel, kernels_for, winner_key
 from lingraph.transforms.planner.machine import Gpu
-from lingraph.transforms.planner.options import Goal, kernels_for, options_of, winner_key
 from lingraph.transforms.planner.work import works
+from lingraph.transforms.sdfg.planning import input_types, operations
 
 #: A candidate has to be this much faster than the untuned choice, or that stays.
 MARGIN = 1.05
@@ -44,6 +45,8 @@ Kernel = tuple[Operation, Sequence[ArrayType]]
 
 
 class Tuned(NamedTuple):
+    """The result of tuning one size class: the best configuration, and the time before and after."""
+
     size_class: str
     winner: Configuration
     untuned_seconds: float
@@ -54,6 +57,8 @@ class Tuned(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Tuning:
+    """What `tune` gives: a row for each size class that was tuned."""
+
     rows: list[Tuned]
 
     def __repr__(self) -> str:
@@ -88,9 +93,9 @@ def tune(
     gpu: Gpu | None = None,
     **kwargs: Any,
 ) -> Tuning:
-    """Tunes the matrix nodes of a `jit` function or a graph, with arguments as for `profile`.
+    """Tunes the matrix nodes of `program`, with `args`, `kwargs` and `target` as for `profile`.
 
-    Without one, it measures the cost model's curves and tunes the standard kernels, in `dtypes`. Each candidate
+    With none, it measures the cost model's curves and tunes the standard kernels, in `dtypes`. Each candidate
     is timed for `budget` seconds. `pins` are settings that all must have. `gpu` gives a GPU's rates instead of
     measuring them.
     """
@@ -101,8 +106,8 @@ def tune(
     if program is None:
         kernels = [_standard(*case, dtype) for dtype in data_types for case in STANDARD]
     else:
-        subject = subject_of(program, args, kwargs, target)
-        kernels, target = list(_kernels_in(subject.sdfg, subject.sizes)), subject.target
+        profiled = profile_target(program, args, kwargs, target)
+        kernels, target = list(_kernels_in(profiled.sdfg, profiled.sizes)), profiled.target
     on_gpu = target == "cuda"
     gpu = gpu or (calibration.measure_gpu() if on_gpu and not profile.current().machine.gpu else None)
     machine = calibration.measured()
@@ -112,12 +117,12 @@ def tune(
     if program is None and not on_gpu:
         curves = calibration.measure_curves(machine, list({dtype.kind: dtype for dtype in data_types}.values()))
         profile.update(lambda old: dataclasses.replace(old, curves={**old.curves, **curves}))
-    goal = Goal("cuda" if on_gpu else "cpu", profile=dataclasses.replace(profile.current(), winners={}))
+    model = CostModel(Options("cuda" if on_gpu else "cpu"), profile=dataclasses.replace(profile.current(), winners={}))
     distinct = {winner_key(works(node, inputs, {}), on_gpu): (node, inputs) for node, inputs in kernels}
     rows = []
-    with contextlib.closing(Trials(goal.target, budget)) as trials:
+    with contextlib.closing(Trials(model.options.target, budget)) as trials:
         for key, kernel in progress(distinct.items(), "Tuning"):
-            rows.append(row := tuned(key, kernel, pinned, goal, trials))
+            rows.append(row := tuned(key, kernel, pinned, model, trials))
             if row.seconds < math.inf:  # saved at once, so that an interruption loses only one
                 _keep(row)
     return Tuning(rows)
@@ -128,12 +133,12 @@ def _keep(row: Tuned) -> None:
 
 
 def _standard(name: str, batch: tuple[int, ...], n: int, dtype: np.dtype) -> Kernel:
-    specimen = SPECIMENS[name]
-    return specimen.node(dtype), specimen.inputs(batch, 1 if specimen.is_narrow else n, n, dtype)
+    sample = SAMPLES[name]
+    return sample.node(dtype), sample.inputs(batch, 1 if sample.is_narrow else n, n, dtype)
 
 
 def _kernels_in(sdfg: Any, sizes: Mapping[str, int]) -> Iterator[Kernel]:
-    """Those whose sizes are known before it runs."""
+    """The graph's matrix nodes whose sizes are known before it runs."""
     for node, state in operations(sdfg):
         types = input_types(node, state)
         if isinstance(node, MatrixOperation) and all(
@@ -141,18 +146,20 @@ def _kernels_in(sdfg: Any, sizes: Mapping[str, int]) -> Iterator[Kernel]:
         ):
             inputs = [ArrayType(tuple(evaluate(size, sizes) for size in x.shape), x.dtype) for x in types]
             if all(x.size > 0 for x in inputs) and not node.free_symbols:
-                yield node.but(planned={}, pins={}, implementation=None, squeeze=False), inputs
+                yield node.replace(planned={}, pins={}, implementation=None, squeeze=False), inputs
 
 
-def tuned(key: str, kernel: Kernel, pins: Configuration, goal: Goal, trial: Callable[[Any, Any], Outcome]) -> Tuned:
+def tuned(
+    key: str, kernel: Kernel, pins: Configuration, model: CostModel, trial: Callable[[Any, Any], Outcome]
+) -> Tuned:
     """Finds the best kind of kernel, then changes one setting at a time, and at last races the untuned choice."""
     node, inputs = kernel
-    choices = [(c._replace(side="", layout=""), seconds) for c, seconds in options_of(node, inputs, goal).choices]
+    choices = [(c._replace(side="", layout=""), seconds) for c, seconds in model.candidates(node, inputs)]
     untuned = min(choices, key=lambda choice: choice[1])[0]
     problems: dict[Configuration, str] = {}
 
     def graph(candidate: Configuration) -> Any:
-        return graph_of(node.but(pins=candidate.fields()), inputs, repeated=True)
+        return graph_of(node.replace(pins=candidate.fields()), inputs, repeated=True)
 
     def seconds(candidate: Configuration) -> float:
         outcome = trial(graph(candidate), graph(untuned))
@@ -160,7 +167,7 @@ def tuned(key: str, kernel: Kernel, pins: Configuration, goal: Goal, trial: Call
             problems[candidate] = outcome.problem
         return outcome.seconds
 
-    if goal.target == "cuda":
+    if model.options.target == "cuda":
         kinds = ["tiles"] * fits_a_thread(chain_of(node, *inputs), has_choice=False) + ["library"]
     else:
         hopeless = {c.kernel for c, time in choices if time > HOPELESS * min(t for _, t in choices)}
@@ -169,11 +176,11 @@ def tuned(key: str, kernel: Kernel, pins: Configuration, goal: Goal, trial: Call
     times = {c: seconds(c) for c in dict.fromkeys(fits.over(Configuration(kind)) for kind in kinds)}
     best = min(times, key=times.__getitem__)
     is_batched = any(work.entries > 1 for work in works(node, inputs, {}))
-    for name in _settings(best.kernel, is_batched) if goal.target == "cpu" else ():
+    for name in _settings(best.kernel, is_batched) if model.options.target == "cpu" else ():
         for candidate in () if getattr(pins, name) else [best._replace(**{name: value}) for value in OPTIONS[name]]:
             times[candidate] = seconds(candidate)
             best = candidate if times[candidate] * 1.02 < times[best] else best
-    # The best of many noisy times flatters, so these are taken anew, in turns.
+    # The best of many noisy times is too low, so time the winner and the untuned choice again, alternately.
     pairs = [[seconds(untuned), seconds(best)] for _ in range(1 if best == untuned else 3)]
     before, after = np.median(pairs, 0).tolist()
     if best == untuned or not (after * MARGIN < before or (any(fits) and after < math.inf)):

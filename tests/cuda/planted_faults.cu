@@ -12,8 +12,8 @@ constexpr Index n = 6;
 
 void program(void* failure, void* const* slots) {
   const auto matrix = [&](int slot) { return Matrix<double>{static_cast<double*>(slots[slot]), n, n, n, 1}; };
-  const Site site{static_cast<Failure*>(failure), "test", Cause::singular, "", {}};
-  const cuda::Primitives<double> gpu(cuda::Use::cuSolverDn, site, {});
+  const ErrorContext context{static_cast<Failure*>(failure), "test", Cause::singular, "", {}};
+  const cuda::Primitives<double> gpu(cuda::Use::cuSolverDn, context, {});
   const Matrix<double> a = matrix(0), lu = matrix(2).t(), rest = matrix(5);
   const cuda::Buffer<int> pivots(n);
   gpu.potrf({a}, {matrix(1)}, {}, false, true);

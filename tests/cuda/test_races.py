@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from dace.transformation.passes.move_array_out_of_kernel import MoveArrayOutOfKernel
 from helpers import regular
-from test_privatize import inverses_of_squares
+from temporaries import inverses_of_squares
 
 import lingraph as lg
 from lingraph.runtime.cuda.toolkit import toolkit

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from cases import Case, Suite, everything
+from decompositions import Decompositions, matrices
 from helpers import INEXACT, assert_close, b, dense, k, n, regular, spd
-from test_decompositions import Decompositions, matrices
 
 import lingraph as lg
 from lingraph import library_nodes as nodes

@@ -1,1 +1,1 @@
-"""Reads part of an SDFG into the value graph. What can't be read exactly raises Barrier."""
+"""Reads part of an SDFG into the value graph. What can't be read exactly raises NotLiftable."""

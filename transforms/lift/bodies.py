@@ -7,19 +7,12 @@ from typing import Any
 
 import dace
 import numpy as np
-from dace.sdfg.state import (
-    AbstractControlFlowRegion,
-)
+from dace.sdfg.state import AbstractControlFlowRegion
 
 from lingraph.core.sizes import Size, symbols_in
 from lingraph.core.values import ArrayType, Function, Value
 from lingraph.library_nodes.elementwise import full
-from lingraph.transforms.lift.frame import (
-    Frame,
-    Memory,
-    Slot,
-    require,
-)
+from lingraph.transforms.lift.frame import Frame, Memory, Slot, require
 
 
 def names_outside(sdfg: dace.SDFG, blocks: Iterable[Any]) -> set[str]:
@@ -42,7 +35,7 @@ def names_outside(sdfg: dace.SDFG, blocks: Iterable[Any]) -> set[str]:
 
 
 def outliving(frame: Frame, outside: set[str]) -> list[Slot]:
-    """The slots that were written, and that what is `outside` or the next run may look at."""
+    """The written slots that must be stored, because code `outside` or a later run of the same blocks may read them."""
     memory = frame.memory
 
     def matters(slot: Slot) -> bool:
@@ -85,10 +78,12 @@ class Body(Memory):
 
 
 def types_of(*memories: Memory) -> dict[Any, ArrayType]:
+    """The type of each slot that has a value in any of the memories."""
     return {slot: value.type for memory in memories for slot, value in memory.values.items()}
 
 
 def arguments_of(slots: Iterable[Any], *bodies: Body) -> list[Value]:
+    """The outer value to pass for each slot, from the first body that has it."""
     return [next(body for body in bodies if slot in body.values).argument(slot) for slot in slots]
 
 

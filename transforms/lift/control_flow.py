@@ -1,7 +1,5 @@
 """Reads sequences of states, loops and branches."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -26,15 +24,7 @@ from lingraph.library_nodes.elementwise import cast
 from lingraph.transforms.lift.bodies import Body, Bound, arguments_of, names_outside, outliving, types_of
 from lingraph.transforms.lift.dataflow import StateReader
 from lingraph.transforms.lift.expressions import translate
-from lingraph.transforms.lift.frame import (
-    Barrier,
-    Counter,
-    Frame,
-    Slot,
-    Tally,
-    dtype_of,
-    require,
-)
+from lingraph.transforms.lift.frame import Counter, Frame, NotLiftable, Slot, Tally, dtype_of, require
 from lingraph.transforms.lift.loops import TRIPS, read_trips
 from lingraph.transforms.lift.tasklets import symbol_value
 
@@ -83,7 +73,7 @@ def _read_block(frame: Frame, block: Any) -> None:
     elif type(block) in (ControlFlowRegion, NamedRegion, FunctionCallRegion):
         read_blocks(frame, sequence(block))
     else:
-        raise Barrier(f"the {type(block).__name__} {block}")
+        raise NotLiftable(f"the {type(block).__name__} {block}")
 
 
 def _expression(frame: Frame, code: str) -> Value:
@@ -131,15 +121,13 @@ def _while_loop(frame: Frame, loop: LoopRegion) -> None:
 
 
 def counter_of(frame: Frame, loop: LoopRegion) -> Counter:
+    """The range of a counted loop's variable. Raises NotLiftable for any other loop."""
     bounds = (
         loop_analysis.get_init_assignment(loop),
         loop_analysis.get_loop_end(loop),
         loop_analysis.get_loop_stride(loop),
     )
-    require(
-        None not in bounds and not loop.inverted,
-        "a loop that is not counted",
-    )
+    require(None not in bounds and not loop.inverted, "a loop that is not counted")
     start, last, step = frame.shape(bounds)
     assigned = {name for edge in loop.all_interstate_edges() for name in edge.data.assignments}
     require(is_fixed(step) and step and not assigned & {loop.loop_variable, *symbols_in(start, last)}, "a loop's range")
@@ -157,8 +145,8 @@ def _counted_loop(frame: Frame, loop: LoopRegion) -> None:
     )
 
 
-def _with_sizes(frame: Frame, block: Any, barrier: Barrier) -> None:
-    """A block that indexes with symbols that were assigned before it."""
+def _with_sizes(frame: Frame, block: Any, obstacle: NotLiftable) -> None:
+    """Lifts a block that indexes with symbols which were assigned before it."""
     names = set(block.free_symbols & frame.assigned)
     values = {name: frame.memory.values.get(Slot(frame.sdfg, name)) for name in sorted(names)}
     if isinstance(block, LoopRegion):  # whose range may come from an argument
@@ -167,7 +155,7 @@ def _with_sizes(frame: Frame, block: Any, barrier: Barrier) -> None:
         values |= {name: reshape(frame.contents(name), ()) for name in sorted(fixed) if frame.type_of(name).size == 1}
     sizes = {name: cast(value, INDEX) for name, value in values.items() if value and value.dtype.kind in "iu"}
     if not sizes or any(sizes.keys() & edge.data.assignments.keys() for edge in _edges_inside(block)):
-        raise barrier
+        raise obstacle
     symbols = {name: f"lg_size{len(frame.counters)}_{name}" for name in sizes}
     mapping = {**frame.symbols, **{name: dace.symbol(symbol, dace.int64) for name, symbol in symbols.items()}}
     counters = {**frame.counters, **{symbol: Counter(s := mapping[name], 1, s) for name, symbol in symbols.items()}}

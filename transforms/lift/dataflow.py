@@ -1,7 +1,5 @@
 """Reads the nodes of one state."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,13 +13,13 @@ from dace.sdfg.utils import dfs_topological_sort, get_view_edge
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import same_size, symbols_in
 from lingraph.core.structure import reshape
-from lingraph.core.values import Value, steps_behind
+from lingraph.core.values import Value, ancestors
 from lingraph.library_nodes import Reduce
 from lingraph.library_nodes.base import Composite
 from lingraph.library_nodes.elementwise import cast
+from lingraph.library_nodes.lowering.wiring import is_observed
 from lingraph.library_nodes.reduce import NEUTRAL
-from lingraph.library_nodes.wiring import is_observed
-from lingraph.transforms.lift.frame import Barrier, Counter, Frame, Memory, dtype_of, require
+from lingraph.transforms.lift.frame import Counter, Frame, Memory, NotLiftable, dtype_of, require
 from lingraph.transforms.lift.loops import read_trips
 from lingraph.transforms.lift.memlets import Memlets, end_of_copy, reshaped
 from lingraph.transforms.lift.opaque import read_opaque
@@ -29,13 +27,15 @@ from lingraph.transforms.lift.tasklets import TaskletReader
 
 
 class StateReader:
+    """Lifts the nodes of one state into the frame's values."""
+
     def __init__(self, frame: Frame, state: dace.SDFGState, read_nested: Callable[[Frame], None]) -> None:
         self.frame, self.state, self.read_nested = frame, state, read_nested
         self.memlets = Memlets(frame, state)
         self.tasklets = TaskletReader(self.memlets)
 
     def read(self, entry: dace.nodes.MapEntry | None = None) -> None:
-        """The nodes at the top, or those of one iteration of a map."""
+        """Lifts the state's top-level nodes, or those of one iteration of the map at `entry`."""
         scope = self.state.scope_dict()
         for node in dfs_topological_sort(self.state):
             if scope[node] is entry and not isinstance(node, dace.nodes.MapExit):
@@ -54,7 +54,7 @@ class StateReader:
             case dace.nodes.NestedSDFG():
                 self._nested(node)
             case _:
-                raise Barrier(f"the node {node}")
+                raise NotLiftable(f"the node {node}")
 
     def _as_loops(self, frame: Frame, entry: dace.nodes.MapEntry, depth: int) -> None:
         if depth == len(entry.map.params):
@@ -115,7 +115,7 @@ class StateReader:
                 require(loosely or value.dtype == accesses[name].type.dtype, "a result that is converted")
                 self.memlets.write(accesses[name], value, conflicts[name])
         stand_ins = [Value(value.type) for value in inputs]
-        self.frame.tally.count += len(steps_behind(node.decompose(*stand_ins))) if isinstance(node, Composite) else 1
+        self.frame.tally.count += len(ancestors(node.decompose(*stand_ins))) if isinstance(node, Composite) else 1
 
     def _nested(self, node: dace.nodes.NestedSDFG) -> None:
         aliases, views = {}, []

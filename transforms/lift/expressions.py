@@ -12,10 +12,10 @@ import numpy as np
 
 from lingraph.core.structure import reshape
 from lingraph.core.values import BOOL, INDEX, NUMBERS, Value
-from lingraph.library_nodes import formula
 from lingraph.library_nodes.elementwise import cast, evaluate, full
-from lingraph.library_nodes.term import Term
-from lingraph.transforms.lift.frame import Barrier, require
+from lingraph.library_nodes.scalar.table import SCALARS
+from lingraph.library_nodes.terms.term import Term
+from lingraph.transforms.lift.frame import NotLiftable, require
 
 ARITHMETIC = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"}
 COMPARISONS = {
@@ -29,7 +29,7 @@ COMPARISONS = {
 ANALYTIC = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")
 # These differ from DaCe's at NaN, or by more than rounding in special cases. They have NumPy's meaning in a gradient.
 LOOSE = (
-    {name: name for name in formula.UFUNCS if name in formula.COSTLY}
+    {name: name for name, scalar in SCALARS.items() if scalar.is_costly}
     | {
         name: name
         for name in ("fabs", "floor", "ceil", "trunc", "rint", "sign", "copysign", "fmax", "fmin", "reciprocal")
@@ -85,7 +85,7 @@ class Table(NamedTuple):
 
 
 def _only_where(choice: Value, holds: bool, lookup: Callable[[str], Any]) -> Callable[[str], Any]:
-    """Both sides of a condition are computed everywhere, but an index counts only on its own."""
+    """A lookup for one arm of a conditional. Both arms are computed, so indices count only where this one is chosen."""
     mask = Term(cast(choice, BOOL)) if holds else ~Term(cast(choice, BOOL))
 
     def narrowed(name: str) -> Any:
@@ -134,10 +134,12 @@ def execute(
                 for name in (x for x in yes if x in no and yes[x] is not no[x] and not isinstance(yes[x], Table)):
                     names[name] = choice.where(*map(Term, _common(yes[name], no[name]))).value
             case _:
-                raise Barrier(f"the statement {ast.unparse(statement)}")
+                raise NotLiftable(f"the statement {ast.unparse(statement)}")
 
 
 def translate(node: ast.expr, lookup: Callable[[str], Any], loosely: bool) -> Value:
+    """The value of a tasklet's Python expression. `lookup` gives the meaning of each name."""
+
     def of(part: ast.expr, choice: Value | None = None, holds: bool = True) -> Value:
         return translate(part, _only_where(choice, holds, lookup) if choice else lookup, loosely)
 
@@ -168,7 +170,8 @@ def translate(node: ast.expr, lookup: Callable[[str], Any], loosely: bool) -> Va
             return evaluate(name, a.dtype, a, b)
         case ast.Call(ast.Name(name) | ast.Attribute(_, name), [_, *_] as arguments, []) if loosely and name in LOOSE:
             first_term, *others = map(Term, _common(*map(of, arguments)))
-            if first_term.dtype.kind not in "fc" and LOOSE[name] in formula.COSTLY - {"remainder", "floor_divide"}:
+            needs_floats = SCALARS[LOOSE[name]].is_costly and LOOSE[name] not in ("remainder", "floor_divide")
+            if needs_floats and first_term.dtype.kind not in "fc":
                 first_term = first_term.astype(np.dtype(float))
             if not others:
                 return first_term.map(LOOSE[name]).value
@@ -204,7 +207,7 @@ def translate(node: ast.expr, lookup: Callable[[str], Any], loosely: bool) -> Va
             return evaluate("where", a.dtype, choice, a, b)
         case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("dace" | "math"), name), [argument], []):
             return _call(name, of(argument))
-    raise Barrier(f"the expression {ast.unparse(node)}")
+    raise NotLiftable(f"the expression {ast.unparse(node)}")
 
 
 def _call(name: str, a: Value) -> Value:

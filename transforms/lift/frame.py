@@ -1,7 +1,5 @@
 """What is known while an SDFG is read: the value in each array, and the meaning of each symbol."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -19,13 +17,14 @@ from lingraph.core.window import Span
 from lingraph.library_nodes.elementwise import cast, full
 
 
-class Barrier(Exception):
+class NotLiftable(Exception):
     """Something has no exact counterpart in the value graph, so it stays as it is."""
 
 
 def require(condition: Any, what: str) -> None:
+    """Raises NotLiftable, naming `what` as the obstacle, unless the condition holds."""
     if not condition:
-        raise Barrier(what)
+        raise NotLiftable(what)
 
 
 class Slot(NamedTuple):
@@ -40,7 +39,7 @@ class Counter(NamedTuple):
 
     start: Size
     step: Size
-    #: It doesn't go past this, though it may stop short.
+    #: A bound that the variable never passes, though it may stop short of it.
     limit: Size
 
     @property
@@ -49,13 +48,14 @@ class Counter(NamedTuple):
 
 
 class Memory:
-    """The value in each slot. One that is read before it is written gets a parameter."""
+    """The value that each slot holds while lifting. A slot that is read before it is written becomes a parameter."""
 
     def __init__(self) -> None:
         self.values: dict[Hashable, Value] = {}
         self.parameters: dict[Hashable, Value] = {}
 
     def load(self, slot: Hashable, type_: ArrayType) -> Value:
+        """The value in a slot, which becomes a parameter if the slot is still empty."""
         if slot not in self.values:
             self.values[slot] = self.parameters[slot] = Value(type_)
         return self.values[slot]
@@ -85,12 +85,16 @@ class Tally:
 
 @dataclass
 class Doubts:
+    """What could not be proven while lifting a whole graph, and so must be checked as it runs."""
+
     #: Whether an access in a loop or branch can't be shown to be in bounds, so that views are checked as they run.
     unproven: bool = False
 
 
 @dataclass(frozen=True)
 class Frame:
+    """The state of lifting one SDFG or body: the values that its arrays hold, and what its symbols stand for."""
+
     sdfg: dace.SDFG
     memory: Memory
     tally: Tally
@@ -102,25 +106,25 @@ class Frame:
     counters: Mapping[str, Counter] = field(default_factory=dict)
     #: The symbols that the blocks being read assign somewhere, which therefore can't be taken for constants.
     assigned: frozenset[str] = frozenset()
-    #: Given where everything is to be lifted, even if it then runs slower.
+    #: Set if the whole graph must be lifted, as for a gradient, even if it then runs slower.
     doubts: Doubts | None = None
     #: For each memlet that surely runs, and may be out of bounds: its name, what must not be negative, and its extent.
     margins: list[tuple[str, Size, Size]] = field(default_factory=list)
 
-    def attempt(self, read: Callable[[], None], otherwise: Callable[[Barrier], None]) -> None:
-        """Where everything is to be lifted, a barrier undoes the first way of reading, and the second is tried."""
+    def attempt(self, read: Callable[[], None], otherwise: Callable[[NotLiftable], None]) -> None:
+        """Tries the first way of lifting. If all must be lifted, NotLiftable undoes it and the second is tried."""
         before = {
             name: dict(part) for name, part in vars(self.memory).items() if isinstance(part, dict) and self.doubts
         }
         try:
             read()
-        except Barrier as barrier:
+        except NotLiftable as obstacle:
             if not self.doubts:
                 raise
             for name, part in before.items():
                 getattr(self.memory, name).clear()
                 getattr(self.memory, name).update(part)
-            otherwise(barrier)
+            otherwise(obstacle)
 
     def fill(self, name: str, value: Value) -> None:
         """Puts an array's elements where its strides have them."""
@@ -135,7 +139,7 @@ class Frame:
         for name, array in self.sdfg.arrays.items():
             require(array.lifetime != dace.AllocationLifetime.Persistent, f"{name}, which lasts between calls")
             if array.transient and not isinstance(array, dace.data.View) and name not in self.sdfg.constants:
-                with contextlib.suppress(Barrier):
+                with contextlib.suppress(NotLiftable):
                     type_ = self.type_of(name)
                     self.memory.values[self.slot(name)] = full(type_.shape, 0, type_.dtype)
 
@@ -143,7 +147,7 @@ class Frame:
         return self.aliases.get(name, Slot(self.sdfg, name))
 
     def size(self, value: Any) -> Size:
-        """With one spelling, so that equal sizes compare equal."""
+        """A DaCe expression as a size in canonical form, so that equal sizes compare equal."""
         value = as_size(
             dace.symbolic.pystr_to_symbolic(value) if isinstance(value, str) else value, self.sdfg.constants
         )
@@ -156,7 +160,7 @@ class Frame:
         return as_size(sympy.expand(value.xreplace(names)))
 
     def check_unused(self, variable: str) -> None:
-        """A map or loop must not hide a symbol of the graphs around it."""
+        """Raises NotLiftable if a map's or loop's variable hides a symbol of the graphs around it."""
         taken = symbols_in(*self.symbols.values()).union(self.symbols, self.counters)
         require(variable not in taken, f"two variables called {variable}")
 
@@ -167,7 +171,7 @@ class Frame:
         return Layout(self.shape(self.sdfg.arrays[name].shape), self.shape(self.sdfg.arrays[name].strides))
 
     def type_of(self, name: str) -> ArrayType:
-        """An array that is not in C order counts as the stretch of memory that it lies in."""
+        """An array's type. One that is not in C order counts as the stretch of memory that it lies in."""
         array = self.sdfg.arrays[name]
         require(
             type(array) in (dace.data.Array, dace.data.Scalar) and (self.doubts or name not in self.sdfg.constants),
@@ -179,10 +183,10 @@ class Frame:
         return ArrayType(layout.shape if layout.is_dense else (reach,), dtype_of(array.dtype))
 
     def check_inside(self, span: Span, limit: Size, counters: Mapping[str, Counter], memlet: str) -> None:
-        """What is in bounds for every value of the symbols needs no checks."""
+        """Checks a memlet's span against its array. One that is in bounds whatever the symbols are needs no test."""
         try:
             self._prove_inside(span, limit, counters)
-        except Barrier:
+        except NotLiftable:
             if type(self.memory) is Memory and is_fixed(span.step) and not symbols_in(*span) & counters.keys():
                 margin = sympy.Min(span.start, span.last, span.size - 1 - span.start, span.size - 1 - span.last)
                 self.margins.append((memlet, margin, span.extent))
@@ -198,7 +202,7 @@ class Frame:
         require(is_fixed(*margins) and min(margins) >= 0, "a range that may leave its array")
 
 
-def slope(size: Size, name: str) -> Size:
+def coefficient(size: Size, name: str) -> Size:
     """How much `size` grows with a symbol, in which it must be linear."""
     symbol = next((s for s in getattr(size, "free_symbols", ()) if s.name == name), None)
     if symbol is None:
@@ -209,15 +213,16 @@ def slope(size: Size, name: str) -> Size:
 
 
 def at(size: Size, name: str, value: Size) -> Size:
+    """`size` with `value` in the place of the symbol `name`."""
     if name not in symbols_in(size):
         return size
     return as_size(sympy.expand(size.xreplace({s: value for s in size.free_symbols if s.name == name})))
 
 
 def extreme(size: Size, counters: Mapping[str, Counter], sign: int) -> Size:
-    """The largest or, with a sign of -1, the least value that it takes."""
+    """The largest value that `size` takes over the counters' ranges, or with a `sign` of -1 the least."""
     for name, (start, step, limit) in reversed(list(counters.items())):
-        rate = slope(size, name) * step
+        rate = coefficient(size, name) * step
         require(is_fixed(rate), "an index with a symbolic factor")
         size = at(size, name, limit if rate * sign > 0 else start)
     return size
@@ -228,13 +233,14 @@ def spread(layout: Layout, counters: Mapping[str, Counter]) -> Layout:
     axes, offset = [], layout.offset
     for name, counter in counters.items():
         require(name not in symbols_in(*layout.shape, *layout.strides), "a shape that varies")
-        axes.append((counter.count, slope(offset, name) * counter.step))
+        axes.append((counter.count, coefficient(offset, name) * counter.step))
         offset = at(offset, name, counter.start)
     require(not symbols_in(offset, *(size for axis in axes for size in axis)) & counters.keys(), "a range that varies")
     return Layout.of_axes([*axes, *layout.axes], offset)
 
 
 def dtype_of(typeclass: dace.typeclass) -> np.dtype:
+    """The NumPy dtype of a DaCe type. Raises NotLiftable unless it is a plain number or bool."""
     require(
         type(typeclass) is dace.typeclass and typeclass.as_numpy_dtype() in (*NUMBERS, BOOL), f"the type {typeclass}"
     )

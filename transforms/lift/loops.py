@@ -1,7 +1,5 @@
 """Reads a counted loop, or a map as one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -14,24 +12,14 @@ from lingraph.core.structure import Scan, broadcast_to, free_symbols
 from lingraph.core.values import INDEX, ArrayType, Function, Value, apply
 from lingraph.library_nodes.elementwise import cast, evaluate, iota
 from lingraph.transforms.lift.bodies import Body, Bound, arguments_of, outliving, types_of
-from lingraph.transforms.lift.frame import (
-    Counter,
-    Frame,
-    Memory,
-    Slot,
-    Tally,
-    at,
-    require,
-    slope,
-    spread,
-)
+from lingraph.transforms.lift.frame import Counter, Frame, Memory, Slot, Tally, at, coefficient, require, spread
 
 #: How many times a loop is taken to run, in weighing its body against the steps around it.
 TRIPS = 10
 
 
 class Trip(Body):
-    """The memory of one trip of a counted loop. What moves with its variable becomes a slice of a stack."""
+    """The memory of one trip of a counted loop. An access that moves with the loop's variable becomes a slice."""
 
     def __init__(self, outer: Memory, name: str, counter: Counter) -> None:
         super().__init__(outer)
@@ -60,18 +48,19 @@ class Trip(Body):
             return super().argument(slot)
         start, step, _ = self.counter
         rate, first = (
-            self.outer.number(size, INDEX) for size in (slope(slot[1], self.name) * step, at(slot[1], self.name, start))
+            self.outer.number(x, INDEX) for x in (coefficient(slot[1], self.name) * step, at(slot[1], self.name, start))
         )
         return cast(evaluate("add", INDEX, evaluate("multiply", INDEX, iota(self.counter.count), rate), first), slot[2])
 
 
 def read_trips(frame: Frame, name: str, counter: Counter, read: Callable[[Frame], None], outside: set[str]) -> None:
+    """Lifts a counted loop: over slices if it can, and otherwise with whole arrays that its counter indexes."""
     arguments = frame, name, counter, read, outside
     frame.attempt(lambda: _in_slices(*arguments), lambda _: _with_counter(*arguments))
 
 
 def _with_counter(frame: Frame, name: str, counter: Counter, read: Callable[[Frame], None], outside: set[str]) -> None:
-    """Any loop: it carries whole arrays, and its body indexes them with a symbol."""
+    """Lifts any counted loop, by carrying whole arrays, which its body indexes with a symbol."""
     symbol = f"lg_trip{len(frame.counters)}"
     symbols = {**frame.symbols, name: tidy(counter.start + counter.step * dace.symbol(symbol, dace.int64))}
     counters, body = {**frame.counters, symbol: Counter(0, 1, counter.count - 1)}, Bound(frame.memory, [symbol])
@@ -85,7 +74,7 @@ def _with_counter(frame: Frame, name: str, counter: Counter, read: Callable[[Fra
 
 
 def _in_slices(frame: Frame, name: str, counter: Counter, read: Callable[[Frame], None], outside: set[str]) -> None:
-    """A loop whose trips each work on slices of their own."""
+    """Lifts a loop whose trips each work on slices of their own."""
     frame.check_unused(name)
     require(not symbols_in(counter.count) & frame.counters.keys(), "a loop's range")
     trip, counters = Trip(frame.memory, name, counter), {name: counter}

@@ -1,7 +1,5 @@
 """The elements that the memlets of one state reach, through any views."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,12 +12,14 @@ from lingraph.core.operation import Operation
 from lingraph.core.sizes import Size, same_shape
 from lingraph.core.values import ArrayType, Value
 from lingraph.core.window import Span, spans_of
-from lingraph.library_nodes.elementwise import COMBINERS, cast, evaluate
-from lingraph.library_nodes.reduce import kind_of
+from lingraph.library_nodes.elementwise import cast, evaluate
+from lingraph.library_nodes.reduce import COMBINERS, kind_of
 from lingraph.transforms.lift.frame import Counter, Frame, Slot, dtype_of, require
 
 
 class Access(NamedTuple):
+    """The part of an array that a memlet selects."""
+
     slot: Slot
     type: ArrayType
     layout: Layout
@@ -27,6 +27,8 @@ class Access(NamedTuple):
 
 @dataclass(frozen=True)
 class Memlets:
+    """Lifts the memlets of one state."""
+
     frame: Frame
     state: dace.SDFGState
 
@@ -69,7 +71,10 @@ class Memlets:
         )
 
     def conflict(self, wcr: str, access: Access) -> str:
-        """DaCe's max and min lose NaN, so only a sum is the same when lifted."""
+        """The kind of a write-conflict resolution. Only a sum is lifted, since DaCe's max and min lose NaN.
+
+        Where the whole graph must be lifted, so are products, max and min.
+        """
         kinds = ("sum", "product", "max", "min") if self.frame.doubts else ("sum",)
         require(kind_of(wcr) in kinds and access.type.dtype.kind != "b", f"the write conflict {wcr}")
         return kind_of(wcr)
@@ -94,7 +99,7 @@ def end_of_copy(edge: Any, state: dace.SDFGState, source: bool) -> tuple[Any, An
 
 
 def reshaped(access: Access, shape: tuple[Size, ...]) -> Access:
-    """With axes of extent 1 added or dropped."""
+    """The access with axes of extent 1 added or dropped to give `shape`. Any other change raises NotLiftable."""
     long = [axis for axis in access.layout.axes if axis[0] != 1]
     require(
         same_shape(tuple(extent for extent, _ in long), tuple(extent for extent in shape if extent != 1)), "a reshaping"

@@ -1,7 +1,5 @@
 """Wraps a node that can't be lifted, so that a gradient is refused only if it has to pass through it."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 
@@ -10,10 +8,11 @@ import dace
 from lingraph.core.layout import Layout
 from lingraph.core.structure import Opaque
 from lingraph.core.values import apply
-from lingraph.transforms.lift.frame import Barrier, Frame
+from lingraph.transforms.lift.frame import Frame, NotLiftable
 
 
-def read_opaque(frame: Frame, state: dace.SDFGState, node: Any, cause: Barrier) -> None:
+def read_opaque(frame: Frame, state: dace.SDFGState, node: Any, cause: NotLiftable) -> None:
+    """Wraps a node or a whole map that can't be lifted as an Opaque step, which runs but has no derivative."""
     if state.entry_node(node):  # the whole map is wrapped instead
         raise cause
     is_map = isinstance(node, dace.nodes.MapEntry)
@@ -24,7 +23,7 @@ def read_opaque(frame: Frame, state: dace.SDFGState, node: Any, cause: Barrier) 
     )
     ends = [*(edge.dst for edge in writes), *(edge.src for edge in reads)]
     if isinstance(node, dace.nodes.AccessNode) or not all(_is_plain(frame, end) for end in ends) or not writes:
-        raise Barrier(description)
+        raise NotLiftable(description)
 
     sdfg, shared = dace.SDFG("opaque"), list(dict.fromkeys(end.data for end in ends))
     private = [other.data for other in nodes if isinstance(other, dace.nodes.AccessNode)]

@@ -17,7 +17,7 @@ from lingraph.library_nodes import Reduce
 from lingraph.library_nodes.elementwise import cast, evaluate, full, iota
 from lingraph.library_nodes.reduce import NEUTRAL
 from lingraph.transforms.lift.expressions import Table, execute
-from lingraph.transforms.lift.frame import Counter, Frame, Slot, dtype_of, require, slope, spread
+from lingraph.transforms.lift.frame import Counter, Frame, Slot, coefficient, dtype_of, require, spread
 from lingraph.transforms.lift.memlets import Access, Memlets
 
 
@@ -43,6 +43,8 @@ def symbol_value(frame: Frame, name: str) -> Value | Table:
 
 
 class TaskletReader:
+    """Lifts Python tasklets, alone or in maps, into elementwise steps."""
+
     def __init__(self, memlets: Memlets) -> None:
         self.memlets, self.frame, self.state = memlets, memlets.frame, memlets.state
         #: What tasklets have handed on without an array in between, by the edge or access node.
@@ -68,7 +70,7 @@ class TaskletReader:
         self.read_tasklets([node for node in nodes if not isinstance(node, dace.nodes.AccessNode)], counters)
 
     def _check_private(self, node: dace.nodes.AccessNode) -> None:
-        """An array inside a map must be a number that one tasklet hands to others."""
+        """Refuses an array inside a map, unless it is a number that one tasklet hands to others."""
         sdfg, edges = self.frame.sdfg, self.state.all_edges(node)
         alone = sum(other.data == node.data for state in sdfg.states() for other in state.data_nodes()) == 1
         between = all(
@@ -78,7 +80,11 @@ class TaskletReader:
         require(alone and between and is_number and self.state.in_degree(node) == 1, "an array inside a map")
 
     def read_tasklets(self, tasklets: list[Any], counters: dict[str, Counter]) -> None:
-        """All iterations read first, so each may touch only its own element of an array that is written."""
+        """Lifts the tasklets for all iterations at once.
+
+        All reads then come before all writes, so an iteration may touch only its own element of an array that is
+        written.
+        """
         reads: list[Access] = []
         writes: list[tuple[Access, Value, Any]] = []
         for tasklet in tasklets:
@@ -168,9 +174,9 @@ class TaskletReader:
         execute(ast.parse(unparse(tasklet.code.code)).body, names, dtypes, lookup, bool(self.frame.doubts))
 
     def _scatter(self, access: Access, value: Value, edge: Any, counters: dict[str, Counter]) -> None:
-        """Each variable must have a dimension of the memlet to itself, or be summed over."""
+        """Writes a value through a memlet. Each map variable must index a dimension of its own, or be summed over."""
         starts: list[Size] = [self.frame.size(start) for start, _, _ in edge.data.subset.ndrange()]
-        moving = [[name for name in counters if slope(start, name) != 0] for start in starts]
+        moving = [[name for name in counters if coefficient(start, name) != 0] for start in starts]
         require(all(len(names) < 2 for names in moving), "iterations that may write the same element")
         summed = [axis for axis, name in enumerate(counters) if [name] not in moving and counters[name].count != 1]
         if summed:

@@ -1,7 +1,5 @@
 """Lifts all of an SDFG, at any cost in speed, as a gradient needs."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -12,13 +10,14 @@ from lingraph.core.layout import Layout
 from lingraph.core.sizes import Size
 from lingraph.core.structure import free_symbols
 from lingraph.core.values import ArrayType, Function, Value
-from lingraph.transforms.expand import expand_foreign
+from lingraph.transforms.lift.assumptions import as_assumed
 from lingraph.transforms.lift.control_flow import read_blocks, sequence
 from lingraph.transforms.lift.frame import Doubts, Frame, Memory, Tally, require
-from lingraph.transforms.promises import as_promised
 
 
 class Whole(NamedTuple):
+    """An entire SDFG, lifted into one function."""
+
     #: From the arrays that are the `arguments` to what the `results` hold at the end.
     function: Function
     arguments: list[str]
@@ -28,9 +27,8 @@ class Whole(NamedTuple):
     margins: list[tuple[str, Size, Size]]
 
 
-def lift_whole(sdfg: dace.SDFG, wanted: Collection[str] = ()) -> Whole:
-    """May change `sdfg`. The results are the arguments that it writes, and those `wanted`."""
-    expand_foreign(sdfg)
+def lift_expanded(sdfg: dace.SDFG, wanted: Collection[str] = ()) -> Whole:
+    """Lifts all of `sdfg`, which it may change. The results are the arguments that it writes, and those `wanted`."""
     if any(not edge.data.is_unconditional() for edge in sdfg.all_interstate_edges(recursive=True)):
         ControlFlowRaising().apply_pass(sdfg, {})
     known = set(sdfg.free_symbols)
@@ -39,7 +37,7 @@ def lift_whole(sdfg: dace.SDFG, wanted: Collection[str] = ()) -> Whole:
     layouts, memory = {name: frame.layout_of(name) for name in given}, frame.memory.values
     parameters = {name: Value(ArrayType(layout.shape, frame.type_of(name).dtype)) for name, layout in layouts.items()}
     for name, parameter in parameters.items():
-        frame.fill(name, as_promised(parameter, sdfg, name))
+        frame.fill(name, as_assumed(parameter, sdfg, name))
     before = dict(memory)
     frame.zero_transients()
     read_blocks(frame, sequence(sdfg))

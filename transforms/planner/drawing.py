@@ -15,6 +15,8 @@ LETTER, LINE, GAP = 7.3, 16, 28
 
 
 class Box(NamedTuple):
+    """One step in a drawing of a plan."""
+
     lines: tuple[str, ...]
     #: The earlier boxes that point to it.
     sources: tuple[int, ...]
@@ -22,13 +24,17 @@ class Box(NamedTuple):
 
 
 class Drawable(abc.ABC):
+    """A plan that can be drawn as Graphviz text or as SVG."""
+
     @abc.abstractmethod
     def _boxes(self) -> list[Box]: ...
 
     def to_dot(self) -> str:
+        """The plan as a graph in Graphviz's language."""
         return as_dot(self._boxes())
 
     def to_svg(self) -> str:
+        """The plan as an SVG image, which needs no Graphviz."""
         return as_svg(self._boxes())
 
     _repr_svg_ = to_svg
@@ -39,6 +45,7 @@ def _printable(text: str) -> str:
 
 
 def as_dot(boxes: Sequence[Box]) -> str:
+    """The boxes as a graph in Graphviz's language."""
     lines = ["digraph plan {", '  node [shape=box, style="rounded,filled", fontname=monospace];']
     for number, box in enumerate(boxes):
         texts = (_printable(x).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for x in box.lines)
@@ -49,7 +56,7 @@ def as_dot(boxes: Sequence[Box]) -> str:
 
 
 def _places(boxes: Sequence[Box], widths: Sequence[float], height: float) -> list[tuple[float, float]]:
-    """The middle of each box's top. Each is in the row below its last source, in the order of its sources."""
+    """The middle of each box's top edge. A box goes in the row below its last source, in the order of its sources."""
     depths: list[int] = []
     rows = defaultdict(list)
     for number, box in enumerate(boxes):
@@ -67,6 +74,7 @@ def _places(boxes: Sequence[Box], widths: Sequence[float], height: float) -> lis
 
 
 def as_svg(boxes: Sequence[Box]) -> str:
+    """The boxes as an SVG image, laid out without Graphviz."""
     widths = [LETTER * max(map(len, box.lines)) + LINE for box in boxes]
     height = LINE * (max((len(box.lines) for box in boxes), default=0) + 0.6)
     places = _places(boxes, widths, height)

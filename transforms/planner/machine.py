@@ -14,7 +14,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Processor:
-    """Rates are for each second, with all threads. Complex numbers are computed as reals."""
+    """The rates of a CPU or GPU, for each second and with all threads. Complex numbers are computed as reals."""
 
     flops_float32: float
     flops_float64: float
@@ -29,12 +29,20 @@ class Processor:
 
 @dataclass(frozen=True)
 class Gpu(Processor):
-    #: Bytes between it and the host.
+    """A GPU's rates, for the cost model.
+
+    `flops_float32` and `flops_float64` are operations a second. `bandwidth` is the bytes a second of its memory, and
+    `transfer` those between it and the host. `overhead` is the seconds that starting a kernel takes.
+    """
+
+    #: Bytes a second between the GPU and the host.
     transfer: float = 1e10
 
 
 @dataclass(frozen=True)
 class Machine:
+    """The rates of a computer's CPU and of any GPU, measured or guessed."""
+
     name: str
     threads: int
     cpu: Processor
@@ -42,7 +50,7 @@ class Machine:
     is_measured: bool = False
 
     def with_threads(self, threads: int) -> Machine:
-        """Bandwidth grows more slowly than arithmetic."""
+        """The machine's rates scaled to another number of threads. Bandwidth grows more slowly than arithmetic."""
         ratio, cpu = threads / self.threads, self.cpu
         rates = ratio * cpu.flops_float32, ratio * cpu.flops_float64, ratio**0.5 * cpu.bandwidth
         return replace(self, threads=threads, cpu=Processor(*rates, cpu.overhead))
@@ -57,17 +65,19 @@ def _cpu_facts() -> dict[str, str]:
 
 
 def vector_bytes() -> int:
+    """The width of this CPU's vector registers."""
     flags = _cpu_facts().get("flags", "").split()
     return 64 if "avx512f" in flags else 32 if "avx" in flags else 16
 
 
 def thread_count() -> int:
+    """The threads that programs use: OMP_NUM_THREADS, or else the cores that this process may run on."""
     given = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return int(given) if given.isdecimal() and int(given) else len(os.sched_getaffinity(0))
 
 
 def machine_name() -> str:
-    """Tells apart machines that share a home folder, and numbers of threads."""
+    """The machine's key in the profile. It differs between machines that share a home folder, and by thread count."""
     return (
         f"{thread_count()} × {_cpu_facts().get('model name') or platform.machine()}, {8 * vector_bytes()}-bit vectors"
     )

@@ -12,11 +12,12 @@ from lingraph.core.configuration import Configuration
 from lingraph.core.matrix_operation import MatrixOperation
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import nominal
-from lingraph.core.structure import Assume, Blank, Cond, Scan, Update, View, While, bodies_of
+from lingraph.core.structure import Assume, Blank, Cond, Scan, Update, View, While, is_parallel
 from lingraph.core.values import Function, Step, Value, apply
-from lingraph.transforms import cost
+from lingraph.transforms.graph import cost
+from lingraph.transforms.options import Options
 from lingraph.transforms.planner import timing
-from lingraph.transforms.planner.options import Goal, Option, options_of
+from lingraph.transforms.planner.cost_model import Candidate, CostModel
 from lingraph.transforms.planner.schedule import base_of, scheduled
 from lingraph.transforms.planner.solver import Table, minimise
 
@@ -37,6 +38,8 @@ class Planned(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """A function's steps in the order in which they run, each with its configuration."""
+
     function: Function
     #: In the order in which they run.
     steps: list[Planned]
@@ -51,25 +54,26 @@ class Plan(NamedTuple):
         return any(x.configuration.side == "gpu" or any(body.uses_gpu for body in x.bodies) for x in self.steps)
 
 
-def plan(function: Function, goal: Goal) -> Plan:
-    function = scheduled(function, goal.hints)
+def plan(function: Function, model: CostModel) -> Plan:
+    """Orders the steps, and chooses the configurations whose predicted times and transfers add up to the least."""
+    function = scheduled(function, model.options.hints)
     steps = [step for step in function.steps if not isinstance(step.operation, View | Assume)]
     number, returned = {step: i for i, step in enumerate(steps)}, [*map(base_of, function.results)]
-    bodies = [_plan_bodies(step, goal) for step in steps]
-    options = [_options(step, inner, goal) for step, inner in zip(steps, bodies, strict=True)]
-    outside = (Configuration(side="gpu" if goal.target == "cuda" else "cpu"), 0.0)
+    bodies = [_plan_bodies(step, model) for step in steps]
+    options = [_options(step, inner, model) for step, inner in zip(steps, bodies, strict=True)]
+    outside = (Configuration(side="gpu" if model.options.target == "cuda" else "cpu"), 0.0)
     # Each move is charged to one step.
     moves: list[tuple[int, Table]] = []
     for i, step in enumerate(steps):
         for value in dict.fromkeys(step.inputs):
             if (source := base_of(value).step) is None:
-                moves.append((i, Table((i,), _edge(value, step, [outside], options[i], goal)[0])))
+                moves.append((i, Table((i,), _edge(value, step, [outside], options[i], model)[0])))
             else:
                 moves.append(
-                    (i, Table((number[source], i), _edge(value, step, options[number[source]], options[i], goal)))
+                    (i, Table((number[source], i), _edge(value, step, options[number[source]], options[i], model)))
                 )
         for value in set(step.outputs).intersection(returned):
-            moves.append((i, Table((i,), _edge(value, None, options[i], [outside], goal)[:, 0])))
+            moves.append((i, Table((i,), _edge(value, None, options[i], [outside], model)[:, 0])))
     moves = [(i, table) for i, table in moves if table.costs.any()]
     own = (Table((i,), np.array([seconds for _, seconds in choices])) for i, choices in enumerate(options))
     solution = minimise([*map(len, options)], [*own, *(table for _, table in moves)])
@@ -80,7 +84,7 @@ def plan(function: Function, goal: Goal) -> Plan:
     return Plan(function, planned, solution.is_exact and all(body.is_exact for inner in bodies for body in inner))
 
 
-def applied(chosen: Plan, goal: Goal) -> Function:
+def applied(chosen: Plan, options: Options) -> Function:
     """The function with each node told its configuration."""
     planned = {x.step: x for x in chosen.steps}
 
@@ -89,55 +93,57 @@ def applied(chosen: Plan, goal: Goal) -> Function:
         if isinstance(node, Operation):
             # With the whole graph on the GPU, a node follows its arrays.
             configuration = planned[step].configuration
-            fields = (configuration._replace(side="") if goal.target == "cuda" else configuration).fields()
-            node = node.but(planned=fields) if fields != node.planned else node
-        elif names := bodies_of(node):
-            node = dataclasses.replace(
-                node, **{x: applied(p, goal) for x, p in zip(names, planned[step].bodies, strict=True)}
-            )
+            fields = (configuration._replace(side="") if options.target == "cuda" else configuration).fields()
+            node = node.replace(planned=fields) if fields != node.planned else node
+        elif node.bodies:
+            node = node.with_bodies(applied(body, options) for body in planned[step].bodies)
         return apply(node, *inputs)
 
     return chosen.function.rewritten(configured)
 
 
-def trips(step: Step, goal: Goal) -> float:
-    """How often a body counts. Nothing is known of a while loop, which counts once."""
+def trips(step: Step, model: CostModel) -> float:
+    """How often the planner counts a step's body. A while loop, whose trips are unknown, counts once."""
     node = step.operation
     if not isinstance(node, Scan):
         return 1
-    return max(nominal(node.length, goal.hints), 0) / (min(goal.threads, nominal(node.length)) if node.parallel else 1)
+    return max(nominal(node.length, model.options.hints), 0) / (
+        min(model.threads, nominal(node.length)) if node.parallel else 1
+    )
 
 
-def _plan_bodies(step: Step, goal: Goal) -> tuple[Plan, ...]:
-    inner = dataclasses.replace(goal, is_nested=True) if getattr(step.operation, "parallel", False) else goal
-    return tuple(plan(body, inner) for body in bodies_of(step.operation).values())
+def _plan_bodies(step: Step, model: CostModel) -> tuple[Plan, ...]:
+    inner = dataclasses.replace(model, is_nested=True) if is_parallel(step.operation) else model
+    return tuple(plan(body, inner) for body in step.operation.bodies.values())
 
 
-def _options(step: Step, bodies: Sequence[Plan], goal: Goal) -> list[Option]:
-    node, here = step.operation, Configuration(side="gpu" if goal.target == "cuda" else "")
+def _options(step: Step, bodies: Sequence[Plan], model: CostModel) -> list[Candidate]:
+    node, here = step.operation, Configuration(side="gpu" if model.options.target == "cuda" else "")
     if isinstance(node, Operation):
-        return options_of(node, [value.type for value in step.inputs], goal).choices
+        return model.candidates(node, [value.type for value in step.inputs])
     if isinstance(node, Update):
-        return [(here, timing.transposition(nominal(cost.traffic(step), goal.hints) / 4, goal.profile.machine))]
+        return [
+            (here, timing.transposition(nominal(cost.traffic(step), model.options.hints) / 4, model.profile.machine))
+        ]
     times = [body.seconds for body in bodies]
     if isinstance(node, Cond):
         return [(here, times[0] if node.likely else max(times))]
-    return [(here, trips(step, goal) * sum(times))]
+    return [(here, trips(step, model) * sum(times))]
 
 
 def _edge(
-    value: Value, user: Step | None, sources: Sequence[Option], users: Sequence[Option], goal: Goal
+    value: Value, user: Step | None, sources: Sequence[Candidate], users: Sequence[Candidate], model: CostModel
 ) -> np.ndarray:
-    """The seconds that each pair of options adds. Without a user, the value is a result."""
-    machine, node, maker = goal.profile.machine, user and user.operation, base_of(value)
-    size = max(min(nominal(x.type.size, goal.hints) for x in (value, maker)), 0) * value.dtype.itemsize
+    """The seconds of moving a value, for each pair of its maker's and its user's options. A result has no user."""
+    machine, node, maker = model.profile.machine, user and user.operation, base_of(value)
+    size = max(min(nominal(x.type.size, model.options.hints) for x in (value, maker)), 0) * value.dtype.itemsize
     is_by_columns = (
         maker.step
         and isinstance(maker.operation, Operation)
-        and maker.operation.outputs[maker.index] in getattr(maker.operation, "column_major", ())
+        and maker.operation.outputs[maker.index] in maker.operation.column_major
     )
     # A loop's body would fetch it on every trip.
-    repeats = max(trips(user, goal), 10) if user and isinstance(node, Scan | While) else 1
+    repeats = max(trips(user, model), 10) if user and isinstance(node, Scan | While) else 1
     costs = np.zeros((len(sources), len(users)))
     for (i, j), _ in np.ndenumerate(costs):
         (made, made_time), (used, used_time) = sources[i], users[j]
@@ -145,7 +151,7 @@ def _edge(
             costs[i, j] = repeats * timing.transfer(size, machine)
         elif is_by_columns and made.layout == "columns" and not isinstance(node, MatrixOperation):
             costs[i, j] = timing.transposition(size, machine) * 1.5
-        elif (made.kernel == "library") != (used.kernel == "library") and goal.threads > 1:
+        elif (made.kernel == "library") != (used.kernel == "library") and model.threads > 1:
             in_library = min(made_time if made.kernel == "library" else used_time, SPINNING)
             costs[i, j] = HANDOVER * in_library * (min(made_time, used_time) > 2 * timing.GRAIN)
     return costs

@@ -28,6 +28,8 @@ Curve = tuple[tuple[float, ...], tuple[float, ...]]
 
 @dataclass(frozen=True, eq=False)
 class Profile:
+    """What the planner knows of a machine: its rates, its measured curves and the tuner's results."""
+
     machine: Machine
     curves: Mapping[str, Curve] = field(default_factory=dict)
     #: By operation, dtype and size class.
@@ -49,6 +51,7 @@ class Profile:
 
 
 def machine_from_json(entry: Any) -> Machine:
+    """A machine from its entry in a saved file, whose rates must be positive."""
     cpu, gpu = entry["cpu"], entry["gpu"]
     _positive([entry["threads"], *cpu.values(), *(gpu or {}).values()])
     return Machine(
@@ -63,6 +66,7 @@ def _positive(numbers: Any) -> tuple[float, ...]:
 
 
 def profile_path() -> Path:
+    """The file of the user's profile: LINGRAPH_PROFILE, or one in the user's data folder."""
     default = Path(platformdirs.user_data_dir("lingraph"), "profile.json")
     return Path(os.environ.get("LINGRAPH_PROFILE") or default).expanduser()
 
@@ -74,7 +78,7 @@ def reference() -> Profile:
 
 
 def current() -> Profile:
-    """This machine's. Until it is measured, it has the reference's rates, scaled to its threads and vectors."""
+    """This machine's profile. Until it is measured, it has the reference's rates, scaled to its threads and vectors."""
     try:
         status = profile_path().stat()
         stamp = status.st_mtime_ns, status.st_size, status.st_ino

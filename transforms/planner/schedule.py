@@ -1,22 +1,20 @@
 """Orders the steps that are ready so that few bytes are alive at once."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from lingraph.core.sizes import nominal
-from lingraph.core.structure import Assume, Update, View, bodies_of
+from lingraph.core.structure import Assume, View, usual_bodies
 from lingraph.core.values import Function, Step, Value, replay
 
-#: The order as it is written stays, with its order of failures, unless another saves this share and these bytes.
+#: Steps are reordered only to save this fraction and these bytes, because it changes which failure comes first.
 WORTHWHILE_SHARE, WORTHWHILE_BYTES = 0.1, 1 << 20
-#: Of the steps that became ready last. It keeps the time linear in wide graphs.
+#: Only this many ready steps, the latest, are compared, which keeps the time linear in wide graphs.
 MOST_COMPARED = 16
 
 
 def base_of(value: Value) -> Value:
-    """The value whose memory it is in."""
+    """The value that owns the memory behind a view."""
     while value.step and isinstance(value.operation, View | Assume):
         value = value.step.inputs[0]
     return value
@@ -38,22 +36,19 @@ class Memory:
         return [x for x, count in Counter(map(base_of, step.inputs)).items() if self.uses[x] == count]
 
     def growth(self, step: Step) -> float:
+        """The change in live bytes that running the step would make."""
         if isinstance(step.operation, View | Assume):
             return 0
         return sum(self.size(x) for x in step.outputs if self.uses[x]) - sum(map(self.size, self._dying(step)))
 
     def run(self, step: Step) -> float:
-        """Gives the bytes that are alive during it."""
+        """Accounts for running a step, and gives the bytes that are alive during it."""
         node, first = step.operation, step.outputs[0]
-        sources = {0: isinstance(node, Update)}
-        if hasattr(node, "may_overwrite"):
-            sources = {i: node.may_overwrite(node.outputs[0], name) for i, name in enumerate(node.inputs)}
         dying = self._dying(step)
         in_place = any(
-            x in dying and x.step and x.type == first.type and sources.get(i) for i, x in enumerate(step.inputs)
+            x in dying and x.step and x.type == first.type for x in map(step.inputs.__getitem__, node.reusable_inputs())
         )
-        bodies = [node.if_true] if getattr(node, "likely", False) else bodies_of(node).values()
-        inside = max((peak(body, body.steps, self.hints) for body in bodies), default=0)
+        inside = max((peak(body, body.steps, self.hints) for body in usual_bodies(node)), default=0)
         during = (
             self.alive + sum(self.size(x) for x in step.outputs if self.uses[x]) - in_place * self.size(first) + inside
         )
@@ -63,10 +58,12 @@ class Memory:
 
 
 def peak(function: Function, order: Sequence[Step], hints: Mapping[str, int]) -> float:
+    """The most bytes that are live at once if the steps run in this order."""
     return max(map(Memory(function, hints).run, order), default=0)
 
 
 def scheduled(function: Function, hints: Mapping[str, int]) -> Function:
+    """The function with its steps reordered, if that lowers the peak of memory by enough."""
     before = peak(function, function.steps, hints)
     if before < WORTHWHILE_BYTES:
         return function
@@ -79,7 +76,7 @@ def scheduled(function: Function, hints: Mapping[str, int]) -> Function:
 
 
 def _greedy(function: Function, hints: Mapping[str, int]) -> list[Step]:
-    """Of the ready steps, always the one that frees the most."""
+    """An order that always runs next the ready step that frees the most memory."""
     memory, order = Memory(function, hints), []
     waiting = {step: {x.step for x in step.inputs if x.step} for step in function.steps}
     ready = [step for step, sources in waiting.items() if not sources]
@@ -95,7 +92,7 @@ def _greedy(function: Function, hints: Mapping[str, int]) -> list[Step]:
 
 
 def _depth_first(function: Function) -> list[Step]:
-    """Each step as late as it can be, which finishes one branch before it starts the next."""
+    """An order with each step as late as it can be, which finishes one branch before it starts the next."""
     order: dict[Step, None] = {}
     pending = [value.step for value in reversed(function.results) if value.step]
     while pending:

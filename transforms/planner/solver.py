@@ -4,8 +4,6 @@ It knows nothing of what the options are. Eliminating a vertex leaves a table of
 combination of its neighbours' options, so the time grows with the largest such table and not with the graph.
 """
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections.abc import Iterable, Sequence
@@ -18,20 +16,25 @@ LARGEST_TABLE = 2**20
 
 
 class Table(NamedTuple):
-    """`costs` has an axis for each of the vertices, which are distinct."""
+    """The cost of each combination of options of some distinct vertices. `costs` has an axis for each."""
 
     vertices: tuple[int, ...]
     costs: np.ndarray
 
 
 class Solution(NamedTuple):
+    """The option chosen for each vertex, the total cost, and whether that is known to be the least."""
+
     options: list[int]
     cost: float
     is_exact: bool
 
 
 def minimise(counts: Sequence[int], tables: Iterable[Table], largest_table: int = LARGEST_TABLE) -> Solution:
-    """Vertex v has `counts[v]` options. An infinite cost forbids a combination."""
+    """Chooses an option for each vertex, so that the sum of the tables is least.
+
+    Vertex v has `counts[v]` options. An infinite cost forbids a combination.
+    """
     tables = list(tables)
     problem, is_exact = _Problem(counts, tables), True
     for vertex, count in enumerate(counts):
@@ -93,7 +96,7 @@ class _Problem:
         self._add(Table(tuple(axes[:-1]), total.min(-1)))
 
     def most_promising(self, vertex: int) -> int:
-        """Its best option if each of its tables could have its own way with the neighbours."""
+        """The vertex's cheapest option if each of its tables could choose the neighbours' options freely."""
         hopes = np.zeros(self.counts[vertex])
         for vertices, costs in self.touching[vertex].values():
             hopes += np.moveaxis(costs, vertices.index(vertex), 0).reshape(len(hopes), -1).min(1)

@@ -1,21 +1,17 @@
 """A plan as a table, with what each step costs."""
 
-from __future__ import annotations
-
-import json
+import dataclasses
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lingraph.core.matrix_operation import MatrixOperation
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import nominal
-from lingraph.core.structure import Blank, Cond, While, every_step, free_symbols
+from lingraph.core.structure import Blank, While, every_step, free_symbols, is_fallback, is_parallel
 from lingraph.core.text import aligned, duration
-from lingraph.core.values import Step
-from lingraph.library_nodes.fused import Fused
-from lingraph.transforms import cost
+from lingraph.core.values import Op, Step
+from lingraph.transforms.graph import cost
 from lingraph.transforms.planner import drawing
-from lingraph.transforms.planner.options import Goal
+from lingraph.transforms.planner.cost_model import CostModel
 from lingraph.transforms.planner.plan import Plan
 from lingraph.transforms.planner.schedule import Memory, base_of
 from lingraph.transforms.planner.solver import LARGEST_TABLE
@@ -24,7 +20,7 @@ HEURISTIC = f"The exact search needed a table of over {LARGEST_TABLE:,} entries,
 
 
 class Row(NamedTuple):
-    """A step in a loop has the figures of one trip."""
+    """One step in the table of a plan. A step in a loop has the figures of one trip."""
 
     name: str
     shape: str
@@ -43,6 +39,8 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Summary(drawing.Drawable):
+    """A plan as a table for the user, with its predicted time and peak memory."""
+
     rows: list[Row]
     seconds: float
     peak_memory: int
@@ -67,18 +65,19 @@ class Summary(drawing.Drawable):
         ]
 
 
-def summarise(plan: Plan, goal: Goal) -> Summary:
+def summarise(plan: Plan, model: CostModel) -> Summary:
+    """The table of a plan, with notes on how far its predictions can be trusted."""
     rows: list[Row] = []
-    _add_rows(rows, plan, goal, 0, ())
-    machine, notes = goal.profile.machine, []
+    _add_rows(rows, plan, model, 0, ())
+    machine, notes = model.profile.machine, []
     if not machine.is_measured:
         notes.append("This machine's rates are a guess until `lingraph tune` has measured them.")
-    if not machine.gpu and goal.target != "cpu":
+    if not machine.gpu and model.options.target != "cpu":
         notes.append(
             "The profile has no GPU, so "
-            + ("all stays on the CPU." if goal.target == "auto" else "times are the CPU's.")
+            + ("all stays on the CPU." if model.options.target == "auto" else "times are the CPU's.")
         )
-    if unknown := sorted(free_symbols(*plan.function.steps) - goal.hints.keys()):
+    if unknown := sorted(free_symbols(*plan.function.steps) - model.options.hints.keys()):
         notes.append(f"Sizes that were not given count as 1000: {', '.join(unknown)}.")
     if any(isinstance(step.operation, While) for step in every_step(plan.function)):
         notes.append("A while loop counts as one trip.")
@@ -87,30 +86,38 @@ def summarise(plan: Plan, goal: Goal) -> Summary:
     return Summary(rows, plan.seconds, round(max((row.memory for row in rows if not row.depth), default=0)), notes)
 
 
-def name_of(node: object) -> str:
-    """What a node computes, and where it comes from if that is known."""
+def name_of(node: Op) -> str:
+    """What an operation computes, and where it comes from if that is known."""
     if not isinstance(node, Operation):
-        return "blocks" if getattr(node, "parallel", False) else type(node).__name__.lower()
-    what = (
-        "+".join(step[0] for step in json.loads(node.recipe)[1])
-        if isinstance(node, Fused)
-        else getattr(node, "kernel", node.name)
-    )
-    return f"{what} ({node.origin})" if node.origin else str(what)
+        return "blocks" if is_parallel(node) else node.mnemonic
+    return f"{node.title} ({node.origin})" if node.origin else node.title
 
 
-def _add_rows(rows: list[Row], plan: Plan, goal: Goal, depth: int, around: tuple[int, ...]) -> None:
-    memory, row_of = Memory(plan.function, goal.hints), dict[Step | None, int]()
+def _add_rows(rows: list[Row], plan: Plan, model: CostModel, depth: int, around: tuple[int, ...]) -> None:
+    memory, row_of = Memory(plan.function, model.options.hints), dict[Step | None, int]()
     alive = {step: memory.run(step) for step in plan.function.steps}
     for step, configuration, seconds, moving, bodies in plan.steps:
         if isinstance(step.operation, Blank):
             continue
         sources = tuple(dict.fromkeys(row_of[s] for x in step.inputs if (s := base_of(x).step) in row_of)) or around
-        shape = "×".join(str(round(nominal(size, goal.hints))) for size in step.outputs[0].shape) or "scalar"
-        flops, moved = (nominal(measure(step), {"trips": 1, **goal.hints}) for measure in (cost.flops, cost.traffic))
-        runs_as = str(configuration) if isinstance(step.operation, MatrixOperation) or any(configuration) else ""
+        shape = "×".join(str(round(nominal(size, model.options.hints))) for size in step.outputs[0].shape) or "scalar"
+        flops, moved = (
+            nominal(measure(step), {"trips": 1, **model.options.hints}) for measure in (cost.flops, cost.traffic)
+        )
+        node, types = step.operation, [value.type for value in step.inputs]
+        runs_as = (
+            model.runs_as(node, types, configuration)
+            if isinstance(node, Operation)
+            else str(configuration) * any(configuration)
+        )
         row_of[step] = len(rows)
         name = name_of(step.operation)
         rows.append(Row(name, shape, runs_as, flops, moved, seconds, moving, alive[step], depth, sources))
-        for body in bodies[:1] if isinstance(step.operation, Cond) and step.operation.likely else bodies:
-            _add_rows(rows, body, goal, depth + 1, (row_of[step],))
+        for body in bodies[:1] if is_fallback(node) else bodies:
+            _add_rows(
+                rows,
+                body,
+                dataclasses.replace(model, is_nested=model.is_nested or is_parallel(node)),
+                depth + 1,
+                (row_of[step],),
+            )

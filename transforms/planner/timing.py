@@ -3,8 +3,6 @@
 The bound is operations over the peak rate plus bytes over the bandwidth, on as many threads as the work is worth.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 
@@ -26,17 +24,20 @@ GPU_EFFICIENCY, GPU_COLUMN = 0.5, 2e-6
 
 
 def bound(work: Work, machine: Machine, threads: int) -> float:
+    """The seconds that the work would take at the CPU's peak rates, on up to `threads` threads."""
     cpu, cached = machine.cpu, 1 + (CACHE_SPEED - 1) / (1 + (work.bytes / CACHE) ** 2)
     alone = machine.threads * (work.flops / cpu.flops(work.dtype) + work.bytes / (cached * cpu.bandwidth))
     return alone / min(max(alone / GRAIN, 1), threads)
 
 
 def curve_name(work: Work, kernel: str) -> str:
+    """The key of the measured curve that this work follows on this kind of kernel."""
     numbers = "complex" if work.dtype.kind == "c" else "real"
     return f"{work.family}, {numbers}, {kernel or 'loop'}" + ", batch" * (work.entries > 1)
 
 
 def seconds(parts: Sequence[Work], chosen: Configuration, profile: Profile, threads: int) -> float:
+    """The predicted time of the parts in the `chosen` configuration."""
     if chosen.side == "gpu" and (gpu := profile.machine.gpu):
         return sum(_on_gpu(work, gpu) for work in parts)
     return sum(_on_cpu(work, chosen.kernel, profile, threads) for work in parts)
@@ -73,15 +74,29 @@ def _on_gpu(work: Work, gpu: Gpu) -> float:
 
 
 def transposition(size: float, machine: Machine) -> float:
+    """The seconds that it takes to change the layout of `size` bytes."""
     return CALL + 2 * bound(Work("transpose", np.dtype(float), 0, 2 * size, 1), machine, machine.threads)
 
 
 def transfer(size: float, machine: Machine) -> float:
-    """It is packed on either side, and waited for."""
+    """The seconds to move `size` bytes between host and GPU, with packing at both ends and the wait."""
     assert machine.gpu
     return 4 * machine.gpu.overhead + size / machine.gpu.transfer + 2 * size / machine.cpu.bandwidth
 
 
+def engine_by_rule(work: Work, threads: int, is_nested: bool) -> str:
+    """What `lapack/automatic.h` chooses as the program runs, for a node that has no kernel planned."""
+    is_brief = work.flops < 2 * 16**3 * (4 if work.dtype.kind == "c" else 1) * work.entries
+    if work.family.startswith(("qr", "eigh", "svd")):
+        return "library"
+    if is_brief or is_nested or (threads > 1 and work.entries >= 2 * threads):
+        return "blocked"
+    return "blocked" if vector_bytes() == 64 and work.dtype.kind != "c" and threads <= 8 else "library"
+
+
 def knows_the_libraries(work: Work, profile: Profile) -> bool:
-    """Which of the blocked kernels and LAPACK is the faster depends on the machine, too much to guess."""
+    """Whether the planner can tell which of the blocked kernels and LAPACK is faster, which varies by machine.
+
+    It can if the profile has a curve for this work, or the machine has 512-bit vectors and at most 8 threads.
+    """
     return curve_name(work, "library") in profile.curves or (vector_bytes() == 64 and profile.machine.threads <= 8)

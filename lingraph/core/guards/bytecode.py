@@ -1,7 +1,5 @@
 """Which variables a function's bytecode uses, which of their attributes and items, and what it does with them."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import itertools

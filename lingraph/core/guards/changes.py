@@ -1,7 +1,5 @@
 """Which of the watched state a trace has changed, as opposed to another thread, and how to put that back."""
 
-from __future__ import annotations
-
 import functools
 import random
 import sys

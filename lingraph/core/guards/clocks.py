@@ -3,8 +3,6 @@
 Two traces that agree prove nothing: `int(time.time())` and a coin toss often do.
 """
 
-from __future__ import annotations
-
 import functools
 import types
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
@@ -38,9 +36,7 @@ class Step(NamedTuple):
 
 
 def first_misuse(
-    sources: Iterable[Route],
-    lines: Mapping[types.CodeType, Set[int]],
-    callers: Mapping[types.CodeType, Set[Position]],
+    sources: Iterable[Route], lines: Mapping[types.CodeType, Set[int]], callers: Mapping[types.CodeType, Set[Position]]
 ) -> tuple[Step, str] | None:
     """The statement where a value from one of the sources may reach the result, and that source's label.
 

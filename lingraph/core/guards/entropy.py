@@ -1,7 +1,5 @@
 """Tells a generator that gets no seed from one that takes entropy only to replace it."""
 
-from __future__ import annotations
-
 import random
 from types import FrameType
 

@@ -3,8 +3,6 @@
 Its items are all watched. An attribute is watched once code names it, or could read it without naming it.
 """
 
-from __future__ import annotations
-
 import abc
 import collections.abc
 import contextlib

@@ -1,7 +1,5 @@
 """Watches on the files and directories that a function reads while it is traced."""
 
-from __future__ import annotations
-
 import functools
 import os
 import stat

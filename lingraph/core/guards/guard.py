@@ -1,7 +1,5 @@
 """The checks that run before each call."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from typing import Any
 

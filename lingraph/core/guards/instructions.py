@@ -1,7 +1,5 @@
 """A function's instructions and statements, in one form for all versions of Python."""
 
-from __future__ import annotations
-
 import dis
 import functools
 import re

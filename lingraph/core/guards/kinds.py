@@ -1,7 +1,5 @@
 """What kind of state an object has. These look at its real class, since `isinstance` would run its own code."""
 
-from __future__ import annotations
-
 import collections
 import datetime
 import functools

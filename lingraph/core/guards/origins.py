@@ -1,7 +1,5 @@
 """Whose code a function, class or module is: the user's, an installed package's, or a trusted library's."""
 
-from __future__ import annotations
-
 import functools
 import os
 import sys

@@ -6,8 +6,6 @@ The search starts from the variables in the function's bytecode. Where the code 
 An observed search reads a function only when it is told that its code is about to run. Any other reads them all.
 """
 
-from __future__ import annotations
-
 import builtins
 import functools
 import importlib.util

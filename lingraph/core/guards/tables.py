@@ -1,7 +1,5 @@
 """Watches on pandas frames and series. They read the columns directly, since the public way takes 20 µs for each."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Hashable, Iterable
 from typing import Any

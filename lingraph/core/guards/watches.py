@@ -1,7 +1,5 @@
 """Watches: each remembers one piece of mutable state, tells whether it is still the same, and can put it back."""
 
-from __future__ import annotations
-
 import abc
 import functools
 import gc

@@ -1,7 +1,5 @@
 """The GPU and arrays on it, through CuPy."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 from collections.abc import Callable
@@ -19,6 +17,7 @@ ONE_DEVICE = "lingraph uses device 0; choose which card that is with CUDA_VISIBL
 
 @functools.cache
 def cupy() -> Any:
+    """The CuPy module, or a DeviceError if it can't be imported."""
     try:
         return importlib.import_module("cupy")
     except ImportError as error:
@@ -42,17 +41,19 @@ def architecture() -> str:
 
 
 def check_current_device() -> None:
+    """Raises DeviceError unless CuPy's current device is 0, the only one that lingraph uses."""
     if current := cupy().cuda.runtime.getDevice():
         raise DeviceError(f"the current device is {current}, but {ONE_DEVICE}")
 
 
 def wait_for_current_stream() -> None:
-    """Programs run on the default stream, which CuPy's other streams need not be in order with."""
+    """Waits for CuPy's current stream, which need not be ordered with the default one that programs use."""
     if (stream := cupy().cuda.get_current_stream()).ptr:
         stream.synchronize()
 
 
 def is_gpu_array(value: Any) -> bool:
+    """Whether the value is another library's array in GPU memory, by DLPack or `__cuda_array_interface__`."""
     if isinstance(value, np.ndarray | np.generic | int | float | complex):
         return False
     return _speaks_dlpack(value) or hasattr(value, "__cuda_array_interface__")
@@ -63,7 +64,7 @@ def _speaks_dlpack(value: Any) -> bool:
 
 
 def as_cupy(value: Any, name: str) -> Any:
-    """The same memory. CuPy puts its current stream behind the work that the array's owner has queued on it."""
+    """A CuPy array on the same memory. CuPy makes its current stream wait for the work that the owner has queued."""
     xp = cupy()
     array = value
     if type(value) is not xp.ndarray:
@@ -84,11 +85,12 @@ def as_array(value: Any, name: str = "an argument") -> Any:
 
 
 def to_host(array: Any) -> np.ndarray:
+    """A CuPy or NumPy array as a NumPy array."""
     return array if isinstance(array, np.ndarray) else array.get()
 
 
 def overlap(a: Any, b: Any, test: Callable[[Any, Any], bool] = np.may_share_memory) -> bool:
-    """CuPy's own test misses that between two arrays which it has imported."""
+    """Whether two arrays share memory. CuPy's own test misses overlap between two arrays that it has imported."""
     if isinstance(a, np.ndarray) != isinstance(b, np.ndarray):
         return False
     return test(a, b) if isinstance(a, np.ndarray) else bool(a.size and b.size) and test(_outline(a), _outline(b))

@@ -49,6 +49,7 @@ def _primitives(gpu: Gpu, dtype: str) -> Iterator[Path]:
 
 @functools.cache
 def load_primitives(gpu: Gpu, dtype: str) -> None:
+    """Loads the library of cuBLAS and cuSOLVER calls for a dtype, and builds it first if need be."""
     load_device(gpu.toolkit)
     with _primitives(gpu, dtype) as folder:
         libraries.load(folder)
@@ -56,6 +57,7 @@ def load_primitives(gpu: Gpu, dtype: str) -> None:
 
 @functools.cache
 def load_device(toolkit: Toolkit) -> None:
+    """Loads the library with the handles and the memory pool, and builds it first if need be."""
     with _device(toolkit) as folder:
         libraries.load(folder)
 

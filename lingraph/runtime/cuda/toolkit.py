@@ -1,7 +1,5 @@
 """Finding NVIDIA's compiler, headers and libraries."""
 
-from __future__ import annotations
-
 import functools
 import os
 import shutil
@@ -27,6 +25,7 @@ LIBRARY_FOLDERS = "lib*", "targets/*/lib", "lib/*-linux-gnu"
 # The level is the host code's. Kernels are always optimised in full, with IEEE division and subnormal numbers.
 FLAGS = (
     *("-std=c++20", "-O1", "--expt-relaxed-constexpr", "--extended-lambda"),
+    "--fmad=false",  # as on the CPU, only the kernels' own calls fuse a multiplication with an addition
     *("-Xcompiler=-fPIC", "-Xcompiler=-w", "-DWITH_CUDA"),
     # Where a kernel calls a host function, nvcc only warns, and drops the code around the call.
     *("--Werror=cross-execution-space-call", "--diag-error=20011,20013,20014,20015"),
@@ -35,6 +34,8 @@ FLAGS = (
 
 @dataclass(frozen=True)
 class Toolkit:
+    """A CUDA installation: nvcc, its headers and its libraries."""
+
     nvcc: Path
     version: str
     include_folders: tuple[Path, ...]
@@ -51,7 +52,7 @@ class Toolkit:
         return [*map(str, self.libraries), *paths, "-Wl,--no-undefined"]
 
     def compile(self, source: Path | str, architecture: str, *options: str | Path, folder: Path) -> str:
-        """Gives the name of the object file."""
+        """Compiles a CUDA source with nvcc, and gives the name of the object file."""
         target = f"-arch=sm_{architecture}", "-ccbin", toolchain().command[0]
         run_compiler([self.nvcc, *FLAGS, *target, *self.includes, *options, "-c", source, "-o", "kernels.o"], folder)
         return "kernels.o"
@@ -98,7 +99,7 @@ class _Part(NamedTuple):
 
 
 def _part(root: Path, headers: Sequence[str], libraries: Sequence[str]) -> _Part | None:
-    """None unless all of it is under `root`."""
+    """Finds one part of a toolkit, or gives None unless all its headers and libraries are under `root`."""
     folders = (folder for pattern in HEADER_FOLDERS for folder in root.glob(pattern))
     include = next((folder for folder in folders if all((folder / name).exists() for name in headers)), None)
     found = [sorted(path for x in LIBRARY_FOLDERS for path in root.glob(f"{x}/{name}.*")) for name in libraries]
@@ -106,5 +107,5 @@ def _part(root: Path, headers: Sequence[str], libraries: Sequence[str]) -> _Part
 
 
 def _major(library: Path) -> str:
-    """cuBLAS and the run time carry CUDA's major version in their names, as in libcublas.so.13."""
+    """CUDA's major version, from the name of cuBLAS or the run time, as in libcublas.so.13."""
     return library.name.split(".")[2]

@@ -15,8 +15,6 @@
 
 namespace lg::caller {
 
-inline PyObject* raise_failure;
-
 inline PyObject* tuple_of(const std::vector<Index>& values) {
   PyObject* tuple = PyTuple_New(values.size());
   for (std::size_t i = 0; tuple && i < values.size(); ++i) PyTuple_SetItem(tuple, i, PyLong_FromLongLong(values[i]));
@@ -25,7 +23,8 @@ inline PyObject* tuple_of(const std::vector<Index>& values) {
 
 class Program {
  public:
-  Program(const Entry& entry, Failure::Policy policy) : entry_(entry), policy_(policy) {}
+  Program(const Entry& entry, Failure::Policy policy, PyObject* raiser)
+      : entry_(entry), policy_(policy), raiser_(python::hold(raiser)) {}
   ~Program() {
     for (const State& state : idle_) entry_.finish(state.pointer);
   }
@@ -81,23 +80,25 @@ class Program {
     if (Failure* failure = entry_.failure(state.pointer)) failure->policy = policy_;
   }
 
-  static void report(const Failure& f) {
-    PyObject_CallFunction(raise_failure, "issLsNN", int(f.cause), f.origin, f.detail, (long long)f.status,
+  void report(const Failure& f) const {
+    PyObject_CallFunction(raiser_.get(), "issLsNN", int(f.cause), f.origin, f.detail, (long long)f.status,
                           f.scope_names, tuple_of(f.scope), tuple_of(f.index));
   }
 
   const Entry& entry_;
   Failure::Policy policy_;
+  Reference raiser_;
   std::vector<State> idle_;
 };
 
 inline Program& program_in(PyObject* handle) { return *static_cast<Program*>(PyCapsule_GetPointer(handle, nullptr)); }
 
-// open(address of lingraph_entry, whether failures raise) -> handle
+// open(address of lingraph_entry, whether failures raise, the function that raises them) -> handle
 inline PyObject* open(PyObject* const* arguments) {
   const Entry* entry = reinterpret_cast<const Entry* (*)()>(PyLong_AsVoidPtr(arguments[0]))();
   const auto policy = PyObject_IsTrue(arguments[1]) ? Failure::Policy::raise : Failure::Policy::nan;
-  return PyCapsule_New(new Program(*entry, policy), nullptr, [](PyObject* handle) { delete &program_in(handle); });
+  return PyCapsule_New(new Program(*entry, policy, arguments[2]), nullptr,
+                       [](PyObject* handle) { delete &program_in(handle); });
 }
 
 // run(handle, an array or an address for each slot)
@@ -156,8 +157,7 @@ template <auto Function> PyObject* callable() {
   return PyCFunction_NewEx(&definition, nullptr, nullptr);
 }
 
-inline PyObject* connect(PyObject* raiser) {
-  raise_failure = python::hold(raiser).release();
+inline PyObject* connect() {
   lg::heed_signals = heed_signals;
   return Py_BuildValue("{sNsNsNsNsN}", "open", callable<open>(), "run", callable<run>(), "remember",
                        callable<remember>(), "replay", callable<replay>(), "inspect", callable<inspect>());

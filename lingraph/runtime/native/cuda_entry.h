@@ -4,7 +4,7 @@
 #include "cuda/device.h"
 #include "entry.h"
 
-// Only a program with kernels of its own has it.
+// Weak, because only a program with kernels of its own defines it.
 extern "C" __attribute__((weak, visibility("hidden"))) void lingraph_attach_kernels();
 
 namespace lg::cuda {

@@ -25,4 +25,4 @@ extern "C" void lingraph_start(bool idle_threads_spin) {
 #endif
 }
 
-extern "C" PyObject* lingraph_connect(PyObject* raise_failure) { return lg::caller::connect(raise_failure); }
+extern "C" PyObject* lingraph_connect() { return lg::caller::connect(); }

@@ -1,0 +1,83 @@
+"""The CPU back end. A node becomes a tasklet with one call."""
+
+from __future__ import annotations
+
+import functools
+
+import dace
+
+from lingraph.core.errors import GraphError
+from lingraph.core.operation import Operation
+from lingraph.core.window import Window
+from lingraph.library_nodes.common import cpp
+from lingraph.library_nodes.cpu.large import large_call, tuned
+from lingraph.library_nodes.cpu.loops import elementwise_call, map_reduce_call
+from lingraph.library_nodes.cpu.reduce import reduction_call
+from lingraph.library_nodes.cpu.small import fits_on_tiles, is_small, small_call
+from lingraph.library_nodes.cumsum import Cumsum
+from lingraph.library_nodes.elementwise import Elementwise, MapReduce
+from lingraph.library_nodes.expansion import ANY_DEVICE
+from lingraph.library_nodes.lowering.expand import BACKENDS, Backend
+from lingraph.library_nodes.lowering.request import Request
+from lingraph.library_nodes.lowering.tasklet import kernel_tasklet
+from lingraph.library_nodes.reduce import Reduce
+from lingraph.library_nodes.scatter import Scatter
+from lingraph.library_nodes.transpose import Transpose
+
+
+@functools.singledispatch
+def kernel_call(node: Operation, windows: dict[str, Window]) -> str:
+    """The C++ statement that runs a node which is no matrix node. Each such class registers its own."""
+    raise GraphError(f"{node.describe()} has no code for the CPU")
+
+
+kernel_call.register(Elementwise, elementwise_call)
+kernel_call.register(MapReduce, map_reduce_call)
+kernel_call.register(Reduce, reduction_call)
+
+
+@kernel_call.register
+def _transpose(node: Transpose, windows: dict[str, Window]) -> str:
+    source, target = windows["_inp"], windows["_out"]
+    axes = cpp.axes(target.shape, [source.strides[axis] for axis in node.order(source.type)], target.strides)
+    arguments = cpp.elements("_inp"), cpp.elements("_out"), axes, cpp.flag("conjugate", node.conjugate)
+    return cpp.call(f"{cpp.primitives(source.dtype)}::transpose", *arguments)
+
+
+@kernel_call.register
+def _cumsum(node: Cumsum, windows: dict[str, Window]) -> str:
+    source, target = windows["_in"], windows["_out"]
+    axes = (cpp.axis(*axis) for axis in zip(source.shape, source.strides, target.strides, strict=True))
+    return cpp.call("lg::cumsum", cpp.CONTEXT, cpp.elements("_in"), cpp.elements("_out"), *axes)
+
+
+@kernel_call.register
+def _scatter(node: Scatter, windows: dict[str, Window]) -> str:
+    def vector(name: str) -> str:
+        (length,), (stride,) = windows[name].shape, windows[name].strides
+        return f"lg::column({cpp.pointer(name)}, {cpp.extent(length)}, {cpp.size(stride)})"
+
+    return cpp.call("lg::scatter", cpp.CONTEXT, *map(vector, node.inputs + node.outputs), cpp.flag("add", node.add))
+
+
+def _uses_tiles(request: Request) -> bool:
+    node, chain = request.node, request.chain
+    if not chain or request.implementation not in ANY_DEVICE:
+        return False
+    if (kernel := node.configuration.kernel) == "tiles" and not fits_on_tiles(chain):
+        raise GraphError(f"{node.describe()} is pinned to tiles, but its matrices are too large or not of fixed size")
+    return kernel == "tiles" if kernel else is_small(chain)
+
+
+def _lower(request: Request, on_tiles: bool) -> dace.nodes.Tasklet:
+    node, state, windows, implementation, _, chain = request
+    chosen, causes = node.configuration, request.causes()
+    if on_tiles:
+        return kernel_tasklet(
+            node, state, windows, tuned(small_call(chain, windows, node.outputs, causes, chosen), chosen)
+        )
+    call = large_call(chain[0], windows, implementation, chosen) if chain else kernel_call(node, windows)
+    return kernel_tasklet(node, state, windows, tuned(call, chosen), *causes)
+
+
+BACKENDS["cpu"] = Backend(_uses_tiles, _lower)

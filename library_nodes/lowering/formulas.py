@@ -1,0 +1,111 @@
+"""A formula as C++ for one element, and the loops that find that element."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from lingraph.core.layout import merged
+from lingraph.core.properties import as_number
+from lingraph.core.sizes import Shape, Size, is_fixed, not_negative
+from lingraph.core.window import Window
+from lingraph.library_nodes.common import cpp
+from lingraph.library_nodes.elementwise import FormulaNode, MapReduce
+from lingraph.library_nodes.scalar import formula
+from lingraph.library_nodes.scalar.table import SCALARS
+
+INDICES = "_lg_o", "_lg_i", "_lg_j"
+
+
+class Loops:
+    """Three nested loops, each of which runs over a stretch of the axes of `shape`."""
+
+    def __init__(self, shape: Shape, cuts: tuple[int, int]) -> None:
+        self.shape = shape
+        self.stretches = slice(cuts[0]), slice(*cuts), slice(cuts[1], None)
+
+    def lengths(self) -> list[Size]:
+        """The number of trips of each loop."""
+        return [math.prod(map(not_negative, self.shape[stretch])) for stretch in self.stretches]
+
+    def extents(self) -> list[str]:
+        """The number of trips of each loop, in C++."""
+        parts = (self.shape[stretch] for stretch in self.stretches)
+        return [f"lg::Fixed<{math.prod(p)}>{{}}" if is_fixed(*p) else " * ".join(map(cpp.extent, p)) for p in parts]
+
+    def offset(self, strides: Sequence[Size]) -> str:
+        """The C++ offset of the element at INDICES, in an operand with these strides."""
+        terms = []
+        for index, stretch in zip(INDICES, self.stretches, strict=True):
+            runs = merged(zip(self.shape[stretch], strides[stretch], strict=True))
+            for position, (extent, stride) in enumerate(runs):
+                inner = math.prod(extent for extent, _ in runs[position + 1 :])
+                digit = index + f" / {cpp.size(inner)}" * (inner != 1) + f" % {cpp.size(extent)}" * (position > 0)
+                terms += [digit + f" * {cpp.size(stride)}" * (stride != 1)] * (stride != 0)
+        return " + ".join(terms) or "0"
+
+
+def loops_over(shape: Shape, strides: Sequence[Shape]) -> tuple[Loops, bool]:
+    """Splits `shape` into three loops, such that every operand has one stride in each of the inner two.
+
+    It also gives whether any operand is transposed in those two.
+    """
+    inner = _last_run(shape, strides, len(shape))
+    transposes = inner > 0 and any(steps[inner - 1] == 1 and steps[-1] not in (0, 1) for steps in strides)
+    return Loops(shape, (_last_run(shape, strides, inner), inner)), transposes
+
+
+def _last_run(shape: Shape, strides: Sequence[Shape], end: int) -> int:
+    """Where the longest stretch of axes before `end` begins that every operand walks with one stride."""
+    fits = (
+        b for b in range(end + 1) if all(len(merged(zip(shape[b:end], s[b:end], strict=True))) <= 1 for s in strides)
+    )
+    return next(fits)
+
+
+def reduction_loops(node: MapReduce, windows: Mapping[str, Window]) -> tuple[Loops, str]:
+    """The loops of a MapReduce, of which the middle one is reduced, and the offset of the result."""
+    first, strides = node.axes[0], windows["_out"].strides
+    loops = Loops(node.domain(*(windows[name].type for name in node.inputs)), (first, node.axes[-1] + 1))
+    return loops, loops.offset(strides[:first] + (0,) * len(node.axes) + strides[first:])
+
+
+def combination(function: str, element: str) -> str:
+    """A C++ lambda that combines two elements with a scalar function."""
+    return f"[]({element} a, {element} b) LG_INLINE_LAMBDA {{ return {element}(lg::fn::{function}(a, b)); }}"
+
+
+def strides_of(node: FormulaNode, windows: Mapping[str, Window], shape: Shape) -> dict[str, Shape]:
+    """The strides over `shape` of each broadcast input, and of each iota, which is indexed like an array."""
+    strides = {name: windows[name].stretched(shape).strides for name in node.inputs if name not in node.tables}
+    for line in node.lines:
+        if line.function == "iota":
+            strides[line.arguments[0]] = tuple(int(axis == int(line.arguments[0])) for axis in range(-len(shape), 0))
+    return strides
+
+
+def statements(node: FormulaNode, windows: Mapping[str, Window], loops: Loops, last: str) -> list[str]:
+    """The C++ statements that compute the element at INDICES. The final one is `last` followed by its value."""
+    strides = strides_of(node, windows, loops.shape)
+
+    def operand(name: str) -> str:
+        return f"{cpp.pointer(name)}[{loops.offset(strides[name])}]" if name in windows else f"_lg_{name}"
+
+    def expression(line: formula.Line) -> str:
+        first, text = line.arguments[0], ", ".join(line.arguments)
+        match line.function:
+            case "literal":
+                number = complex(text) if line.dtype.kind == "c" else as_number(text)
+                return f"{cpp.dace_type(line.dtype)}({cpp.parts(number, line.dtype)})"
+            case "iota":
+                return loops.offset(strides[first])
+            case "take":
+                return f"{cpp.pointer(first)}[{operand(line.arguments[1])} * {cpp.size(windows[first].strides[0])}]"
+        scalar, operands = SCALARS[line.function], [*map(operand, line.arguments)]
+        if scalar.kernel:
+            return scalar.kernel.format(*operands)
+        function = f"cast<{cpp.dace_type(line.dtype)}>" if line.function == "cast" else line.function
+        return f"lg::fn::{function}({', '.join([cpp.CONTEXT] * scalar.checks + operands)})"
+
+    lines = [f"const {cpp.dace_type(line.dtype)} _lg_t{i} = {expression(line)};" for i, line in enumerate(node.lines)]
+    return [*lines, f"{last} _lg_t{len(lines) - 1};"]

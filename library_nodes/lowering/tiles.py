@@ -1,0 +1,99 @@
+"""A chain of primitives on small matrices, as C++ that loads tiles, works on them and stores them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lingraph.core.matrix_operation import batch_of
+from lingraph.core.sizes import Shape, is_fixed
+from lingraph.core.window import Window
+from lingraph.library_nodes.base import Fallible
+from lingraph.library_nodes.common import cpp
+from lingraph.library_nodes.lowering.chain import Link
+from lingraph.library_nodes.lowering.operands import Stack, matrix_part, stacks
+
+GROUP = "_lg_group"
+
+
+def tile_shapes(link: Link) -> dict[str, Shape]:
+    """The rows and columns of each of the link's operands, by connector."""
+    return {name: matrix_part(link.types[name].shape, core, 1) for name, core in link.cores().items()}
+
+
+def is_batched(chain: list[Link]) -> bool:
+    """Whether any operand in the chain has more than one matrix."""
+    return any(
+        extent != 1
+        for link in chain
+        for name, core in link.cores().items()
+        for extent in batch_of(link.types[name].shape, core)
+    )
+
+
+def is_lone_product(chain: list[Link]) -> bool:
+    """Whether the chain is a single primitive that can't fail, such as a product."""
+    return len(chain) == 1 and not isinstance(chain[0].primitive, Fallible)
+
+
+def sides_within(link: Link, limit: int) -> bool:
+    """Whether the link's matrices all have fixed numbers of rows and columns, from 1 to `limit`."""
+    sides = [side for shape in tile_shapes(link).values() for side in shape]
+    return is_fixed(*sides) and bool(0 < min(sides) <= max(sides) <= limit)
+
+
+def data_type(chain: list[Link]) -> np.dtype:
+    """The dtype of the chain's matrices."""
+    return next(iter(chain[0].types.values())).dtype
+
+
+def on_tiles(
+    chain: list[Link], windows: dict[str, Window], written: tuple[str, ...], causes: list[str], group: str
+) -> tuple[Shape, list[str]]:
+    """The batch, and the code for GROUP, of type `group`. `causes` says what a positive status of each link means."""
+    cores = {link.arrays[name]: core for link in chain for name, core in link.cores().items()}
+    batch, operands = stacks(windows, cores)
+    dtype = data_type(chain)
+    lines: list[str] = []
+    declared: set[str] = set()
+    for number, (link, cause) in enumerate(zip(chain, causes, strict=True)):
+        read_later = {later.arrays[name] for later in chain[number + 1 :] for name in later.primitive.inputs}
+        lines += _declarations(link, group, dtype, operands, declared, read_later.union(written))
+        lines += _kernel(link, dtype, cause)
+    return batch, lines + [_transfer("store", operands[name], "") for name in written if name in operands]
+
+
+def _tile(array: str) -> str:
+    return f"_lg_tile_{array.lstrip('_')}"
+
+
+def _declarations(
+    link: Link, group: str, dtype: np.dtype, operands: dict[str, Stack], declared: set[str], needed_later: set[str]
+) -> Iterator[str]:
+    for name, (rows, cols) in tile_shapes(link).items():
+        array = link.arrays[name]
+        if array in declared:
+            continue
+        declared.add(array)
+        if source := link.arrays.get(link.primitive.overwrites.get(name, "")):
+            yield f"auto{'' if source in needed_later else '&'} {_tile(array)} = {_tile(source)};"
+            continue
+        yield f"{group}::{'Data' if link.types[name].dtype == dtype else 'Reals'}<{rows}, {cols}> {_tile(array)};"
+        if name in link.primitive.inputs:
+            yield _transfer("load", operands[array], "const ")
+
+
+def _kernel(link: Link, dtype: np.dtype, cause: str) -> Iterator[str]:
+    primitive = link.primitive
+    tiles = {name: _tile(array) for name, array in link.arrays.items() if name not in primitive.overwrites.values()}
+    options = cpp.options(primitive.options(), dtype)
+    yield cpp.call(f"lg::small::{primitive.kernel}", *tiles.values(), *options)
+    if "_res" in tiles and (cause != "none" or "_ipiv" in primitive.inputs):
+        origin = cpp.string(primitive.origin) if primitive.origin else f"{cpp.CONTEXT}.origin"
+        yield cpp.call(f"{GROUP}.check", origin, f"lg::Cause::{cause}", tiles["_res"], tiles[primitive.outputs[0]])
+
+
+def _transfer(method: str, stack: Stack, const: str) -> str:
+    (rows, cols), (down, across) = stack.shape, stack.strides
+    run = 1 if across != 1 and cols > 1 else cols if down != cols and rows > 1 else rows * cols
+    operand = f"lg::Stack<{const}{cpp.element_type(stack.dtype)}>{stack.arguments()}"
+    return cpp.call(f"{GROUP}.{method}<{run}>", _tile(stack.connector), operand)

@@ -1,0 +1,1 @@
+"""Functions on one element, and the formulas that elementwise nodes make of them."""

@@ -1,0 +1,1 @@
+"""A handler for each NumPy function that can be traced."""

@@ -1,0 +1,126 @@
+"""Functions that build an array from parts."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from lingraph.core.structure import Blank
+from lingraph.core.values import ArrayType, apply
+from lingraph.frontend.numpy import shapes
+from lingraph.frontend.numpy.ufuncs import where
+from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, supported, traces, value_of
+from lingraph.library_nodes.elementwise import band, full
+
+
+@traces(np.full_like)
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tracer:
+    dtype = supported(as_tracer(a).dtype if dtype is None else dtype)
+    shape = np.shape(a) if shape is None else shapes.as_shape(shape)
+    if min(shape, default=0) < 0:
+        raise ValueError("negative dimensions are not allowed")
+    if np.isscalar(fill_value):
+        value = full(shape, fill_value, dtype)
+    else:
+        value = shapes.broadcast_to(Tracer.of(value_of(fill_value, dtype)), shape).value
+    return dataclasses.replace(Tracer.of(value), boxed=True)
+
+
+def _filled_like(number: int, a: Any, dtype: Any = None, *, shape: Any = None) -> Tracer:
+    return full_like(a, number, dtype, shape=shape)
+
+
+HANDLERS.update(
+    {f: functools.partial(_filled_like, int(f is np.ones_like)) for f in (np.zeros_like, np.ones_like, np.empty_like)}
+)
+
+
+@traces(np.concatenate)
+def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = None) -> Tracer:
+    parts = [shapes.ravel(a) if axis is None else as_tracer(a) for a in arrays]
+    axis = normalize_axis_index(axis or 0, parts[0].ndim)
+    shape = list(parts[0].shape)
+    if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
+        raise ValueError(f"can't join shapes {', '.join(str(part.shape) for part in parts)} along axis {axis}")
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    dtype = supported(np.result_type(*(part.dtype for part in parts)) if dtype is None else dtype)
+    result, start = Tracer.of(apply(Blank(ArrayType(tuple(shape), dtype)))[0]), 0
+    for part in parts:
+        result.viewed(result.layout.sliced(axis, start, part.shape[axis])).write(part.value)
+        start += part.shape[axis]
+    return result
+
+
+@traces(np.stack)
+def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Tracer:
+    return concatenate([shapes.expand_dims(as_tracer(a), axis) for a in arrays], axis, dtype=dtype)
+
+
+@traces(np.vstack)
+def vstack(tup: Sequence[Any]) -> Tracer:
+    return concatenate([shapes.atleast_2d(as_tracer(a)) for a in tup])
+
+
+@traces(np.hstack)
+def hstack(tup: Sequence[Any]) -> Tracer:
+    parts = [shapes.atleast_1d(as_tracer(a)) for a in tup]
+    return concatenate(parts, int(parts[0].ndim > 1))
+
+
+@traces(np.column_stack)
+def column_stack(tup: Sequence[Any]) -> Tracer:
+    return concatenate([a if a.ndim > 1 else shapes.reshape(a, (-1, 1)) for a in map(as_tracer, tup)], 1)
+
+
+@traces(np.block)
+def block(arrays: Any) -> Tracer:
+    def depth(item: Any) -> int:
+        return 1 + depth(item[0]) if isinstance(item, list) else 0
+
+    def rank(item: Any) -> int:
+        return max(map(rank, item)) if isinstance(item, list) else np.ndim(item)
+
+    def joined(item: Any, levels: int, ndim: int) -> Tracer:
+        if isinstance(item, list) != (levels > 0):
+            raise ValueError("the lists of np.block must be nested equally deep")
+        if levels:
+            return concatenate([joined(part, levels - 1, ndim) for part in item], -levels)
+        return shapes.reshape(item, (1,) * (ndim - np.ndim(item)) + np.shape(item))
+
+    return Tracer.of(joined(arrays, depth(arrays), max(depth(arrays), rank(arrays))).value)
+
+
+def _triangle(comparison: str, m: Any, k: int = 0) -> Tracer:
+    m = as_tracer(m)
+    return where(Tracer.of(band(comparison, m.shape[-2:][0], m.shape[-1], k)), m, m.dtype.type(0))
+
+
+HANDLERS.update(
+    {np.tril: functools.partial(_triangle, "less_equal"), np.triu: functools.partial(_triangle, "greater_equal")}
+)
+
+
+@traces(np.diag)
+def diag(v: Tracer, k: int = 0) -> Tracer:
+    if v.ndim == 2:
+        return shapes.diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError("Input must be 1- or 2-d.")
+    if k == 0:
+        return where(Tracer.of(band("equal", v.size, v.size)), v, v.dtype.type(0))
+    result = full_like(v, 0, shape=[v.size + abs(k)] * 2)
+    shapes.diagonal(result, k).write(v.value)
+    return result
+
+
+@traces(np.fill_diagonal)
+def fill_diagonal(a: Any, val: Any) -> None:
+    a = as_tracer(a)
+    if a.ndim != 2:
+        raise ValueError("a traced np.fill_diagonal takes a matrix")
+    shapes.diagonal(a).write(value_of(val, a.dtype))

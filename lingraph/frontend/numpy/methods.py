@@ -1,0 +1,112 @@
+"""Gives a tracer ndarray's operators and methods, each of which calls the NumPy function that does the same."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lingraph.frontend import naming
+from lingraph.frontend.python.numbers import operate
+from lingraph.frontend.scope import refusal
+from lingraph.frontend.tracer import Tracer, dispatch, dispatch_quickly
+
+ARITHMETIC = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+OTHER_OPERATORS = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.absolute,
+    "invert": np.invert,
+}
+METHODS = (
+    *("sum", "prod", "min", "max", "mean", "var", "std", "argmin", "argmax", "any", "all", "cumsum", "trace"),
+    *("astype", "clip", "copy", "diagonal", "dot", "ravel", "squeeze", "swapaxes", "take"),
+)
+ATTRIBUTES = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
+
+
+def _arithmetic(name: str, ufunc: np.ufunc) -> dict[str, Callable[..., Any]]:
+    def in_place(self: Tracer, other: Any) -> Any:
+        # A number is replaced, and not changed.
+        return ufunc(self, other, out=self) if self.ndim or self.boxed else operate(ufunc, self, other)
+
+    return {
+        f"__{name}__": _operator(ufunc),
+        f"__r{name}__": lambda a, b: operate(ufunc, b, a),
+        f"__i{name}__": in_place,
+    }
+
+
+def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda *operands: operate(ufunc, *operands)
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: dispatch_quickly(function, *args, **kwargs)
+
+
+def _spread(function: Any) -> Callable[..., Any]:
+    """Wraps `function` as a method that takes either a tuple or its items one by one."""
+    return lambda self, *items, **kwargs: dispatch_quickly(
+        function, self, *(items if len(items) < 2 else [items]), **kwargs
+    )
+
+
+def _conjugate(self: Tracer) -> Any:
+    return dispatch(np.conjugate, self) if self.dtype.kind == "c" else self
+
+
+def _missing(self: Tracer, name: str) -> Any:
+    if name.startswith("_") or name in ("data", "base") or not hasattr(np.ndarray, name):
+        raise AttributeError(name)
+    raise refusal(f"ndarray.{name} can't be traced{naming.way_out(name, ())}")
+
+
+def install() -> None:
+    """Gives Tracer the methods, attributes and operators of an ndarray."""
+    members: dict[str, Any] = {name: _method(getattr(np, name)) for name in METHODS}
+    members |= {name: property(_method(function)) for name, function in ATTRIBUTES.items()}
+    members |= {f"__{name}__": _operator(ufunc) for name, ufunc in OTHER_OPERATORS.items()}
+    for name, ufunc in ARITHMETIC.items():
+        members |= _arithmetic(name, ufunc)
+    members |= {
+        "reshape": _spread(np.reshape),
+        "transpose": _spread(np.transpose),
+        "conj": _conjugate,
+        "conjugate": _conjugate,
+    }
+    members |= {
+        "flatten": lambda self, *order: self.ravel(*order).copy(),
+        "fill": lambda self, x: self.__setitem__(..., x),
+    }
+    members |= {
+        "__getitem__": _method(operator.getitem),
+        "__setitem__": _method(operator.setitem),
+        "__getattr__": _missing,
+    }
+    members |= {"__divmod__": lambda a, b: (a // b, a % b), "__rdivmod__": lambda b, a: (a // b, a % b)}
+    members |= {"__copy__": members["copy"], "__deepcopy__": lambda self, memo: self.copy()}
+    for name, member in members.items():
+        setattr(Tracer, name, member)

@@ -1,0 +1,112 @@
+"""Sums, extremes and statistics along axes."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from lingraph.core.values import BOOL
+from lingraph.frontend.numpy import shapes
+from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, traces, value_of
+from lingraph.library_nodes.cumsum import Cumsum
+from lingraph.library_nodes.elementwise import evaluate, iota
+from lingraph.library_nodes.reduce import Reduce
+
+BODIES = {"sum": "a + b", "prod": "a * b", "max": "max(a, b)", "min": "min(a, b)", "any": "a or b", "all": "a and b"}
+
+
+def axes_of(a: Tracer, axis: Any) -> list[int]:
+    """A reduction's `axis` argument as a sorted list, counted from 0."""
+    return sorted(range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim))
+
+
+def _reduce(name: str, a: Tracer, axis: Any, dtype: np.dtype, keepdims: bool) -> Any:
+    axes = axes_of(a, axis)
+    if name in ("max", "min") and any(a.shape[i] == 0 for i in axes):
+        raise ValueError(f"zero-size array to reduction operation {name}imum which has no identity")
+    if not axes:
+        return Tracer.of(value_of(a, dtype))
+    (result,) = call(Reduce(name, f"lambda a, b: {BODIES[name]}", axes), value_of(a, dtype))
+    return shapes.expand_dims(result, axes) if keepdims else result
+
+
+def _widened(dtype: np.dtype, wanted: Any) -> np.dtype:
+    widened: np.dtype = np.empty(0, dtype).sum(dtype=wanted).dtype
+    return widened
+
+
+def _arithmetic(name: str, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    a = as_tracer(a)
+    return _reduce(name, a, axis, _widened(a.dtype, dtype), keepdims)
+
+
+def _selecting(name: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = as_tracer(a)
+    return _reduce(name, a, axis, BOOL if name in ("any", "all") else a.dtype, keepdims)
+
+
+HANDLERS.update({getattr(np, name): functools.partial(_arithmetic, name) for name in ("sum", "prod")})
+HANDLERS.update({getattr(np, name): functools.partial(_selecting, name) for name in ("max", "min", "any", "all")})
+HANDLERS.update({np.amax: HANDLERS[np.max], np.amin: HANDLERS[np.min]})
+
+
+def _count(a: Tracer, axis: Any) -> int:
+    return math.prod(a.shape[i] for i in axes_of(a, axis))
+
+
+@traces(np.mean)
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    dtype = np.dtype(dtype or (a.dtype if a.dtype.kind in "fc" else float))
+    return np.astype(np.sum(a, axis, dtype, keepdims=keepdims) / _count(a, axis), dtype)
+
+
+def squared_modulus(a: Any) -> Any:
+    """|a|², without a square root."""
+    return np.square(a.real) + np.square(a.imag) if a.dtype.kind == "c" else np.square(a)
+
+
+def length(squared: Tracer) -> Tracer:
+    """The square root of a sum of squares, with the gradient 0 at 0."""
+    return Tracer.of(evaluate("length", squared.dtype, squared.value))
+
+
+@traces(np.var)
+def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+    spread = squared_modulus(a - mean(a, axis, dtype, keepdims=True))
+    return np.sum(spread, axis, dtype, keepdims=keepdims) / max(_count(a, axis) - ddof, 0)
+
+
+@traces(np.std)
+def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+    return length(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+
+
+def _position(extreme: Any, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    """The index of the first element that equals the extreme, or of the first NaN."""
+    line = shapes.ravel(a) if axis is None else a
+    along = normalize_axis_index(axis or 0, line.ndim)
+    hits = (line == extreme(line, along, keepdims=True)) | (line != line)
+    index = Tracer.of(iota(line.shape[along], line.ndim - 1 - along))
+    first = np.min(np.where(hits, index, line.shape[along]), along)
+    return shapes.expand_dims(first, axes_of(a, axis)) if keepdims else first
+
+
+HANDLERS.update({np.argmax: functools.partial(_position, np.max), np.argmin: functools.partial(_position, np.min)})
+
+
+@traces(np.cumsum)
+def cumsum(a: Tracer, axis: int | None = None, dtype: Any = None) -> Tracer:
+    a = shapes.ravel(a) if axis is None else a
+    axis = normalize_axis_index(axis or 0, a.ndim)
+    slabs = shapes.reshape(a, (math.prod(a.shape[:axis]), a.shape[axis], math.prod(a.shape[axis + 1 :])))
+    return shapes.reshape(call(Cumsum("cumsum"), value_of(slabs, _widened(a.dtype, dtype)))[0], a.shape)
+
+
+@traces(np.trace)
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+    return _arithmetic("sum", shapes.diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+HANDLERS[np.linalg.trace] = lambda x, offset=0, dtype=None: trace(x, offset, -2, -1, dtype)

@@ -1,0 +1,129 @@
+"""Functions that give a view of an array."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from lingraph.core.layout import Layout
+from lingraph.frontend.scope import refusal
+from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, traces
+
+HANDLERS.update({np.shape: lambda a: a.shape, np.ndim: lambda a: a.ndim})
+HANDLERS[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]
+
+
+def as_shape(shape: Any) -> tuple[int, ...]:
+    """A user's shape, which may be one integer, as a tuple of ints."""
+    return tuple(map(operator.index, shape if isinstance(shape, tuple | list | np.ndarray) else [shape]))
+
+
+@traces(np.reshape)
+def reshape(a: Any, shape: Any, order: str = "C") -> Tracer:
+    a, shape = as_tracer(a), as_shape(shape)
+    if order == "F":
+        return transpose(reshape(transpose(a), shape[::-1]))
+    if order != "C":
+        raise refusal(f"order={order!r} depends on memory layout, which a traced array doesn't have; use 'C' or 'F'")
+    known = -math.prod(shape)
+    if shape.count(-1) == 1 and known > 0:
+        shape = tuple(a.size // known if extent == -1 else extent for extent in shape)
+    if math.prod(shape) != a.size or min(shape, default=0) < 0:
+        raise ValueError(f"cannot reshape array of size {a.size} into shape {shape}")
+    layout = a.layout.reshaped(shape)
+    return a.viewed(layout) if layout else reshape(Tracer.of(a.value), shape)
+
+
+@traces(np.ravel)
+def ravel(a: Any, order: str = "C") -> Tracer:
+    a = as_tracer(a)
+    walked = transpose(a) if order == "F" else a
+    return reshape(a if walked.layout.is_dense else Tracer.of(a.value), -1, order)
+
+
+@traces(np.transpose)
+def transpose(a: Any, axes: Any = None) -> Tracer:
+    array = as_tracer(a)
+    order = range(array.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, array.ndim)
+    if len(order) != array.ndim:
+        raise ValueError("axes don't match array")
+    return array.viewed(array.layout.permuted(order))
+
+
+@traces(np.swapaxes)
+def swapaxes(a: Any, axis1: int, axis2: int) -> Tracer:
+    order = list(range(np.ndim(a)))
+    i, j = (normalize_axis_index(axis, len(order)) for axis in (axis1, axis2))
+    order[i], order[j] = j, i
+    return transpose(a, order)
+
+
+@traces(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: Any) -> Tracer:
+    return swapaxes(x, -1, -2)
+
+
+@traces(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Tracer:
+    source, destination = (normalize_axis_tuple(axes, np.ndim(a)) for axes in (source, destination))
+    rest = (axis for axis in range(np.ndim(a)) if axis not in source)
+    moved = dict(zip(destination, source, strict=True))
+    return transpose(a, [moved[axis] if axis in moved else next(rest) for axis in range(np.ndim(a))])
+
+
+@traces(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Tracer:
+    rank = np.ndim(a) + len(as_shape(axis))
+    new, old = normalize_axis_tuple(axis, rank), iter(np.shape(a))
+    return reshape(a, [1 if i in new else next(old) for i in range(rank)])
+
+
+@traces(np.squeeze)
+def squeeze(a: Tracer, axis: Any = None) -> Tracer:
+    axes = (
+        [i for i, extent in enumerate(a.shape) if extent == 1] if axis is None else normalize_axis_tuple(axis, a.ndim)
+    )
+    if any(a.shape[i] != 1 for i in axes):
+        raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
+    return reshape(a, [extent for i, extent in enumerate(a.shape) if i not in axes])
+
+
+@traces(np.atleast_1d)
+def atleast_1d(a: Any) -> Tracer:
+    return reshape(a, np.shape(a) or 1)
+
+
+@traces(np.atleast_2d)
+def atleast_2d(a: Any) -> Tracer:
+    return reshape(a, (1,) * (2 - np.ndim(a)) + np.shape(a))
+
+
+@traces(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any) -> Tracer:
+    a, shape = as_tracer(array), as_shape(shape)
+    if np.broadcast_shapes(a.shape, shape) != shape:
+        raise ValueError(f"can't broadcast shape {a.shape} to {shape}")
+    return a.viewed(a.layout.broadcast(shape))
+
+
+@traces(np.flip)
+def flip(m: Tracer, axis: Any = None) -> Tracer:
+    layout = m.layout
+    for i in range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim):
+        layout = layout.sliced(i, m.shape[i] - 1, m.shape[i], -1)
+    return m.viewed(layout)
+
+
+@traces(np.diagonal)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
+    moved = moveaxis(a, (axis1, axis2), (-2, -1))
+    *rest, (rows, down), (cols, across) = moved.layout.axes
+    top, left = max(-offset, 0), max(offset, 0)
+    length = max(min(rows - top, cols - left), 0)
+    start = moved.layout.offset + top * down + left * across
+    return moved.viewed(Layout.of_axes([*rest, (length, down + across)], start))
+
+
+HANDLERS[np.linalg.diagonal] = lambda x, offset=0: diagonal(x, offset, -2, -1)

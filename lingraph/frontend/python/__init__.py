@@ -1,0 +1,1 @@
+"""What Python's own numbers and side effects mean while a function is traced."""

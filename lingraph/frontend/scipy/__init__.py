@@ -1,0 +1,1 @@
+"""lingraph's versions of SciPy's functions."""

@@ -1,0 +1,34 @@
+"""Compares a backward graph with finite differences."""
+
+import dace
+import numpy as np
+from differences import assert_gradients
+from helpers import assert_close, dense
+
+import lingraph as lg
+
+
+def check(sdfg, outputs, inputs, symmetric=(), checkpoint=False, **arguments):
+    """Gives the backward graph."""
+    sdfg = sdfg if isinstance(sdfg, dace.SDFG) else sdfg.to_sdfg()
+    before = sdfg.hash_sdfg()
+    backward, forward = lg.backward(sdfg, outputs, inputs, checkpoint=checkpoint), lg.compile(sdfg, optimize=False)
+    assert sdfg.hash_sdfg() == before
+    seeds = {x: dense(*arguments[x].shape, dtype=arguments[x].dtype.name, seed=i) for i, x in enumerate(outputs)}
+
+    def run(program, **changes):
+        own = {name: np.copy(a) if isinstance(a, np.ndarray) else a for name, a in (arguments | changes).items()}
+        program(**own)
+        return own
+
+    def loss(*values):
+        after = run(forward, **dict(zip(inputs, values, strict=True)))
+        return sum(np.vdot(seed, after[name]).real for name, seed in seeds.items())
+
+    gradients = {f"grad_{x}": np.full(np.shape(arguments[x]) or 1, np.nan, arguments[x].dtype) for x in inputs}
+    after = run(lg.compile(backward), **gradients | {f"grad_{name}": seed for name, seed in seeds.items()})
+    for name, expected in run(forward).items():
+        assert_close(after[name], expected, name)
+    gradients = [after[f"grad_{x}"].reshape(np.shape(arguments[x])) for x in inputs]
+    assert_gradients(loss, [arguments[x] for x in inputs], gradients, str(inputs), symmetric)
+    return backward

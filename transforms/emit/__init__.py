@@ -1,0 +1,1 @@
+"""From a value graph to an SDFG."""

@@ -1,0 +1,218 @@
+"""Decides where each value of a function lies, and which steps work in place."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from lingraph.core.layout import Layout
+from lingraph.core.operation import Operation
+from lingraph.core.sizes import nominal
+from lingraph.core.structure import Assume, Blank, Scan, Update, View, While
+from lingraph.core.values import Function, Op, Step, Value
+from lingraph.library_nodes.common.cpp import identifier
+from lingraph.transforms.emit.storage import Place, Storage, column_major, fits_on_stack
+
+
+class Emitter(Protocol):
+    """What buffer assignment needs of the emitter."""
+
+    storage: Storage
+
+    def run(self, node: Operation, inputs: Sequence[Place], outputs: Sequence[Place | None]) -> None: ...
+    def control_flow(self, operation: Op, inputs: Sequence[Place], outputs: Sequence[Place]) -> None: ...
+    def copy(self, source: Place, target: Place) -> None: ...
+    def copied(self, source: Place) -> Place: ...
+
+
+def carried_in_place(operation: Op) -> dict[int, int]:
+    """The outputs of control flow that start out as an input and are changed in place, and that input."""
+    if isinstance(operation, Scan | While):
+        return {i: i for i in range(operation.carry_count)}
+    carried: dict[int, int] = {}
+    for branch in operation.bodies.values():
+        for i, value in enumerate(branch.results):
+            origin = _before_updates(value)
+            source = None if origin.step else branch.parameters.index(origin) + operation.own_inputs
+            if source is not None and source not in carried.values() and not fits_on_stack(value.type):
+                carried.setdefault(i, source)
+    return carried
+
+
+def _before_updates(value: Value) -> Value:
+    while value.step:
+        sources = {0: 0} if isinstance(value.operation, Update) else carried_in_place(value.step.operation)
+        if value.index not in sources:
+            break
+        value = value.step.inputs[sources[value.index]]
+    return value
+
+
+class BufferAssignment:
+    """Gives each value of one function a place, for as long as it is needed."""
+
+    def __init__(
+        self,
+        emitter: Emitter,
+        function: Function,
+        arguments: Sequence[Place],
+        targets: Sequence[Place | None],
+        owned: int,
+    ) -> None:
+        self.emitter, self.storage, self.function, self.targets = emitter, emitter.storage, function, targets
+        self.uses = Counter([*(value for step in function.steps for value in step.inputs), *function.results])
+        self.places: dict[Value, Place] = {}
+        #: How many of this function's values are in each array that it may overwrite.
+        self.residents: Counter[str] = Counter()
+        self.own = {place.array for place in arguments[:owned]}
+        self.wanted = _wanted(function, targets, self.uses)
+        for value, place in zip(function.parameters, arguments, strict=True):
+            self._settle(value, place)
+
+    def emit(self) -> list[Place]:
+        """Emits the function's steps, and gives the places of its results."""
+        self._retire(self.function.parameters)
+        for step in sorted(self.function.steps, key=_turn):
+            for value, place in zip(step.outputs, self._step(step), strict=True):
+                if place:
+                    self._settle(value, place)
+            self.uses.subtract(step.inputs)
+            self._retire((*step.inputs, *step.outputs))
+        kept = []
+        for value, target in zip(self.function.results, self.targets, strict=True):
+            if target:
+                self.emitter.copy(self.places[value], target)
+            else:
+                kept.append(self.storage.hold(self.places[value]))
+        self.uses.subtract(self.function.results)
+        self._retire(self.function.results)
+        return kept
+
+    def _settle(self, value: Value, place: Place) -> None:
+        self.places[value] = self.storage.hold(place)
+        self.residents[place.array] += 1
+
+    def _retire(self, values: Sequence[Value]) -> None:
+        for value in values:
+            if not self.uses[value] and (place := self.places.pop(value, None)):
+                self.residents[place.array] -= 1
+                self.storage.release(place)
+
+    def _fresh(self, value: Value, layout: Layout | None = None) -> Place:
+        if value in self.wanted:
+            return self.wanted[value]
+        hint = node.name if isinstance(node := value.operation, Operation) else type(node).__name__.lower()
+        place = self.storage.allocate(value.type, identifier(hint), layout, _is_for_gpu(value))
+        self.own.add(place.array)
+        return place
+
+    def _is_spent(self, value: Value, uses: int = 1) -> bool:
+        """Whether this step, with its `uses` of the value, is the last to need the array that holds it."""
+        array, layout = self.places[value]
+        alone = array in self.own and self.residents[array] == 1 and self.uses[value] == uses
+        return alone and layout.is_dense and layout.size == self.storage.whole[array].size
+
+    def _successor(self, old: Value, new: Value) -> Place:
+        """A place for `new` that starts out holding `old`."""
+        place = self.places[old]
+        if place.array in self.own and self.uses[old] == 1 and not fits_on_stack(old.type):
+            self._evacuate(old)
+        if place != self.wanted.get(new) and (new in self.wanted or not self._is_spent(old)):
+            place = self._fresh(new)
+            self.emitter.copy(self.places[old], place)
+        return place
+
+    def _evacuate(self, whole: Value) -> None:
+        """Copies out the small views of an array that are still needed, so that it can be overwritten in place."""
+        array = self.places[whole].array
+        views = [value for value, place in self.places.items() if place.array == array and value is not whole]
+        if 2 * sum(nominal(value.type.size) for value in views) <= nominal(whole.type.size):
+            for value in views:
+                old = self.places[value]
+                self._settle(value, self.emitter.copied(old))
+                self.residents[array] -= 1
+                self.storage.release(old)
+
+    def _step(self, step: Step) -> Sequence[Place | None]:
+        operation, emitter = step.operation, self.emitter
+        inputs = [self.places[value] for value in step.inputs]
+        match operation:
+            case View(layout):
+                base = inputs[0] if layout.within(inputs[0].layout) else emitter.copied(inputs[0])
+                return [Place(base.array, _within(layout, base))]
+            case Assume():
+                return inputs
+            case Blank():
+                return [self._fresh(step.outputs[0])]
+            case Update(layout):
+                base = self._successor(step.inputs[0], step.outputs[0])
+                emitter.copy(self.places[step.inputs[1]], Place(base.array, _within(layout, base)))
+                return [base]
+        if not isinstance(operation, Operation):
+            return self._control_flow(step)
+        outputs = [self._output(operation, step, value) for value in step.outputs]
+        if any(place and place.layout.size for place in outputs) or operation.can_fail():
+            emitter.run(operation, inputs, outputs)
+        return outputs
+
+    def _control_flow(self, step: Step) -> list[Place]:
+        operation, emitter, carried = step.operation, self.emitter, carried_in_place(step.operation)
+        # A carry has an array of its own, because it is read, written and moved as a whole.
+        for i in carried:
+            self.wanted.pop(step.outputs[i], None)
+        outputs = [
+            self.storage.hold(self._successor(step.inputs[carried[i]], value) if i in carried else self._fresh(value))
+            for i, value in enumerate(step.outputs)
+        ]
+        emitter.control_flow(operation, [self.places[value] for value in step.inputs], outputs)
+        self.storage.holders.subtract(place.array for place in outputs)
+        return outputs
+
+    def _output(self, node: Operation, step: Step, value: Value) -> Place | None:
+        connector = node.outputs[value.index]
+        used = [name for name, output in zip(node.outputs, step.outputs, strict=True) if self.uses[output]]
+        if connector not in used and connector in node.optional_outputs(used):
+            return None
+        if connector in node.column_major and node.configuration.layout != "rows" and not fits_on_stack(value.type):
+            return self._fresh(value, column_major(value.shape))
+        for source in step.inputs if value not in self.wanted else ():
+            connectors = [name for name, other in zip(node.inputs, step.inputs, strict=True) if other is source]
+            fits = source.type == value.type and all(node.may_overwrite(connector, name) for name in connectors)
+            place = self.places[source]
+            fits &= self.storage.is_on_gpu(place) == _is_for_gpu(value)
+            if fits and self._is_spent(source, len(connectors)) and place.layout == self.storage.whole[place.array]:
+                return place
+        return self._fresh(value)
+
+
+def _is_for_gpu(value: Value) -> bool:
+    return isinstance(value.operation, Operation) and value.operation.planned.get("side") == "gpu"
+
+
+def _turn(step: Step) -> tuple[int, int]:
+    """The sort key of a step. Views come as early as they can, so that an update knows what is still needed."""
+    source: Step | None = step
+    while source and isinstance(source.operation, View):
+        source = source.inputs[0].step
+    return source.serial if source else -1, step.serial
+
+
+def _within(layout: Layout, base: Place) -> Layout:
+    joined = layout.within(base.layout)
+    assert joined is not None
+    return joined
+
+
+def _wanted(function: Function, targets: Sequence[Place | None], uses: Mapping[Value, int]) -> dict[Value, Place]:
+    """The values that can be computed straight into a target, and that target."""
+    wanted: dict[Value, Place] = {}
+    for value, target in zip(function.results, targets, strict=True):
+        while target and target.layout.is_dense and value.step and value not in wanted:
+            wanted[value], operation = target, value.operation
+            reshapes = isinstance(operation, View) and operation.layout == Layout.dense(value.shape)
+            if not (reshapes or isinstance(operation, Update)):
+                break
+            value = value.step.inputs[0]  # noqa: PLW2901
+            if value.type.size != target.layout.size or uses[value] > 1:
+                break
+            target = Place(target.array, Layout.dense(value.shape, target.layout.offset))  # noqa: PLW2901
+    return wanted

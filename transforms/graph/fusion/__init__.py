@@ -1,0 +1,1 @@
+"""Passes that merge steps, so that less is stored and fewer kernels start."""

@@ -1,0 +1,71 @@
+"""For the GPU: joins steps on small arrays into one kernel, loops and branches too, instead of a launch for each."""
+
+import math
+
+from lingraph.core.operation import Operation
+from lingraph.core.structure import Assume, Blank, Cond, Scan, Update, View, While, reshape
+from lingraph.core.values import Function, Step, Value, apply, close_over, substituted
+from lingraph.library_nodes.cuda.small import runs_in_a_thread
+from lingraph.library_nodes.elementwise import FormulaNode
+from lingraph.transforms.emit.storage import fits_on_stack
+from lingraph.transforms.graph.fusion.fuse import BRIEF_REDUCTION
+
+
+def merge_launches(function: Function) -> Function:
+    """launch(f); launch(g) = launch(f; g) in one thread, for each run of steps whose arrays fit on the stack.
+
+    The run becomes a parallel scan of one trip, which is emitted as a map.
+    """
+    function = function.rewritten(_inside_bodies)
+    better: dict[Value, Value] = {}
+    for run in _runs(function):
+        working = [step for step in run if not isinstance(step.operation, View | Assume | Blank)]
+        if len(working) > 1 or any(step.operation.bodies for step in working):
+            inside = set(run)
+            outputs = tuple(x for step in run for x in step.outputs if not inside.issuperset(function.users[x]))
+            (body,), inputs = close_over([Function((), outputs)], lambda x, inside=inside: x.step not in inside)  # type: ignore[misc]
+            results = apply(Scan(body, 1, 0, 0, parallel=True), *inputs)
+            better |= {old: reshape(new, old.shape) for old, new in zip(outputs, results, strict=True)}
+    return Function(function.parameters, substituted(function.results, better))
+
+
+def _inside_bodies(step: Step, inputs: tuple[Value, ...]) -> tuple[Value, ...]:
+    is_open = step.operation.bodies and not _is_brief(step)
+    return apply(step.operation.map_bodies(merge_launches) if is_open else step.operation, *inputs)
+
+
+def _runs(function: Function) -> list[list[Step]]:
+    """Groups the brief steps into runs. One ends where another step needs it, or at a result too large for a thread."""
+    runs: list[list[Step]] = [[]]
+    for step in function.steps:
+        needs_run = any(value.step in runs[-1] for value in step.inputs)
+        is_small = all(fits_on_stack(value.type) for value in step.outputs)
+        joins = needs_run and is_small if isinstance(step.operation, View | Assume) else _is_brief(step)
+        if joins:
+            runs[-1].append(step)
+        if not is_small if joins else needs_run:
+            runs.append([])
+    return runs
+
+
+def _is_brief(step: Step, nested: bool = False) -> bool:
+    """Whether one GPU thread can run the step. All arrays must be small, but for what an outermost scan stacks."""
+    node = step.operation
+    if isinstance(node, View | Assume):
+        return True
+    held = step.outputs[: node.carries] if isinstance(node, Scan) and not nested else step.outputs
+    if not all(fits_on_stack(value.type) for value in held):
+        return False
+    if isinstance(node, Scan | While | Cond):
+        bodies = node.bodies.values()
+        returns_little = all(fits_on_stack(value.type) for body in bodies for value in body.results)
+        return returns_little and all(_is_brief(inner, True) for body in bodies for inner in body.steps)
+    if not isinstance(node, Operation):
+        return isinstance(node, Update | Blank)
+    types, tables = [value.type for value in step.inputs], node.tables if isinstance(node, FormulaNode) else ()
+    if not all(name in tables or fits_on_stack(type_) for name, type_ in zip(node.inputs, types, strict=True)):
+        return False
+    if isinstance(node, FormulaNode):
+        count = math.prod(node.domain(*types))
+        return isinstance(count, int) and count <= BRIEF_REDUCTION and not node.is_guard
+    return runs_in_a_thread(node, node.implementation, *types)

@@ -1,0 +1,1 @@
+"""Passes that move an SDFG to the GPU."""
