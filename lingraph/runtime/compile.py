@@ -89,7 +89,7 @@ class Specialisation(NamedTuple):
     closure: dict[str, Any]
     #: The arguments that the graph doesn't take.
     ignored: set[str]
-    guard: Guard
+    guard: Guard | None
 
 
 class PythonProgram:
@@ -120,11 +120,11 @@ class PythonProgram:
         """Pickles the graph, with the globals as they are now: DaCe can't parse a function without its source file."""
         if self._open:
             raise TypeError(f"{self._name} can't be pickled until it has a fixed type for {', '.join(self._open)}")
-        frozen = self._current((), {})._replace(guard=Guard())
+        frozen = self._current((), {})._replace(guard=None)
         return vars(self) | {"_function": None, "_compiled": {(): frozen}}
 
     def _current(self, key: tuple, given: dict[str, Any]) -> Specialisation:
-        if key not in self._compiled or not self._compiled[key].guard.holds():
+        if key not in self._compiled or ((guard := self._compiled[key].guard) and not guard.holds()):
             self._compiled[key] = self._compile(given)
         return self._compiled[key]
 

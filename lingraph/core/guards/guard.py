@@ -1,35 +1,38 @@
 """The checks that run before each call."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from lingraph.core.guards.origins import is_library
-from lingraph.core.guards.watches import MISSING, NUMBERS, Binding, Items, Watch, same
+from lingraph.core.guards.watches import MISSING, NUMBERS, Binding, Items, Watch
+
+#: How many watches get a test of their own. Python takes long to compile a huge expression.
+INLINED = 1000
 
 
 class Guard:
     """Holds for as long as none of the watched state has changed."""
 
     def __init__(self, watches: Iterable[Watch] = ()) -> None:
-        watches = list(watches)
-        # Most watches are bindings, and a method call for each would take longer than a small solve.
-        self._bindings = [(x.read, x.owner, x.key, x.value) for x in watches if isinstance(x, Binding)]
-        self._empty = [x.owner for x in watches if _is_empty(x)]
-        self._others = [x.holds for x in watches if not isinstance(x, Binding) and not _is_empty(x)]
-
-    def holds(self) -> bool:
-        for read, owner, key, value in self._bindings:
-            if read(owner, key, MISSING) is not value and not same(read(owner, key, MISSING), value):
-                return False
-        for holds in self._others:
-            if not holds():
-                return False
-        return not (self._empty and any(self._empty))
+        # One expression, because a loop that calls each watch would take longer than a small solve.
+        watches, tests = list(watches), []
+        names = {"MISSING": MISSING, "others": watches[INLINED:]}
+        for i, watch in enumerate(watches[:INLINED]):
+            names |= {f"{name}{i}": getattr(watch, name, None) for name in ("holds", "owner", "key", "read", "value")}
+            tests.append(f"({_shortcut(watch)}holds#())".replace("#", str(i)))
+        tests.append("all(watch.holds() for watch in others)" if names["others"] else "True")
+        self.holds: Callable[[], bool] = eval(f"lambda: {' and '.join(tests)}", names)
 
 
-def _is_empty(watch: Watch) -> bool:
-    """The attributes of most functions are."""
-    return isinstance(watch, Items) and type(watch.owner) in (dict, list) and not watch.items
+def _shortcut(watch: Watch) -> str:
+    """The start of a test, which spares asking the watch if it is true. None of the user's text is in it."""
+    if not isinstance(watch, Binding):
+        is_empty = isinstance(watch, Items) and type(watch.owner) in (dict, list) and not watch.items
+        return "not owner# or " if is_empty else ""
+    if watch.read is getattr and watch.key in ("__code__", "__class__", "__dict__") and watch.value is not MISSING:
+        return f"owner#.{watch.key} is value# or "
+    is_item = watch.read is dict.get and type(watch.owner) is dict
+    return "owner#.get(key#, MISSING) is value# or " if is_item else "read#(owner#, key#, MISSING) is value# or "
 
 
 def exact(item: Any) -> Any:
