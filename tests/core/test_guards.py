@@ -207,6 +207,9 @@ CHANGES = [
     ("import copy; g = np.random.default_rng(0)", "lambda x: x * copy.deepcopy(g).normal()", "g.normal()"),
     ("np.random.seed(0)", "lambda x: x * np.random.get_state()[2]", "np.random.rand()"),
     ("os.environ['LG_K'] = '1'", "lambda x: x * float(os.environ['LG_K'])", "os.environ['LG_K'] = '2'"),
+    ("d = dict.fromkeys(range(2000), 1.0)", "lambda x: x * sum(d.values())", "d[1999] = 2.0"),
+    ("log = logging.Logger('a', 20)", "lambda x: x * log.level", "log.setLevel(30)"),
+    ("log = logging.LoggerAdapter(logging.Logger('a'))", "lambda x: x * log.getEffectiveLevel()", "log.setLevel(30)"),
     ("os.environ['LG_K'] = '1'", "lambda x: x * float(os.getenv('LG_K'))", "os.environ['LG_K'] = '2'"),
 ]
 

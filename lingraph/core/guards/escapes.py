@@ -10,6 +10,7 @@ import contextvars
 import functools
 import gc
 import io
+import logging
 import os
 import re
 import sys
@@ -111,6 +112,8 @@ class Escapes(Findings, abc.ABC):
             self._escape(getattr(item, "_func_ref", None), route)
         elif kind is contextvars.ContextVar:
             self._escape(self._watch(Binding(item, None, watches.context_value), route).value, route)
+        elif is_a(item, logging.Logger | logging.LoggerAdapter) and is_installed(kind):
+            self._watch(watches.Reading(item, _levels), route._replace(is_private=True))
         elif kind is kinds.CACHED_FUNCTION:
             self._escape_each(self._watch(watches.Cache(item), route).entries, route._replace(label=f"{route.label}()"))
             self._attributes(item, route)
@@ -233,6 +236,12 @@ class Escapes(Findings, abc.ABC):
         else:
             self._opaque.append((item, route))
             self.volatile.append(route)
+
+
+def _levels(log: Any) -> tuple[int, ...]:
+    """All of a logger that code branches on. Its handlers change whenever it logs."""
+    log = getattr(log, "logger", log)
+    return log.level, log.getEffectiveLevel(), log.disabled, log.manager.disable
 
 
 def _is_descriptor(item: Any) -> bool:

@@ -4,7 +4,6 @@ import collections
 import datetime
 import functools
 import inspect
-import logging
 import re
 import threading
 import types
@@ -20,7 +19,7 @@ from lingraph.core.guards.watches import GENERATORS, MISSING, NUMBERS
 #: Values that never change, and objects whose state no result depends on.
 INERT = (
     *(*NUMBERS, str, bytes, range, types.NoneType, types.EllipsisType, np.dtype, np.ufunc, np.finfo, np.iinfo),
-    *(re.Pattern, logging.Logger, logging.LoggerAdapter, type(threading.Lock()), type(threading.RLock())),
+    *(re.Pattern, type(threading.Lock()), type(threading.RLock())),
     *(types.CodeType, types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType),
     *(types.WrapperDescriptorType, types.GenericAlias, types.UnionType, datetime.date, datetime.timedelta),
     type(np.sum),  # most of NumPy's functions
