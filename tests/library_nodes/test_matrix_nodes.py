@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from cases import Case, Suite, everything, lu_factor, products
-from helpers import BACK_ENDS, INEXACT, LIBRARY, b, dense, k, n
+from helpers import BACK_ENDS, INEXACT, LIBRARY, b, dense, k, n, thorough
 
 from lingraph.library_nodes import Getrf, Solve, Syrk
 
@@ -25,7 +25,7 @@ SIZES = [
 @pytest.mark.parametrize("implementation", BACK_ENDS)
 @pytest.mark.parametrize(
     ("dtype", "layout"),
-    [*((dtype, "C") for dtype in INEXACT), ("complex128", "F"), ("complex64", "stepped"), ("float64", "padded")],
+    [*((x, "C") for x in INEXACT), ("complex128", "F"), thorough("complex64", "stepped"), ("float64", "padded")],
 )
 def test_symbolic_sizes(implementation, dtype, layout):
     every_option = "complex" in dtype and (dtype, layout) != ("complex64", "C")
@@ -39,7 +39,7 @@ def test_symbolic_sizes(implementation, dtype, layout):
     [
         ((), 1, 1, "float32", "C"),
         ((), 4, 2, "float64", "stepped"),
-        ((), 7, 3, "complex64", "F"),
+        thorough((), 7, 3, "complex64", "F"),
         ((37,), 3, 2, "float32", "C"),
         ((3, 5), 2, 3, "complex128", "padded"),
         ((13,), 11, 2, "float64", "C"),
