@@ -7,13 +7,20 @@ from dace.properties import Property, make_properties
 from lingraph.core.errors import GraphError
 from lingraph.core.matrix_operation import MatrixOperation
 from lingraph.core.operation import EVERY_BACKEND, attributed
-from lingraph.core.sizes import Size
+from lingraph.core.sizes import Size, least
 from lingraph.core.values import ArrayType, Step, Value, ancestors
 
 
 def flag(description: str, default: bool = False) -> Any:
     """A boolean DaCe property that is part of what a node computes."""
     return Property(dtype=bool, default=default, category="Semantics", desc=description)
+
+
+class Rectangular(MatrixOperation):
+    """A node on an m×n matrix, whose outputs have the size p = min(m, n)."""
+
+    def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
+        return {"p": least(sizes["m"], sizes["n"])}
 
 
 class Primitive(MatrixOperation):

@@ -26,14 +26,10 @@ class Fused(Composite):
     def __init__(self, name: str, function: Function, **kwargs: Any) -> None:
         values = [*function.parameters, *(value for step in function.steps for value in step.outputs)]
         number = {value: position for position, value in enumerate(values)}
-        steps = [
-            (
-                primitive_of(step).kernel,
-                primitive_of(step).settings() | {"origin": step.operation.origin},
-                [number[v] for v in step.inputs],
-            )
-            for step in function.steps
-        ]
+        steps = []
+        for step in function.steps:
+            node = primitive_of(step)
+            steps.append((node.kernel, node.settings() | {"origin": node.origin}, [number[v] for v in step.inputs]))
         self.recipe = json.dumps([len(function.parameters), steps, [number[value] for value in function.results]])
         super().__init__(name, **kwargs)
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import Size, least, same_size
+from lingraph.core.sizes import Size, same_size
 from lingraph.core.values import ArrayType
-from lingraph.library_nodes.base import Fallible
+from lingraph.library_nodes.base import Fallible, Rectangular
 from lingraph.library_nodes.elementwise import iota
 from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.getrs import unpivoted
@@ -15,7 +15,7 @@ from lingraph.library_nodes.trsm import Trsm
 
 
 @library_node
-class Getrf(Fallible):
+class Getrf(Fallible, Rectangular):
     """Factorises an m×n matrix as P L U. `_ipiv` holds the row swaps, counted from 1 as in LAPACK.
 
     `name` labels the node. `n` is accepted as in DaCe, and as there, the size comes from the memlet. With `check`, a
@@ -32,9 +32,6 @@ class Getrf(Fallible):
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "mn", "mn", "p1", "11"
-
-    def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
-        return {"p": least(sizes["m"], sizes["n"])}
 
     def work(self, **sizes: Size) -> Size:
         m, n, p = (sizes[letter] for letter in "mnp")

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from lingraph.core.layout import Layout
 from lingraph.core.matrix_operation import MatrixOperation
-from lingraph.core.sizes import Size, least, nominal
+from lingraph.core.sizes import nominal
 from lingraph.core.structure import Blank, either
 from lingraph.core.values import ArrayType, Value
-from lingraph.library_nodes.base import Derived
+from lingraph.library_nodes.base import Derived, Rectangular
 from lingraph.library_nodes.qr import Qr
 from lingraph.library_nodes.svd import Svd
 from lingraph.library_nodes.terms.term import Gradients, Term, run
@@ -53,7 +53,7 @@ class Pinv(Derived):
         yield a, left @ (p @ p.H) + p.H @ (p @ right) - p.H @ (g @ p.H)
 
 
-class Lstsq(Derived):
+class Lstsq(Derived, Rectangular):
     """The least-squares solution X = A⁺ B, and A's singular values. `_cutoff` is as for Pinv."""
 
     inputs, outputs = ("_a", "_b", "_cutoff"), ("_x", "_s")
@@ -61,9 +61,6 @@ class Lstsq(Derived):
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "mn", "mk", "ij", "nk", "p1"
-
-    def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
-        return {"p": least(sizes["m"], sizes["n"])}
 
     def lowered(self, *inputs: Value) -> tuple[Value, ...]:
         a, b, cutoff = map(Term, inputs)
@@ -78,10 +75,7 @@ class Lstsq(Derived):
         # With full rank, the singular vectors are not needed.
         r, rotated = _triangularised(a, b)
         counted = _counted(s := _svd(self, r)[0], cutoff)
-        is_full, solver = (
-            counted.sum(range(len(counted.shape)), "a and b").reshape(()),
-            Trsm("trsm", False, check=False),
-        )
+        is_full, solver = counted.all(), Trsm("trsm", False, check=False)
         (x,) = either(
             is_full.value,
             lambda: [run(solver, r, rotated).broadcast_to((*shape[:-1], *rotated.shape[-2:])).value],

@@ -6,7 +6,7 @@ from typing import Any
 from lingraph.core.errors import GradientError
 from lingraph.core.sizes import Size, least, same_size
 from lingraph.core.values import ArrayType
-from lingraph.library_nodes.base import Primitive, flag
+from lingraph.library_nodes.base import Primitive, Rectangular, flag
 from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.terms.decomposition import Decomposition, leading_columns
 from lingraph.library_nodes.terms.term import Gradients, Term, run
@@ -19,7 +19,7 @@ def _reflecting(m: Size, n: Size, p: Size) -> Size:
 
 
 @library_node
-class Qr(Decomposition):
+class Qr(Decomposition, Rectangular):
     """A = Q R for an m×n matrix, with LAPACK's signs.
 
     `name` labels the node. Q has min(m, n) columns, or m if `complete`.
@@ -44,9 +44,6 @@ class Qr(Decomposition):
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return ("mn", "mm", "mn") if self.complete else ("mn", "mp", "pn")
-
-    def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
-        return {"p": least(sizes["m"], sizes["n"])}
 
     def options(self) -> dict[str, Any]:
         return {"vectors": self.vectors}
@@ -74,7 +71,7 @@ class Qr(Decomposition):
 
 
 @library_node
-class Geqrf(Primitive):
+class Geqrf(Primitive, Rectangular):
     """QR in LAPACK's packed form: R above the Householder reflectors, and the reflectors' scalar factors."""
 
     inputs, outputs = ("_a",), ("_packed", "_tau")
@@ -82,9 +79,6 @@ class Geqrf(Primitive):
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return "mn", "mn", "p1"
-
-    def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
-        return {"p": least(sizes["m"], sizes["n"])}
 
     def work(self, **sizes: Size) -> Size:
         return _reflecting(*(sizes[letter] for letter in "mnp"))

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lingraph.core.sizes import Size, least, same_size
+from lingraph.core.sizes import Size, same_size
 from lingraph.core.values import ArrayType
-from lingraph.library_nodes.base import Fallible, flag
+from lingraph.library_nodes.base import Fallible, Rectangular, flag
 from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.terms.decomposition import Decomposition, leading_columns, read_columns
 from lingraph.library_nodes.terms.term import Gradients, Term
 
 
 @library_node
-class Svd(Decomposition, Fallible):
+class Svd(Decomposition, Fallible, Rectangular):
     """A = U diag(s) Vᴴ for an m×n matrix, with s descending.
 
     `name` labels the node. U and V have min(m, n) columns, or are square if `complete`. With `check`, a failure to
@@ -32,9 +32,6 @@ class Svd(Decomposition, Fallible):
 
     def cores(self, *inputs: ArrayType) -> tuple[str, ...]:
         return ("mn", "p1", "mm", "nn", "11") if self.complete else ("mn", "p1", "mp", "pn", "11")
-
-    def derived_sizes(self, sizes: dict[str, Size]) -> dict[str, Size]:
-        return {"p": least(sizes["m"], sizes["n"])}
 
     def options(self) -> dict[str, Any]:
         return {"vectors": self.vectors}

@@ -98,10 +98,6 @@ def braces(items: Iterable[str]) -> str:
     return "{" + ", ".join(items) + "}"
 
 
-def sizes(values: Iterable[Size]) -> str:
-    return braces(map(size, values))
-
-
 def extents(values: Iterable[Size]) -> str:
     return braces(map(extent, values))
 

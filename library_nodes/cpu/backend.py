@@ -70,14 +70,12 @@ def _uses_tiles(request: Request) -> bool:
 
 
 def _lower(request: Request, on_tiles: bool) -> dace.nodes.Tasklet:
-    node, state, windows, implementation, _, chain = request
-    chosen, causes = node.configuration, request.causes()
+    node, _, windows, implementation, _, chain = request
+    chosen = node.configuration
     if on_tiles:
-        return kernel_tasklet(
-            node, state, windows, tuned(small_call(chain, windows, node.outputs, causes, chosen), chosen)
-        )
+        return kernel_tasklet(request, tuned(small_call(request), chosen))
     call = large_call(chain[0], windows, implementation, chosen) if chain else kernel_call(node, windows)
-    return kernel_tasklet(node, state, windows, tuned(call, chosen), *causes)
+    return kernel_tasklet(request, tuned(call, chosen), *request.causes())
 
 
 BACKENDS["cpu"] = Backend(_uses_tiles, _lower)

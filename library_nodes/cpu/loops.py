@@ -5,16 +5,7 @@ from collections.abc import Mapping
 from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.elementwise import FormulaNode, MapReduce
-from lingraph.library_nodes.lowering.formulas import (
-    INDICES,
-    Loops,
-    combination,
-    loops_over,
-    reduction_loops,
-    statements,
-    strides_of,
-)
-from lingraph.library_nodes.reduce import COMBINERS, NEUTRAL
+from lingraph.library_nodes.lowering.formulas import INDICES, Loops, loops_over, reduction_parts, statements, strides_of
 from lingraph.library_nodes.scalar import formula
 
 
@@ -33,21 +24,11 @@ def map_reduce_call(node: MapReduce, windows: dict[str, Window]) -> str:
     """The C++ that reduces a formula's values without storing them."""
     if 0 in windows["_out"].shape:
         return ""
-    loops, target = reduction_loops(node, windows)
+    loops, target, neutral, operator = reduction_parts(node, windows)
     element = cpp.dace_type(windows["_out"].dtype)
-    result = f"[=](lg::Index _lg_o, lg::Index _lg_j, {element} _lg_total) LG_INLINE_LAMBDA "
-    result += f"{{ {cpp.pointer('_out')}[{target}] = _lg_total; }}"
-    term = _body(node, windows, loops, "return")
-    return cpp.call(
-        f"lg::map_reduce<{element}>",
-        cpp.CONTEXT,
-        *loops.extents(),
-        _cost(node),
-        f"{element}({NEUTRAL.get(node.kind, 0)})",
-        combination(COMBINERS[node.kind], element),
-        term,
-        result,
-    )
+    store = f"[=](lg::Index _lg_o, lg::Index _lg_j, {element} _lg_total) LG_INLINE_LAMBDA {{ {target} = _lg_total; }}"
+    functions = operator, _body(node, windows, loops, "return"), store
+    return cpp.call(f"lg::map_reduce<{element}>", cpp.CONTEXT, *loops.extents(), _cost(node), neutral, *functions)
 
 
 def _body(node: FormulaNode, windows: Mapping[str, Window], loops: Loops, last: str) -> str:

@@ -64,18 +64,18 @@ def _uses_tiles(request: Request) -> bool:
 
 
 def _lower(request: Request, on_tiles: bool) -> dace.nodes.CodeNode:
-    node, state, windows, implementation, space, chain = request
+    node, _, windows, implementation, space, chain = request
     work: Kernels | str
     if on_tiles:
-        work = one_in_each_thread(chain, windows, node.outputs, request.causes())
+        work = one_in_each_thread(request)
     elif chain:
         is_forced = implementation in ANY_DEVICE and node.configuration.kernel == "library"
         work = library_call(chain[0], windows, "cuSolverDn" if is_forced else implementation)
     else:
         work = kernels(node, windows, SERIAL if space is ExecutionSpace.THREAD else implementation)
     if isinstance(work, str):
-        return kernel_tasklet(node, state, windows, work, *request.causes())
-    return (in_this_thread if space is ExecutionSpace.THREAD else launched)(node, state, windows, work)
+        return kernel_tasklet(request, work, *request.causes())
+    return (in_this_thread if space is ExecutionSpace.THREAD else launched)(request, work)
 
 
 BACKENDS["cuda"] = Backend(_uses_tiles, _lower)

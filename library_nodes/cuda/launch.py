@@ -8,15 +8,13 @@ from typing import NamedTuple
 
 import dace
 
-from lingraph.core.operation import Operation
 from lingraph.core.sizes import Size, is_fixed, pieces
 from lingraph.core.values import ArrayType
-from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.lowering import error_context
 from lingraph.library_nodes.lowering.gpu_maps import WARP, launch
 from lingraph.library_nodes.lowering.nest import Nest
-from lingraph.library_nodes.lowering.spaces import ExecutionSpace
+from lingraph.library_nodes.lowering.request import Request
 from lingraph.library_nodes.lowering.tasklet import bounds_tests, implied_pointers, kernel_tasklet
 
 THREAD = "_lg_thread"
@@ -47,30 +45,27 @@ def _indented(lines: Sequence[str]) -> str:
     return "{\n" + textwrap.indent("\n".join(lines), "    ") + "\n}"
 
 
-def in_this_thread(
-    node: Operation, state: dace.SDFGState, windows: dict[str, Window], work: Kernels
-) -> dace.nodes.Tasklet:
+def in_this_thread(request: Request, work: Kernels) -> dace.nodes.Tasklet:
     """A tasklet that runs each stage as a loop, for a node that is already inside a kernel."""
     loops = [
         f"for (lg::Index {THREAD} = 0; {THREAD} < {cpp.size(stage.threads)}; ++{THREAD}) {_indented(stage.lines)}"
         for stage in work.stages
         if stage.threads != 0
     ]
-    return kernel_tasklet(node, state, windows, _indented(loops))
+    return kernel_tasklet(request, _indented(loops))
 
 
-def launched(
-    node: Operation, state: dace.SDFGState, windows: dict[str, Window], work: Kernels
-) -> dace.nodes.NestedSDFG:
+def launched(request: Request, work: Kernels) -> dace.nodes.NestedSDFG:
     """A nested SDFG that launches each stage as a GPU map."""
-    nest, variables = Nest(node, state, windows, ExecutionSpace.GPU), error_context.scope_variables(state, node)
+    nest, node = Nest(request), request.node
+    variables = error_context.scope_variables(request.state, node)
     for name, type_ in work.scratch.items():
         nest.add_temporary(name, type_)
     if tests := bounds_tests(nest.windows):
         checks = f"{error_context.declaration(node.describe(), 'none', variables)}\n{' && '.join(tests)};"
         error_context.add_tasklet(nest.add_state(), "guard", checks)
     preamble = [
-        *implied_pointers(node, windows),
+        *implied_pointers(node, request.windows),
         error_context.declaration(node.describe(), "none", variables, in_kernel=True),
     ]
     for stage in work.stages:

@@ -15,10 +15,10 @@ from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.cuda.launch import SERIAL, THREAD, Kernels, Stage
 from lingraph.library_nodes.elementwise import MapReduce
-from lingraph.library_nodes.lowering.formulas import INDICES, Loops, combination, reduction_loops, statements
+from lingraph.library_nodes.lowering.formulas import INDICES, Loops, reduction_parts, statements
 from lingraph.library_nodes.lowering.gpu_maps import WARP
 from lingraph.library_nodes.lowering.reduction import folding
-from lingraph.library_nodes.reduce import COMBINERS, NEUTRAL, Reduce
+from lingraph.library_nodes.reduce import Reduce
 
 #: About as many threads as keep a large card busy, and the most terms that one should fold in a later kernel.
 BUSY, FEW = 2**17, 256
@@ -46,13 +46,11 @@ def map_reduce_kernels(node: MapReduce, windows: dict[str, Window], implementati
     """The kernels that reduce a formula's values without storing them."""
     if 0 in windows["_out"].shape:
         return Kernels([])
-    (loops, offset), dtype = reduction_loops(node, windows), windows["_out"].dtype
-    element, store = cpp.dace_type(dtype), f"{cpp.pointer('_out')}[{offset}] ="
-    term, empty = statements(node, windows, loops, "return"), f"{store} {element}({NEUTRAL.get(node.kind, 0)});"
-    operator = combination(COMBINERS[node.kind], element)
-    return _kernels(
-        Fold(loops, dtype, element, operator, term, cpp.pointer, f"{store} _lg_total;", empty), implementation == SERIAL
-    )
+    loops, target, neutral, operator = reduction_parts(node, windows)
+    dtype, term = windows["_out"].dtype, statements(node, windows, loops, "return")
+    finish, empty = f"{target} = _lg_total;", f"{target} = {neutral};"
+    fold = Fold(loops, dtype, cpp.dace_type(dtype), operator, term, cpp.pointer, finish, empty)
+    return _kernels(fold, implementation == SERIAL)
 
 
 def reduce_kernels(node: Reduce, windows: dict[str, Window], implementation: str) -> Kernels:

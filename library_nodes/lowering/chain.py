@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from lingraph.core.matrix_operation import MatrixOperation
-from lingraph.core.sizes import same_shape
+from lingraph.core.matrix_operation import MatrixOperation, batch_of
+from lingraph.core.sizes import Shape, Size, is_fixed, same_shape
 from lingraph.core.values import ArrayType, Step, Value, ancestors
 from lingraph.library_nodes.base import Composite, Primitive, primitive_of
 
@@ -20,6 +20,21 @@ class Link:
     def cores(self) -> dict[str, str]:
         inputs = [self.types[name] for name in self.primitive.inputs]
         return dict(zip(self.types, self.primitive.cores(*inputs), strict=True))
+
+    def shapes(self) -> dict[str, Shape]:
+        """The rows and columns of each operand, by connector."""
+        return {name: matrix_part(self.types[name].shape, core, 1) for name, core in self.cores().items()}
+
+    def sides_within(self, limit: int) -> bool:
+        """Whether its matrices all have fixed numbers of rows and columns, from 1 to `limit`."""
+        sides = [side for shape in self.shapes().values() for side in shape]
+        return is_fixed(*sides) and bool(0 < min(sides) <= max(sides) <= limit)
+
+
+def matrix_part(values: Shape, core: str, missing: Size) -> Shape:
+    """The last one or two of an operand's extents or strides, as one for rows and one for columns."""
+    own = iter(values[len(batch_of(values, core)) :])
+    return tuple(missing if letter == "1" else next(own) for letter in core)
 
 
 def chain_of(node: MatrixOperation, *inputs: ArrayType) -> list[Link]:

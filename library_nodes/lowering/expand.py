@@ -49,14 +49,12 @@ def _expand(node: Operation, state: dace.SDFGState, implementation: str) -> dace
 
 def _nested(request: Request) -> dace.nodes.NestedSDFG:
     """A composite as a nested graph of its primitives."""
-    node, state, windows, implementation, space, chain = request
-    nest = Nest(node, state, windows, space)
-    for link in chain:
+    nest, node = Nest(request), request.node
+    for link in request.chain:
         arrays = {connector: name for connector, name in link.arrays.items() if connector != "_res"}
         for connector, name in arrays.items():
             if name not in nest.memlets:
                 nest.add_temporary(name, link.types[connector], connector in link.primitive.column_major)
-        nest.run(
-            link.primitive.replace(squeeze=node.squeeze, planned=node.configuration.fields()), arrays, implementation
-        )
+        primitive = link.primitive.replace(squeeze=node.squeeze, planned=node.configuration.fields())
+        nest.run(primitive, arrays, request.implementation)
     return nest.close()

@@ -11,6 +11,7 @@ from lingraph.core.sizes import Shape, Size, is_fixed, not_negative
 from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.elementwise import FormulaNode, MapReduce
+from lingraph.library_nodes.reduce import COMBINERS, NEUTRAL
 from lingraph.library_nodes.scalar import formula
 from lingraph.library_nodes.scalar.table import SCALARS
 
@@ -63,16 +64,14 @@ def _last_run(shape: Shape, strides: Sequence[Shape], end: int) -> int:
     return next(fits)
 
 
-def reduction_loops(node: MapReduce, windows: Mapping[str, Window]) -> tuple[Loops, str]:
-    """The loops of a MapReduce, of which the middle one is reduced, and the offset of the result."""
-    first, strides = node.axes[0], windows["_out"].strides
+def reduction_parts(node: MapReduce, windows: Mapping[str, Window]) -> tuple[Loops, str, str, str]:
+    """A MapReduce's loops, of which the middle one is reduced, and in C++ its result, neutral element and operator."""
+    first, strides, element = node.axes[0], windows["_out"].strides, cpp.dace_type(windows["_out"].dtype)
     loops = Loops(node.domain(*(windows[name].type for name in node.inputs)), (first, node.axes[-1] + 1))
-    return loops, loops.offset(strides[:first] + (0,) * len(node.axes) + strides[first:])
-
-
-def combination(function: str, element: str) -> str:
-    """A C++ lambda that combines two elements with a scalar function."""
-    return f"[]({element} a, {element} b) LG_INLINE_LAMBDA {{ return {element}(lg::fn::{function}(a, b)); }}"
+    result = f"{cpp.pointer('_out')}[{loops.offset(strides[:first] + (0,) * len(node.axes) + strides[first:])}]"
+    body = f"return {element}(lg::fn::{COMBINERS[node.kind]}(a, b));"
+    operator = f"[]({element} a, {element} b) LG_INLINE_LAMBDA {{ {body} }}"
+    return loops, result, f"{element}({NEUTRAL.get(node.kind, 0)})", operator
 
 
 def strides_of(node: FormulaNode, windows: Mapping[str, Window], shape: Shape) -> dict[str, Shape]:

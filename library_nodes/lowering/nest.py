@@ -10,9 +10,9 @@ import sympy
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import is_fixed
 from lingraph.core.values import ArrayType
-from lingraph.core.window import Window
 from lingraph.library_nodes.common.cpp import identifier
 from lingraph.library_nodes.lowering.error_context import scope_variables
+from lingraph.library_nodes.lowering.request import Request
 from lingraph.library_nodes.lowering.spaces import ExecutionSpace
 from lingraph.library_nodes.lowering.wiring import rewire, wired
 
@@ -20,10 +20,9 @@ from lingraph.library_nodes.lowering.wiring import rewire, wired
 class Nest:
     """Builds the nested SDFG that replaces a node, one step after another. Operands go by the connectors' names."""
 
-    def __init__(
-        self, node: Operation, state: dace.SDFGState, windows: Mapping[str, Window], space: ExecutionSpace
-    ) -> None:
-        self.node, self.outer, self.windows, self.space = node, state, wired(node, windows), space
+    def __init__(self, request: Request) -> None:
+        node, state = request.node, request.state
+        self.node, self.outer, self.windows, self.space = node, state, wired(node, request.windows), request.space
         self.sdfg = dace.SDFG(identifier(node.name))
         self.memlets: dict[str, dace.Memlet] = {}
         self.last: dace.SDFGState | None = None
@@ -61,6 +60,7 @@ class Nest:
         """Adds a copy of a node, with an array for each connector that is wired."""
         step = node.replace(implementation=implementation, origin=node.origin or self.node.describe())
         state = self.add_state()
+        step.in_connectors, step.out_connectors = {}, {}
         for connector, name in arrays.items():
             memlet = copy.deepcopy(self.memlets[name])
             if connector in step.inputs:
@@ -69,9 +69,6 @@ class Nest:
             else:
                 step.add_out_connector(connector)
                 state.add_edge(step, connector, state.add_write(memlet.data), None, memlet)
-        for unwired in set(step.inputs + step.outputs) - set(arrays):
-            step.in_connectors.pop(unwired, None)
-            step.out_connectors.pop(unwired, None)
 
     def transfer(self, source: str, target: str) -> None:
         """Copies a temporary to one that is laid out like it."""

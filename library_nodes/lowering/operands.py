@@ -6,16 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from lingraph.core.matrix_operation import batch_of
-from lingraph.core.sizes import Shape, Size, broadcast
+from lingraph.core.sizes import Shape, broadcast
 from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
-from lingraph.library_nodes.lowering.chain import Link
-
-
-def matrix_part(values: Shape, core: str, missing: Size) -> Shape:
-    """The last one or two of an operand's extents or strides, as one for rows and one for columns."""
-    own = iter(values[len(batch_of(values, core)) :])
-    return tuple(missing if letter == "1" else next(own) for letter in core)
+from lingraph.library_nodes.lowering.chain import Link, matrix_part
 
 
 @dataclass(frozen=True)
@@ -30,7 +24,7 @@ class Stack:
 
     def arguments(self) -> str:
         matrix = cpp.braces([cpp.elements(self.connector), *map(cpp.extent, self.shape), *map(cpp.size, self.strides)])
-        return cpp.braces([matrix, cpp.sizes(self.batch_strides)])
+        return cpp.braces([matrix, cpp.braces(map(cpp.size, self.batch_strides))])
 
 
 def stacks(windows: Mapping[str, Window], cores: Mapping[str, str]) -> tuple[Shape, dict[str, Stack]]:

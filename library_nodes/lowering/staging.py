@@ -39,7 +39,7 @@ def combined(node: Operation, windows: dict[str, Window]) -> list[str]:
 def staged(request: Request, inputs: list[str]) -> dace.nodes.NestedSDFG:
     """Copies `inputs` before the node runs, and combines its outputs with their arrays afterwards."""
     node, state, windows, implementation, space, _ = request
-    nest, outputs = Nest(node, state, windows, space), combined(node, windows)
+    nest, outputs = Nest(request), combined(node, windows)
     if outputs and (node.reads_output() or len(nest.windows) < len(windows)):
         raise GraphError(f"{node.describe()} adds to {outputs[0]}, so that memlet can't also have a wcr")
     arrays = {name: f"staged{name}" if name in inputs + outputs else name for name in nest.windows}
@@ -71,10 +71,7 @@ def misplaced(node: Operation, state: dace.SDFGState, windows: dict[str, Window]
 def moved(request: Request, names: list[str]) -> dace.nodes.NestedSDFG:
     """Brings operands over to the node's space and back, packed so that each is one transfer."""
     node, state, windows, implementation, space, _ = request
-    nest, far = (
-        Nest(node, state, windows, space),
-        ExecutionSpace.CPU if space is ExecutionSpace.GPU else ExecutionSpace.GPU,
-    )
+    nest, far = Nest(request), ExecutionSpace.CPU if space is ExecutionSpace.GPU else ExecutionSpace.GPU
     arrays = {name: f"moved{name}" if name in names else name for name in nest.windows}
     if "_res" in arrays and not is_observed(state, windows["_res"]):
         del arrays["_res"]  # a copy of it would count as reading it

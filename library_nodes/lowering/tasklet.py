@@ -8,20 +8,16 @@ from lingraph.core.operation import Operation
 from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.lowering import error_context
-from lingraph.library_nodes.lowering.spaces import is_in_kernel
+from lingraph.library_nodes.lowering.request import Request
+from lingraph.library_nodes.lowering.spaces import ExecutionSpace
 from lingraph.library_nodes.lowering.wiring import rewire, wired
 
 
-def kernel_tasklet(
-    node: Operation, state: dace.SDFGState, windows: dict[str, Window], call: str, cause: str = "none"
-) -> dace.nodes.Tasklet:
+def kernel_tasklet(request: Request, call: str, cause: str = "none") -> dace.nodes.Tasklet:
     """Runs `call` once the memlets are known to be in bounds. `cause` is what a positive status means."""
-    own = wired(node, windows)
-    lines = [
-        error_context.declaration(
-            node.describe(), cause, error_context.scope_variables(state, node), is_in_kernel(state, node)
-        )
-    ]
+    node, state, windows, _, space, _ = request
+    own, variables = wired(node, windows), error_context.scope_variables(state, node)
+    lines = [error_context.declaration(node.describe(), cause, variables, space is ExecutionSpace.THREAD)]
     lines += (f"if ({test})" for test in bounds_tests(own))
 
     def pointers(names: tuple[str, ...]) -> dict[str, dace.pointer]:

@@ -5,19 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from lingraph.core.matrix_operation import batch_of
-from lingraph.core.sizes import Shape, is_fixed
-from lingraph.core.window import Window
+from lingraph.core.sizes import Shape
 from lingraph.library_nodes.base import Fallible
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.lowering.chain import Link
-from lingraph.library_nodes.lowering.operands import Stack, matrix_part, stacks
+from lingraph.library_nodes.lowering.operands import Stack, stacks
+from lingraph.library_nodes.lowering.request import Request
 
 GROUP = "_lg_group"
-
-
-def tile_shapes(link: Link) -> dict[str, Shape]:
-    """The rows and columns of each of the link's operands, by connector."""
-    return {name: matrix_part(link.types[name].shape, core, 1) for name, core in link.cores().items()}
 
 
 def is_batched(chain: list[Link]) -> bool:
@@ -35,23 +30,16 @@ def is_lone_product(chain: list[Link]) -> bool:
     return len(chain) == 1 and not isinstance(chain[0].primitive, Fallible)
 
 
-def sides_within(link: Link, limit: int) -> bool:
-    """Whether the link's matrices all have fixed numbers of rows and columns, from 1 to `limit`."""
-    sides = [side for shape in tile_shapes(link).values() for side in shape]
-    return is_fixed(*sides) and bool(0 < min(sides) <= max(sides) <= limit)
-
-
 def data_type(chain: list[Link]) -> np.dtype:
     """The dtype of the chain's matrices."""
     return next(iter(chain[0].types.values())).dtype
 
 
-def on_tiles(
-    chain: list[Link], windows: dict[str, Window], written: tuple[str, ...], causes: list[str], group: str
-) -> tuple[Shape, list[str]]:
-    """The batch, and the code for GROUP, of type `group`. `causes` says what a positive status of each link means."""
+def on_tiles(request: Request, group: str) -> tuple[Shape, list[str]]:
+    """The batch, and the code that runs the request's chain for GROUP, of type `group`."""
+    chain, written, causes = request.chain, request.node.outputs, request.causes()
     cores = {link.arrays[name]: core for link in chain for name, core in link.cores().items()}
-    batch, operands = stacks(windows, cores)
+    batch, operands = stacks(request.windows, cores)
     dtype = data_type(chain)
     lines: list[str] = []
     declared: set[str] = set()
@@ -69,7 +57,7 @@ def _tile(array: str) -> str:
 def _declarations(
     link: Link, group: str, dtype: np.dtype, operands: dict[str, Stack], declared: set[str], needed_later: set[str]
 ) -> Iterator[str]:
-    for name, (rows, cols) in tile_shapes(link).items():
+    for name, (rows, cols) in link.shapes().items():
         array = link.arrays[name]
         if array in declared:
             continue

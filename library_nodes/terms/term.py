@@ -187,6 +187,10 @@ class Term:
         total = run(Reduce("sum", f"lambda a, b: {kind}", long), self)
         return total.reshape(tuple(1 if axis in axes else extent for axis, extent in enumerate(self.shape)))
 
+    def all(self) -> Term:
+        """One boolean that is true if every element is."""
+        return self.sum(range(len(self.shape)), "a and b").reshape(())
+
     def view(self, layout: Layout) -> Term:
         return Term(view(self.value, layout))
 

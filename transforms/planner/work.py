@@ -13,7 +13,6 @@ from lingraph.core.operation import Operation
 from lingraph.core.sizes import nominal
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.lowering.chain import Link, chain_of
-from lingraph.library_nodes.lowering.tiles import tile_shapes
 
 #: The operations that take as long as one call of exp or the like.
 COSTLY = 60
@@ -51,7 +50,7 @@ def works(node: Operation, inputs: Sequence[ArrayType], hints: Mapping[str, int]
 
 def _of_link(link: Link, hints: Mapping[str, int]) -> Work:
     node, cores = link.primitive, link.cores()
-    shapes = {name: [max(nominal(side, hints), 0) for side in shape] for name, shape in tile_shapes(link).items()}
+    shapes = {name: [max(nominal(side, hints), 0) for side in shape] for name, shape in link.shapes().items()}
     counted = [*node.inputs, *node.computed_outputs]
     count = max(nominal(math.prod(batch_of(link.types[name].shape, cores[name])), hints) for name in counted)
     moved = sum(max(nominal(link.types[name].size, hints), 0) * link.types[name].dtype.itemsize for name in counted)
