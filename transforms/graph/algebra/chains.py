@@ -112,11 +112,8 @@ class Reader:
             chain = self.flipped(Chain((inverse,)), *flips)
             if isinstance(node, Getri):
                 return chain
-            return (
-                read(step.inputs[1]).times(chain)
-                if isinstance(node, Trsm) and node.right
-                else chain.times(read(step.inputs[1]))
-            )
+            other = read(step.inputs[1])
+            return other.times(chain) if isinstance(node, Trsm) and node.right else chain.times(other)
         return self._elementwise(value, read) or self._sum(value, read)
 
     def _elementwise(self, value: Value, read: Callable[[Value], Chain]) -> Chain | None:

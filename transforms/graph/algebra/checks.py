@@ -103,7 +103,7 @@ class Source:
         ]
         if conditions:  # A norm that is in range hides a row that underflowed, unless no scale can bring it back.
             conditions += [_energy(scale).map("less", np.inf) for scale in self._scales()]
-        return all_of(conditions) if conditions else None
+        return functools.reduce(Term.__and__, map(Term.all, conditions)) if conditions else None
 
     def _dense(self, factors: Factors) -> Factors:
         return tuple(f for f in _ungrouped(factors) if Is.DIAGONAL not in self.facts.of_factor(f))
@@ -189,13 +189,7 @@ def _is_sound(formed: Formed, expected: Term | None) -> Term:
 def keeps_its_digits(total: Term, terms: Sequence[Term]) -> Term:
     """Whether a sum is in range, and not much smaller than its terms."""
     energy, expected = _energy(total), functools.reduce(Term.__add__, map(_energy, terms))
-    return all_of([_is_in_range(energy) & (expected / MOST_CANCELLATION**2).map("less", energy)])
-
-
-def all_of(conditions: Sequence[Term]) -> Term:
-    """One boolean that is true if every condition holds for every matrix."""
-    each = (x.sum(range(len(x.shape)), "a and b").reshape(()) for x in conditions)
-    return functools.reduce(Term.__and__, each)
+    return (_is_in_range(energy) & (expected / MOST_CANCELLATION**2).map("less", energy)).all()
 
 
 def _squares(x: Term, axes: Sequence[int] = ()) -> Term:

@@ -65,10 +65,6 @@ class Context:
             self.size(cost.effort(s)) * self.weight(s.inputs) for s in steps if not isinstance(s.operation, View)
         )
 
-    def is_better(self, new: list[Step], old: list[Step]) -> bool:
-        """Whether `new` is clearly quicker than `old` at typical sizes, and has no more operations at any."""
-        return self.is_quicker(new, old) and self.is_never_more(new, old)
-
     def is_quicker(self, new: list[Step], old: list[Step]) -> bool:
         """Whether `new` costs at least 2% less than `old` at typical sizes."""
         return self.effort(new) < 0.98 * self.effort(old)

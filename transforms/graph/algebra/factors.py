@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lingraph.core.sizes import Shape
 from lingraph.core.structure import View
 from lingraph.core.values import Value
+from lingraph.library_nodes import MatMul
 from lingraph.library_nodes.elementwise import literal_of
 from lingraph.library_nodes.terms.term import Term
 from lingraph.transforms.graph.algebra.properties import SYMMETRIES, Is
@@ -74,6 +75,14 @@ class Chain(NamedTuple):
         """This chain, and the terms of all the sums in it."""
         yield self
         yield from (inner for factor in self.factors for term in factor.terms for inner in term.with_terms())
+
+
+def plain_product(value: Value) -> tuple[Term, Term] | None:
+    """(A, B) if the value is the MatMul A @ B, with no factor or addend. Otherwise None."""
+    if not value.step or type(node := value.operation) is not MatMul or (node.alpha, node.beta) != (1, 0):
+        return None
+    a, b = map(Term, value.step.inputs)
+    return a.flipped(node.transA, node.conjA), b.flipped(node.transB, node.conjB)
 
 
 def is_harmless(scaling: Scaling) -> bool:

@@ -19,15 +19,7 @@ from lingraph.transforms.graph.algebra.chains import Reader, unscaled
 from lingraph.transforms.graph.algebra.context import Context
 from lingraph.transforms.graph.algebra.factors import Factor, Factors, Scaling, Spelling
 from lingraph.transforms.graph.algebra.pairwise import parity
-from lingraph.transforms.graph.algebra.properties import (
-    ASSUMPTIONS,
-    NOTHING,
-    SYMMETRIES,
-    TRIANGLES,
-    Is,
-    is_number,
-    of_transpose,
-)
+from lingraph.transforms.graph.algebra.properties import ASSUMPTIONS, NOTHING, SYMMETRIES, TRIANGLES, Is, is_number
 from lingraph.transforms.graph.algebra.solvers import Solvers
 
 
@@ -63,7 +55,7 @@ class Facts(Spelling):
         """The structure of a factor, after its transposition and inversion."""
         known = self.of_product(factor.group) if factor.group else self.of(factor.matrix)
         known = _unassumed(known) & ~Is.ZERO if factor.inverse else known
-        return of_transpose(known) if factor.trans else known
+        return known.flipped(factor.trans)
 
     def of_product(self, factors: Factors) -> Is:
         """The structure of a product. Triangularity and orthogonality carry over, and Xᵀ S X is as symmetric as S."""
@@ -124,12 +116,12 @@ class Facts(Spelling):
         if (block := block_of(layout, base.shape)) and block.rows == block.cols != (0, base.shape[-1], 1):
             is_square = layout.shape[-2:] == (block.rows[1],) * 2
             kept = known & (SYMMETRIES | Is.ASSUMED_DEFINITE | Is.ZERO | (TRIANGLES if block.rows[2] > 0 else NOTHING))
-            return (of_transpose(kept) if block.is_turned else kept) if is_square else NOTHING
+            return kept.flipped(block.is_turned) if is_square else NOTHING
         area, matrix = tidy(base.shape[-2] * base.shape[-1]), Layout.dense(base.shape[-2:]).axes
         if area == 0 or any(tidy(step % area) != 0 for step in (layout.offset, *layout.strides[:-2])):
             return known & Is.ZERO
         axes = layout.axes[-2:]
-        return known if axes == matrix else of_transpose(known) if axes == matrix[::-1] else known & Is.ZERO
+        return known.flipped(axes != matrix) if axes in (matrix, matrix[::-1]) else known & Is.ZERO
 
     def _elementwise(self, value: Value) -> Is:
         function = function_of(value)

@@ -16,12 +16,12 @@ from lingraph.core.layout import Layout
 from lingraph.core.sizes import nominal
 from lingraph.core.structure import Update, View, broadcast_to, reshape
 from lingraph.core.values import Value, apply, made_by
-from lingraph.library_nodes import MatMul, Potrf, Trsm
+from lingraph.library_nodes import Potrf, Trsm
 from lingraph.library_nodes.elementwise import band_of, literal_of, operands_of
 from lingraph.library_nodes.structured import SMALLEST_STRUCTURED, Trtri
 from lingraph.library_nodes.terms.term import Term, run, unflipped
 from lingraph.transforms.graph.algebra.chains import Reader, unscaled
-from lingraph.transforms.graph.algebra.factors import Chain, Factor
+from lingraph.transforms.graph.algebra.factors import Chain, Factor, plain_product
 from lingraph.transforms.graph.algebra.facts import Facts
 
 LOWER = (-math.inf, 0)
@@ -60,10 +60,9 @@ def _right_solve(solve: Trsm, factor: Term, product: Term) -> Term:
     It needs no range check: the sum of these terms is symmetric, so the B L⁻¹ are as far in range as the A are.
     """
     base, trans, _ = unflipped(product.value)
-    if not base.step or type(node := base.operation) is not MatMul or (node.alpha, node.beta) != (1, 0):
+    if not (pair := plain_product(base)):
         return run(solve, factor, product)
-    a, b = (Term(x).flipped(flip) for x, flip in zip(base.step.inputs, (node.transA, node.transB), strict=True))
-    a, b = (b.T, a.T) if trans else (a, b)
+    a, b = (pair[1].T, pair[0].T) if trans else pair
     return a @ run(solve, factor, b) if nominal(b.shape[-2]) < nominal(b.shape[-1]) else run(solve, factor, product)
 
 
@@ -71,32 +70,21 @@ def _potrf_rule(value: Value) -> tuple[Term, Value] | None:
     """(L, G) if the value has the form of Potrf's derivative, L⁻ᵀ S L⁻¹. Otherwise None."""
 
     def solved(x: Value, trans: bool) -> tuple[Value, ...]:
-        node = x.operation
-        fits = isinstance(node, Trsm) and (node.lower, node.unit_diagonal, node.trans, node.right) == (
-            True,
-            False,
-            trans,
-            not trans,
-        )
-        return x.step.inputs if x.step and fits and not x.index else ()
+        if not x.step or x.index or not isinstance(node := x.operation, Trsm) or not node.lower or node.unit_diagonal:
+            return ()
+        return x.step.inputs if (node.trans, node.right) == (trans, not trans) else ()
 
     if value.dtype.kind != "f" or not (outer := solved(value, False)) or not (inner := solved(outer[1], True)):
         return None
     mask, product, mirror = operands_of(inner[1], "where") or (value,) * 3
-    node = product.operation
-    if band_of(mask) != LOWER or type(node) is not MatMul or unflipped(mirror) != (product, True, False):
+    if band_of(mask) != LOWER or unflipped(mirror) != (product, True, False) or not (pair := plain_product(product)):
         return None
-    assert product.step
-    left = Term(product.step.inputs[0]).flipped(not node.transA).value
+    left = pair[0].T.value
     is_triangle = _masked(left, LOWER) or (isinstance(potrf := unflipped(left)[0].operation, Potrf) and potrf.clean)
     left = _masked(left, LOWER) or left
-    if (
-        not is_triangle
-        or len({unflipped(x) for x in (left, inner[0], outer[0])}) > 1
-        or (node.alpha, node.beta) != (1, 0)
-    ):
+    if not is_triangle or len({unflipped(x) for x in (left, inner[0], outer[0])}) > 1:
         return None
-    return Term(outer[0]), Term(product.step.inputs[1]).flipped(node.transB).value
+    return Term(outer[0]), pair[1].value
 
 
 def _masked(value: Value, diagonals: tuple[float, float]) -> Value | None:

@@ -11,6 +11,7 @@ from lingraph.core.values import ArrayType, Value
 from lingraph.library_nodes import Syrk
 from lingraph.library_nodes.structured import SMALLEST_STRUCTURED, share_of_work, structured_product
 from lingraph.library_nodes.terms.term import Term, run, unflipped
+from lingraph.transforms.graph.algebra.chains import Reader
 from lingraph.transforms.graph.algebra.checks import Formed, Source, stored
 from lingraph.transforms.graph.algebra.factors import Chain, Factor, Factors, is_harmless
 from lingraph.transforms.graph.algebra.facts import Facts
@@ -43,8 +44,8 @@ def shape_of(factors: Factors) -> Shape:
 class Planner:
     """Orders the chains of one function. A product that it has built once is free afterwards, transposed or not."""
 
-    def __init__(self, facts: Facts) -> None:
-        self.facts, self.context = facts, facts.context
+    def __init__(self, facts: Facts, reader: Reader) -> None:
+        self.facts, self.context, self._reader = facts, facts.context, reader
         self.made: dict[Factors, Term] = {}
         self.plans: dict[Factors, Plan] = {}
         #: The names of the rules that were applied, for reports.
@@ -190,13 +191,12 @@ class Planner:
                 return
         for cut in reversed(range(1, len(factors))):
             left, right = factors[:cut], factors[cut:]
-            solves = [
-                self._solve(*pair) for pair in ((left, right, False), (right, left, True)) if self._solves(*pair[:2])
-            ]
+            sides = (left, right, False), (right, left, True)
+            solves = [self._solve(*side) for side in sides if self._solves(*side[:2])]
             yield from solves
             if not solves or (len(factors) == 2 and all(factor.inverse for factor in factors)):
                 yield self._product(left, right)
-            for one, other, is_right in ((left, right, False), (right, left, True)):
+            for one, other, is_right in sides:
                 if len(one) == 1 and one[0].terms and self._may_distribute(one[0], other, is_right):
                     yield self._distributed(one[0], other, is_right)
 
@@ -278,12 +278,9 @@ class Planner:
         group = other if len(other) == 1 and not other[0].terms else (Factor(stand_in, group=other),)
         terms = []
         for term in total.terms:
-            flipped = tuple(
-                self.facts.flipped(f, total.trans, total.conj) for f in term.factors[:: -1 if total.trans else 1]
-            )
-            scalings = tuple((name, x.conj() if x and total.conj else x) for name, x in term.scalings)
-            factors = group + flipped if is_right else flipped + group
-            terms.append(Chain(factors, scalings, is_rescaled=not all(map(is_harmless, scalings))))
+            flipped = self._reader.flipped(term, total.trans, total.conj)
+            factors = group + flipped.factors if is_right else flipped.factors + group
+            terms.append(Chain(factors, flipped.scalings, is_rescaled=not all(map(is_harmless, flipped.scalings))))
         whole, halves = (*other, total) if is_right else (total, *other), tuple(term.factors for term in terms)
         cost = sum(self._plan(x).cost for x in (other, *halves)) + self._price(whole, 0, math.prod(self._sides(whole)))
 

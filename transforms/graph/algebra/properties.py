@@ -20,6 +20,10 @@ class Is(enum.Flag):
     DIAGONAL = LOWER | UPPER | SYMMETRIC
     IDENTITY = _ONES | DIAGONAL | DEFINITE | ORTHOGONAL
 
+    def flipped(self, trans: bool) -> "Is":
+        """The structure of the transpose if `trans`, in which lower and upper change places."""
+        return self ^ TRIANGLES if trans and self & TRIANGLES in (Is.LOWER, Is.UPPER) else self
+
 
 NOTHING = Is(0)
 TRIANGLES = Is.LOWER | Is.UPPER
@@ -35,11 +39,6 @@ ASSUMPTIONS = {
     "diagonal": Is.DIAGONAL,
     "orthogonal": Is.ORTHOGONAL,
 }
-
-
-def of_transpose(known: Is) -> Is:
-    """The structure of the transpose: lower and upper change places."""
-    return known ^ TRIANGLES if known & TRIANGLES in (Is.LOWER, Is.UPPER) else known
 
 
 def part(known: Is) -> str:

@@ -78,7 +78,8 @@ def common_factor(value: Value, facts: Facts) -> Value | None:
         signed = [-Term(x) if minus else Term(x) for x, minus in rest]
         total = functools.reduce(Term.__add__, signed).broadcast_to(value.shape).value
         given = {*a.inputs, *b.inputs, *(x for x, _ in rest if x is not merged)}.__contains__
-        if not context.is_better(ancestors([merged], given), [a, b]):
+        new = ancestors([merged], given)
+        if not (context.is_quicker(new, [a, b]) and context.is_never_more(new, [a, b])):
             continue
         if len(terms) == 2 or value.dtype.kind not in "fc":
             return total

@@ -9,12 +9,11 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-from lingraph.core.values import Function, Step, Value, substituted
+from lingraph.core.values import Function, Value, substituted
 from lingraph.library_nodes import Getri
 from lingraph.library_nodes.det import LuDet
 from lingraph.library_nodes.slogdet import LuSlogdet
 from lingraph.transforms.graph import cost
-from lingraph.transforms.graph.algebra.context import Context
 from lingraph.transforms.graph.algebra.factors import Chain
 from lingraph.transforms.graph.algebra.facts import Facts
 from lingraph.transforms.graph.algebra.fallback import with_fallbacks, without_conditions
@@ -44,7 +43,8 @@ def plan_chains(facts: Facts) -> Version:
     products = _not_squared(products, facts)
     written = best = _version(facts, frozenset())
     single = frozenset(value for value in products if context.uses(value) == 1)
-    large = [value for value in products if value.step and _is_worth_a_try(value.step, context)]
+    repeats = max(1, context.loop.trips / 1000)
+    large = [x for x in products if x.step and context.size(cost.flops(x.step)) * repeats >= SMALLEST_TRIED]
     tried, tries = {best.opened}, max(3, BUDGET // max(len(steps), 1))
 
     def improves(opened: frozenset[Value]) -> bool:
@@ -81,12 +81,9 @@ def _not_squared(products: list[Value], facts: Facts) -> list[Value]:
     return [value for value in products if value not in squared]
 
 
-def _is_worth_a_try(step: Step, context: Context) -> bool:
-    return context.size(cost.flops(step)) * max(1, context.loop.trips / 1000) >= SMALLEST_TRIED
-
-
 def _version(facts: Facts, opened: Collection[Value]) -> Version:
-    function, reader, planner = facts.context.function, facts.reader(opened.__contains__), Planner(facts)
+    function, reader = facts.context.function, facts.reader(opened.__contains__)
+    planner = Planner(facts, reader)
     for step in function.steps:
         reader.inside(step.outputs[0])
 

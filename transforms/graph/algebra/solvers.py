@@ -10,7 +10,7 @@ import numpy as np
 
 from lingraph.core.structure import Blank, StructuralOp, either
 from lingraph.core.values import ArrayType, Step, Value, made_by
-from lingraph.library_nodes import Getrf, Getri, Getrs, MatMul, Potrf, Potrs, Trsm
+from lingraph.library_nodes import Getrf, Getri, Getrs, Potrf, Potrs, Trsm
 from lingraph.library_nodes.base import Fallible, primitive_of
 from lingraph.library_nodes.det import LuDet
 from lingraph.library_nodes.elementwise import band, iota
@@ -18,7 +18,7 @@ from lingraph.library_nodes.slogdet import LuSlogdet
 from lingraph.library_nodes.structured import Nonzero, Trtri, structured_product
 from lingraph.library_nodes.terms.term import Term, run, unflipped
 from lingraph.transforms.graph.algebra.context import Context
-from lingraph.transforms.graph.algebra.factors import Factor, Spelling
+from lingraph.transforms.graph.algebra.factors import Factor, Spelling, plain_product
 from lingraph.transforms.graph.algebra.properties import TRIANGLES, Is
 
 #: Below this side, a factorisation is too cheap to be worth trying another first.
@@ -206,8 +206,7 @@ def _tried(a: Term, policy: ErrorPolicy, taken: Value | None) -> Either:
     """
     factor = Term(taken) if taken else run(Potrf("potrf", clean=True, check=False), a)
     noise = a.diagonal().real * (a.real.like(a.shape[-1]) * float(16 * np.finfo(a.dtype).eps))
-    sound = noise.map("sqrt").map("less", factor.diagonal().real)
-    went_well = sound.sum(range(len(sound.shape)), "a and b").reshape(())
+    went_well = noise.map("sqrt").map("less", factor.diagonal().real).all()
     # Without `keep`, the next round would put another Cholesky factorisation in front of this LU.
     getrf = Getrf("getrf", check=False).replace(keep=True)
     types = getrf.infer(a.value.type)[:2]
@@ -251,12 +250,8 @@ class Solvers:
             factor = self._inverses[step] = self._find(step) if node.is_rewritable and not is_watched else None
             if factor and isinstance(node, Getri):
                 self.inverted.add(factor.matrix)
-            if (
-                factor
-                and isinstance(node, Fallible)
-                and node.check
-                and not (policy := self[factor.matrix].policy).check
-            ):
+            policy = self[factor.matrix].policy if factor else None
+            if policy and not policy.check and isinstance(node, Fallible) and node.check:
                 policy.origin, policy.check = node.describe(), True
         return self._inverses[step]
 
@@ -288,9 +283,8 @@ class Solvers:
         ):
             return self._given(("getrs", a, pivots), run(Factorised(), a, pivots), lu)
         matrix = Term(getrf.inputs[0])
-        policy.origin, policy.check = (
-            (getrf.operation.describe(), True) if getrf.operation.check else (policy.origin, False)
-        )
+        if getrf.operation.check:
+            policy.origin, policy.check = getrf.operation.describe(), True
         base, trans, conj = unflipped(matrix.value)
         if base not in self._solvers and (better := self._ladder(Term(base), policy)):
             self._solvers[base] = better
@@ -324,10 +318,9 @@ class Solvers:
 
     def _own_factor(self, a: Value) -> Term | None:
         """L, where the matrix was computed as L Lᴴ."""
-        if not a.step or type(node := a.operation) is not MatMul or (node.alpha, node.beta) != (1, 0):
+        if not (pair := plain_product(a)):
             return None
-        flips = (node.transA, node.conjA), (node.transB, node.conjB)
-        left, right = (Term(x).flipped(*flip) for x, flip in zip(a.step.inputs, flips, strict=True))
+        left, right = pair
         if unflipped(left.H.value) != unflipped(right.value) or Is.LOWER not in self.facts.of(left.value):
             return None
         return left
