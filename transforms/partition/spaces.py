@@ -83,13 +83,6 @@ def following(axes: Axes, shape: Shape, spans: Sequence[Span]) -> tuple[Span, ..
     return tuple(Span.whole(extent) if i is None else spans[i] for i, extent in zip(axes, shape, strict=True))
 
 
-def whole(step: Step) -> Space:
-    """The space of a step that can't be split."""
-    arrays = step.outputs if isinstance(step.operation, View) else step.inputs
-    inputs, outputs = ([(None,) * x.type.ndim for x in values] for values in (arrays, step.outputs))
-    return Space((), (), inputs, outputs, step=step)
-
-
 def space_of_node(step: Step) -> Space:
     """The dimensions along which a step without bodies can be split."""
     node, shape = step.operation, step.outputs[0].shape
@@ -104,7 +97,8 @@ def space_of_node(step: Step) -> Space:
             return _of_update(step, layout)
         case Operation() if own := node.iteration_space(*(value.type for value in step.inputs)):
             return Space(**vars(own), step=step)
-    return whole(step)
+    inputs, outputs = ([(None,) * x.type.ndim for x in values] for values in (step.inputs, step.outputs))
+    return Space((), (), inputs, outputs, step=step)  # it can't be split
 
 
 def _of_update(step: Step, layout: Layout) -> Space:

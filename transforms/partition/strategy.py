@@ -114,7 +114,7 @@ def strategy_for(function: Function, workers: Workers, chunks: Mapping[Value, Sh
             elif base in chunks:
                 moves.append((i, Table((i,), user.moving(base, np.array([chunks[base]], float), needed)[0])))
             else:
-                moves.append((i, Table((i,), user.fetching(base, needed))))
+                moves.append((i, Table((i,), user.received(base, needed) / workers.bandwidth)))
     tables = [*(Table((i,), x.computing + x.combining) for i, x in enumerate(choices)), *(table for _, table in moves)]
     solution = minimise([len(x.options) for x in choices], tables)
     first_axis = sum(float(costs[(0,) * len(vertices)]) for vertices, costs in tables)
@@ -216,12 +216,9 @@ class _Choices:
             filled > max(4 * BLOCK_SHARE * memory / sharing, min(1.5 * filled.min(), FULL * memory)), np.inf, 0
         )
 
-    def _received(self, value: Value, needed: np.ndarray) -> np.ndarray:
+    def received(self, value: Value, needed: np.ndarray) -> np.ndarray:
         """The bytes of `value` that the busiest worker needs."""
         return np.minimum(self.waves * needed.prod(1) * value.dtype.itemsize, _bytes(value))  # type: ignore[no-any-return]
-
-    def fetching(self, value: Value, needed: np.ndarray) -> np.ndarray:
-        return np.asarray(self._received(value, needed) / self.workers.bandwidth)
 
     def moving(self, value: Value, made: np.ndarray, needed: np.ndarray) -> np.ndarray:
         """The seconds to move `value`, for each shape of blocks that it may be made in and each option of this step."""
@@ -229,7 +226,7 @@ class _Choices:
         blocks = np.ceil(np.maximum(value.shape, 1) / made).prod(-1)
         # A task can run where one of the blocks is that it needs, if there are enough of these.
         missing = 1 - (np.minimum(made, wanted) / wanted).prod(-1) * (blocks >= self.tasks)
-        received = self._received(value, needed)
+        received = self.received(value, needed)
         sent = np.minimum(received * np.minimum(self.tasks, count), _bytes(value)) / np.minimum(blocks, count)
         is_same = (made == wanted).all(-1)
         seconds = np.minimum(missing, 1 - 1 / count) * np.maximum(received, sent) / self.workers.bandwidth

@@ -7,7 +7,7 @@ from lingraph.core.configuration import Configuration
 from lingraph.core.matrix_operation import MatrixOperation
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import symbols_in
-from lingraph.core.values import ArrayType
+from lingraph.core.values import ArrayType, Op
 from lingraph.library_nodes.cpu.small import fits_on_tiles, is_small
 from lingraph.library_nodes.expansion import CPU_LIBRARIES, GPU_LIBRARIES
 from lingraph.library_nodes.lowering.chain import chain_of
@@ -42,7 +42,7 @@ class CostModel:
             self._known[key] = [(c, predicted(node, inputs, parts, c, self)) for c in configurations]
         return self._known[key]
 
-    def runs_as(self, node: Operation, inputs: Sequence[ArrayType], chosen: Configuration) -> str:
+    def runs_as(self, node: Op, inputs: Sequence[ArrayType], chosen: Configuration) -> str:
         """A configuration in words.
 
         If it leaves the choice to the kernels' own rule, this says what that will choose.
@@ -97,14 +97,11 @@ def _configurations(
             for c in found
             for layout in (["rows"] if c.kernel == "tiles" else ["columns", "rows"])
         ]
-    if (
-        model.options.target == "auto"
-        and model.profile.machine.gpu
-        and is_known
-        and not (model.is_nested or is_for_cpu)
-    ):
-        return [*(c._replace(side="cpu") for c in found), Configuration(side="gpu")]
-    return [c._replace(side="cpu") for c in found] if model.options.target == "auto" else found
+    if model.options.target == "auto":
+        found = [c._replace(side="cpu") for c in found]
+        if model.profile.machine.gpu and is_known and not (model.is_nested or is_for_cpu):
+            found.append(Configuration(side="gpu"))
+    return found
 
 
 def predicted(

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import platform
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -48,12 +48,6 @@ class Machine:
     cpu: Processor
     gpu: Gpu | None = None
     is_measured: bool = False
-
-    def with_threads(self, threads: int) -> Machine:
-        """The machine's rates scaled to another number of threads. Bandwidth grows more slowly than arithmetic."""
-        ratio, cpu = threads / self.threads, self.cpu
-        rates = ratio * cpu.flops_float32, ratio * cpu.flops_float64, ratio**0.5 * cpu.bandwidth
-        return replace(self, threads=threads, cpu=Processor(*rates, cpu.overhead))
 
 
 @functools.cache

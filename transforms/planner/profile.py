@@ -97,11 +97,10 @@ def _load(path: Path, stamp: object, name: str) -> Profile:
         warnings.warn(
             f"lingraph ignores the tuning profile {path}: {problem}. `lingraph tune` writes a new one.", stacklevel=2
         )
-    machine, share = reference().machine.with_threads(thread_count()), vector_bytes() / 64
-    cpu = dataclasses.replace(
-        machine.cpu, flops_float32=share * machine.cpu.flops_float32, flops_float64=share * machine.cpu.flops_float64
-    )
-    return Profile(Machine(name, machine.threads, cpu))
+    # Bandwidth grows more slowly with the threads than arithmetic does.
+    cpu, ratio, share = reference().machine.cpu, thread_count() / reference().machine.threads, vector_bytes() / 64
+    rates = share * ratio * cpu.flops_float32, share * ratio * cpu.flops_float64, ratio**0.5 * cpu.bandwidth
+    return Profile(Machine(name, thread_count(), Processor(*rates, cpu.overhead)))
 
 
 _DAMAGE = OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError

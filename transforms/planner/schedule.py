@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+import networkx as nx
+
 from lingraph.core.sizes import nominal
 from lingraph.core.structure import Assume, View, usual_bodies
 from lingraph.core.values import Function, Step, Value, replay
@@ -93,11 +95,6 @@ def _greedy(function: Function, hints: Mapping[str, int]) -> list[Step]:
 
 def _depth_first(function: Function) -> list[Step]:
     """An order with each step as late as it can be, which finishes one branch before it starts the next."""
-    order: dict[Step, None] = {}
-    pending = [value.step for value in reversed(function.results) if value.step]
-    while pending:
-        if missing := [x.step for x in pending[-1].inputs if x.step and x.step not in order]:
-            pending += reversed(missing)
-        else:
-            order[pending.pop()] = None
-    return list(order)
+    reads = [(function, function.results), *((step, step.inputs) for step in function.steps)]
+    graph = nx.DiGraph([(user, x.step) for user, values in reads for x in values if x.step])
+    return [*nx.dfs_postorder_nodes(graph, function)][:-1]

@@ -105,19 +105,9 @@ def _add_rows(rows: list[Row], plan: Plan, model: CostModel, depth: int, around:
             nominal(measure(step), {"trips": 1, **model.options.hints}) for measure in (cost.flops, cost.traffic)
         )
         node, types = step.operation, [value.type for value in step.inputs]
-        runs_as = (
-            model.runs_as(node, types, configuration)
-            if isinstance(node, Operation)
-            else str(configuration) * any(configuration)
-        )
+        runs_as = model.runs_as(node, types, configuration)
         row_of[step] = len(rows)
-        name = name_of(step.operation)
-        rows.append(Row(name, shape, runs_as, flops, moved, seconds, moving, alive[step], depth, sources))
+        rows.append(Row(name_of(node), shape, runs_as, flops, moved, seconds, moving, alive[step], depth, sources))
+        inside = dataclasses.replace(model, is_nested=model.is_nested or is_parallel(node))
         for body in bodies[:1] if is_fallback(node) else bodies:
-            _add_rows(
-                rows,
-                body,
-                dataclasses.replace(model, is_nested=model.is_nested or is_parallel(node)),
-                depth + 1,
-                (row_of[step],),
-            )
+            _add_rows(rows, body, inside, depth + 1, (row_of[step],))
