@@ -70,10 +70,7 @@ class Body(Memory):
         """What a parameter stands for outside."""
         return self.outer.load(slot, self.values[slot].type) if isinstance(slot, Slot) else self.outer.number(*slot[1:])
 
-    def function(
-        self, parameters: Iterable[Hashable], types: dict[Any, ArrayType], results: Iterable[Value]
-    ) -> Function:
-        results = tuple(results)
+    def function(self, parameters: Iterable[Hashable], types: dict[Any, ArrayType], *results: Value) -> Function:
         return Function(tuple(self.parameters.get(slot) or Value(types[slot]) for slot in parameters), results)
 
 

@@ -103,7 +103,7 @@ def _branches(frame: Frame, branches: Sequence[tuple[Any, Any]]) -> None:
     written, types = list(dict.fromkeys(written)), types_of(yes, no)
     results = [[body.load(slot, types[slot]) for slot in written] for body in (yes, no)]
     used = list({**yes.parameters, **no.parameters})
-    cond = Cond(*(body.function(used, types, values) for body, values in zip((yes, no), results, strict=True)))
+    cond = Cond(*(body.function(used, types, *values) for body, values in zip((yes, no), results, strict=True)))
     return frame.memory.values.update(zip(written, apply(cond, choice, *arguments_of(used, yes, no)), strict=True))
 
 
@@ -113,11 +113,9 @@ def _while_loop(frame: Frame, loop: LoopRegion) -> None:
     again = cast(_expression(replace(frame, memory=test), loop.loop_condition.as_string), BOOL)
     carries, types = _read_body(frame, body, loop, TRIPS), types_of(test, body)
     slots = list(dict.fromkeys([*carries, *body.parameters, *test.parameters]))
-    functions = (
-        test.function(slots, types, [again]),
-        body.function(slots, types, (body.values[slot] for slot in carries)),
-    )
-    frame.memory.values.update(zip(carries, apply(While(*functions), *arguments_of(slots, test, body)), strict=True))
+    results = (body.values[slot] for slot in carries)
+    node = While(test.function(slots, types, again), body.function(slots, types, *results))
+    frame.memory.values.update(zip(carries, apply(node, *arguments_of(slots, test, body)), strict=True))
 
 
 def counter_of(frame: Frame, loop: LoopRegion) -> Counter:
@@ -163,6 +161,6 @@ def _with_sizes(frame: Frame, block: Any, obstacle: NotLiftable) -> None:
     inner = replace(frame, memory=body, symbols=mapping, counters=counters, assigned=frame.assigned - sizes.keys())
     _read_block(inner, block)
     written = outliving(inner, names_outside(frame.sdfg, [block]))
-    function = body.function(body.parameters, {}, (body.values[slot] for slot in written))
+    function = body.function(body.parameters, {}, *(body.values[slot] for slot in written))
     outputs = apply(Let(tuple(symbols.values()), function), *sizes.values(), *arguments_of(body.parameters, body))
     frame.memory.values.update(zip(written, outputs, strict=True))

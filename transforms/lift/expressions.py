@@ -27,33 +27,21 @@ COMPARISONS = {
     ast.GtE: "greater_equal",
 }
 ANALYTIC = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")
+#: DaCe's names for functions that the scalar table calls otherwise.
+SYNONYMS = {
+    "minimum": ("min", "Min"),
+    "maximum": ("max", "Max"),
+    "power": ("pow", "ipow", "np_float_pow"),
+    "absolute": ("abs", "Abs"),
+    "conjugate": ("conj",),
+    "sign": ("sign_numpy_2",),
+    "remainder": ("py_mod", "PyMod", "Mod"),
+    "floor_divide": ("py_floor", "int_floor"),
+} | {f"arc{name}": (f"a{name}",) for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
+CHEAP = ("fabs", "floor", "ceil", "trunc", "rint", "sign", "copysign", "fmax", "fmin", "reciprocal", "real", "imag")
 # These differ from DaCe's at NaN, or by more than rounding in special cases. They have NumPy's meaning in a gradient.
-LOOSE = (
-    {name: name for name, scalar in SCALARS.items() if scalar.is_costly}
-    | {
-        name: name
-        for name in ("fabs", "floor", "ceil", "trunc", "rint", "sign", "copysign", "fmax", "fmin", "reciprocal")
-    }
-    | {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
-    | {"min": "minimum", "Min": "minimum", "max": "maximum", "Max": "maximum", "pow": "power", "ipow": "power"}
-    | {
-        "abs": "absolute",
-        "Abs": "absolute",
-        "conj": "conjugate",
-        "real": "real",
-        "imag": "imag",
-        "sign_numpy_2": "sign",
-    }
-    | {
-        "py_mod": "remainder",
-        "PyMod": "remainder",
-        "Mod": "remainder",
-        "erf": "erf",
-        "py_floor": "floor_divide",
-        "int_floor": "floor_divide",
-        "np_float_pow": "power",
-    }
-)
+LOOSE = {name: name for name, scalar in SCALARS.items() if scalar.is_costly or name in (*CHEAP, "erf")}
+LOOSE |= {synonym: name for name, synonyms in SYNONYMS.items() for synonym in synonyms}
 CASTS = {dtype.name: dtype for dtype in NUMBERS} | {"double": np.dtype(float)}
 INT = np.dtype("int32")
 
@@ -192,14 +180,9 @@ def translate(node: ast.expr, lookup: Callable[[str], Any], loosely: bool) -> Va
         case ast.Call(ast.Name("float"), [argument], []) if loosely:
             return cast(of(argument), np.dtype("float32"))  # C++'s
         case ast.BoolOp(operator, [first, *rest]):
-            truth = of(first)
+            truth, is_and = of(first), isinstance(operator, ast.And)
             for part in rest:
-                truth = evaluate(
-                    "logical_and" if isinstance(operator, ast.And) else "logical_or",
-                    BOOL,
-                    truth,
-                    of(part, truth, isinstance(operator, ast.And)),
-                )
+                truth = evaluate("logical_and" if is_and else "logical_or", BOOL, truth, of(part, truth, is_and))
             return truth
         case ast.IfExp(test, yes, no):
             choice = cast(of(test), BOOL)

@@ -68,7 +68,7 @@ def _with_counter(frame: Frame, name: str, counter: Counter, read: Callable[[Fra
     read(inner)
     carries = outliving(inner, outside)
     slots = list(dict.fromkeys([*carries, *body.parameters]))
-    function = body.function(slots, types_of(body), (body.values[slot] for slot in carries))
+    function = body.function(slots, types_of(body), *(body.values[slot] for slot in carries))
     outputs = apply(Scan(function, counter.count, len(carries), 0, counter=symbol), *arguments_of(slots, body))
     frame.memory.values.update(zip(carries, outputs, strict=True))
 
@@ -93,7 +93,7 @@ def _in_slices(frame: Frame, name: str, counter: Counter, read: Callable[[Frame]
     fixed = [slot for slot in others if slot not in moving]
     stacks = [frame.memory.read(slot, type_, spread(layout, counters)) for slot, type_, layout in trip.sliced]
     results = [*(trip.values[slot] for slot in carries), *(value for _, _, value in trip.stacked.values())]
-    first = trip.function([*carries, *moving], types_of(trip), []).parameters
+    first = trip.function([*carries, *moving], types_of(trip)).parameters
     body = Function((*first, *trip.sliced.values(), *(trip.parameters[slot] for slot in fixed)), tuple(results))
     require(
         name not in free_symbols(*body.steps) | symbols_in(*(s for v in body.parameters for s in v.shape)),

@@ -110,11 +110,7 @@ class TaskletReader:
         for access, value, edge in writes:
             others = [*reads, *(other for other, _, e in writes if e is not edge)]
             clashes = [other for other in others if other.slot == access.slot]
-            own = (
-                not edge.data.wcr
-                and all(other in reads and other == access for other in clashes)
-                and len(tasklets) == 1
-            )
+            own = len(tasklets) == 1 and not edge.data.wcr and access in reads and set(clashes) <= {access}
             require(not clashes or own or (not counters and len(writes) == 1), "iterations that depend on each other")
             self._scatter(access, value, edge, counters)
         self.frame.tally.count += bool(counters)

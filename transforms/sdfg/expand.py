@@ -23,10 +23,10 @@ from lingraph.transforms.planner.cost_model import CostModel
 from lingraph.transforms.sdfg.adopt import GPU_IMPLEMENTATIONS, adopt
 from lingraph.transforms.sdfg.bounds_checks import guard_bounds
 from lingraph.transforms.sdfg.gpu.host_copies import new_start
-from lingraph.transforms.sdfg.gpu.offload import offload
+from lingraph.transforms.sdfg.gpu.offload import GLOBAL, offload
 from lingraph.transforms.sdfg.optimize import optimize
 from lingraph.transforms.sdfg.overlapping_writes import serialise_overlapping_writes
-from lingraph.transforms.sdfg.planning import forget_plans, operations, plan_the_rest
+from lingraph.transforms.sdfg.planning import operations, plan_the_rest
 from lingraph.transforms.sdfg.privatize import privatize
 from lingraph.transforms.sdfg.stop_early import stop_early
 from lingraph.transforms.sdfg.streams import lower_stream_arrays
@@ -69,7 +69,7 @@ def planned(sdfg: dace.SDFG, options: Options, always: bool = False) -> dace.SDF
 def lower(sdfg: dace.SDFG, options: Options, implementation: str | None = None) -> dace.SDFG:
     """A copy that is ready for code generation: optimised, on its target, and with no library nodes left."""
     with editing(result := adopted(sdfg)):
-        is_lowered = _has_cuda_environment(result)
+        is_lowered = any(CUDA in getattr(x, "environments", ()) for state in result.states() for x in state.nodes())
         moves = options.target == "cuda" and not is_lowered
         if options.optimize and (moves or not has_gpu_data(result)):
             _optimize_and_plan(result, options)
@@ -93,7 +93,8 @@ def lower(sdfg: dace.SDFG, options: Options, implementation: str | None = None) 
 
 
 def _optimize_and_plan(sdfg: dace.SDFG, options: Options, always: bool = False) -> None:
-    forget_plans(sdfg)
+    for node, _ in operations(sdfg):  # an earlier plan may be for another machine or target
+        node.planned = {}
     # What is lifted gets lingraph's own kernels, which beat a map's on the GPU even if nothing else is gained.
     optimize(sdfg, options, always or options.target == "cuda")
     plan_the_rest(sdfg, CostModel(options.replace(target="cuda" if options.target == "cuda" else "cpu")))
@@ -101,10 +102,7 @@ def _optimize_and_plan(sdfg: dace.SDFG, options: Options, always: bool = False) 
 
 def has_gpu_data(sdfg: dace.SDFG) -> bool:
     """Whether any array, in nested graphs too, is in GPU memory."""
-    return any(
-        array.storage in dace.dtypes.GPU_STORAGES or array.storage == dace.StorageType.GPU_Global
-        for *_, array in sdfg.arrays_recursive()
-    )
+    return any(array.storage in (GLOBAL, *dace.dtypes.GPU_STORAGES) for *_, array in sdfg.arrays_recursive())
 
 
 def uses_gpu(sdfg: dace.SDFG) -> bool:
@@ -116,21 +114,15 @@ def uses_gpu(sdfg: dace.SDFG) -> bool:
     )
 
 
-def _has_cuda_environment(sdfg: dace.SDFG) -> bool:
-    return any(CUDA in getattr(node, "environments", ()) for state in sdfg.states() for node in state.nodes())
-
-
 def _prepare_for_gpu(sdfg: dace.SDFG) -> None:
     add_tasklet(new_start(sdfg), "cuda", "").environments = {CUDA}
     # Only the thread that makes the call may use the GPU.
     for node, state in list(sdfg.all_nodes_recursive()):
-        is_gpu_work = (
-            isinstance(node, dace.nodes.AccessNode) and node.desc(state).storage == dace.StorageType.GPU_Global
-        )
-        if isinstance(node, Operation) and not is_gpu_work:
-            is_gpu_work = (
-                execution_space(node, state, node.windows(state), node.implementation or "auto") is ExecutionSpace.GPU
-            )
+        if isinstance(node, Operation):
+            space = execution_space(node, state, node.windows(state), node.implementation or "auto")
+            is_gpu_work = space is ExecutionSpace.GPU
+        else:
+            is_gpu_work = isinstance(node, dace.nodes.AccessNode) and node.desc(state).storage == GLOBAL
         if is_gpu_work and not is_in_kernel(state, node):
             scope = node, state
             while scope := get_parent_map(scope[1], scope[0]):
@@ -155,10 +147,7 @@ def lift_whole(sdfg: dace.SDFG, wanted: Collection[str] = ()) -> Whole:
     def is_open(node: dace.nodes.LibraryNode) -> bool:
         return type(node).__module__.startswith("dace.") and "pure" in node.implementations
 
-    while pending := [(node, state) for node, state in library_nodes(sdfg) if is_open(node)]:
-        for node, state in pending:
-            if adopt(node, state) is node:
-                node.expand(state, "pure")
+    _expand_nodes(sdfg, is_open, None, "pure")
     return lift_expanded(sdfg, wanted)
 
 

@@ -14,12 +14,12 @@ from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import Size, symbols_in
 from lingraph.core.structure import Assume, Blank, Cond, View, every_step
-from lingraph.core.values import Function, Value, ancestors
+from lingraph.core.values import ArrayType, Function, ancestors
 from lingraph.library_nodes.lowering.wiring import is_read
 from lingraph.transforms.emit.emitter import Emitter
 from lingraph.transforms.emit.storage import Place
 from lingraph.transforms.lift.assumptions import as_assumed
-from lingraph.transforms.lift.bodies import names_outside, outliving
+from lingraph.transforms.lift.bodies import names_outside, outliving, types_of
 from lingraph.transforms.lift.control_flow import counter_of, read_blocks, sequence
 from lingraph.transforms.lift.frame import Counter, Frame, Memory, NotLiftable, Slot, Tally, require
 from lingraph.transforms.lift.loops import TRIPS
@@ -37,6 +37,7 @@ class Lifted(NamedTuple):
     updated: list[Slot]
     read: list[Slot]
     replaced: list[Slot]
+    types: dict[Slot, ArrayType]
     #: How many kernels and loops the blocks run.
     tally: int
     margins: list[tuple[str, Size, Size]]
@@ -77,9 +78,8 @@ def lift(blocks: Sequence[Any], counters: Mapping[str, Counter]) -> Lifted:
     needed: list[Any] = [slot for slot, value in memory.parameters.items() if value in used]
     updated, replaced = [slot for slot in kept if slot in needed], [slot for slot in kept if slot not in needed]
     read = [slot for slot in needed if slot not in kept]
-    function = Function(
-        tuple(memory.parameters[s] for s in updated + read), tuple(memory.values[s] for s in updated + replaced)
-    )
+    parameters = tuple(memory.parameters[slot] for slot in updated + read)
+    function = Function(parameters, tuple(memory.values[slot] for slot in updated + replaced))
     # An assumption holds as the graph starts, and for good if the array is never written.
     sdfg, is_first = frame.sdfg, blocks[0] is frame.sdfg.start_block and not frame.sdfg.in_edges(blocks[0])
     written = sdfg.read_and_write_sets()[1]
@@ -87,13 +87,13 @@ def lift(blocks: Sequence[Any], counters: Mapping[str, Counter]) -> Lifted:
         as_assumed(value, sdfg, slot.name)
         if slot.name in sdfg.arrays and (is_first or slot.name not in written)
         else value
-        for slot, value in zip(updated + read, function.parameters, strict=True)
+        for slot, value in zip(updated + read, parameters, strict=True)
     )
-    function = Function(function.parameters, function(*arguments))
+    function = Function(parameters, function(*arguments))
     # Temporaries are allocated as the call starts.
     sizes = symbols_in(*(size for step in every_step(function) for value in step.outputs for size in value.shape))
     require(sizes <= frame.sdfg.free_symbols, "a size that is set as the graph runs")
-    return Lifted(function, updated, read, replaced, frame.tally.count, frame.margins)
+    return Lifted(function, updated, read, replaced, types_of(memory), frame.tally.count, frame.margins)
 
 
 def lifts_whole(sdfg: dace.SDFG) -> bool:
@@ -187,12 +187,7 @@ def _replace(region: ControlFlowRegion, blocks: Sequence[Any], lifted: Lifted) -
     emitter = Emitter(sdfg, new)
     emitter.check_bounds(lifted.margins)
 
-    def places(slots: Sequence[Slot], values: Sequence[Value]) -> list[Place]:
-        return [emitter.storage.adopt(slot.name, Layout.dense(v.shape)) for slot, v in zip(slots, values, strict=True)]
+    def places(slots: Sequence[Slot]) -> list[Place]:
+        return [emitter.storage.adopt(slot.name, Layout.dense(lifted.types[slot].shape)) for slot in slots]
 
-    count = len(lifted.updated)
-    carries, others = (
-        places(lifted.updated, function.parameters[:count]),
-        places(lifted.read, function.parameters[count:]),
-    )
-    emitter.iterate(function, carries, others, places(lifted.replaced, function.results[count:]))
+    emitter.iterate(function, places(lifted.updated), places(lifted.read), places(lifted.replaced))

@@ -21,12 +21,6 @@ def input_types(node: Operation, state: dace.SDFGState) -> list[ArrayType]:
     return [windows[name].type for name in node.inputs]
 
 
-def forget_plans(sdfg: dace.SDFG) -> None:
-    """Clears each node's `planned` settings, which may be for another machine or target."""
-    for node, _ in operations(sdfg):
-        node.planned = {}
-
-
 def plan_the_rest(sdfg: dace.SDFG, model: CostModel) -> None:
     """Plans the nodes that were not lifted. Their arrays stay as they are, so only the kernel is chosen."""
     for node, state in operations(sdfg):

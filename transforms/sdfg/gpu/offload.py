@@ -24,10 +24,9 @@ SEQUENTIAL, GLOBAL = dace.ScheduleType.Sequential, dace.StorageType.GPU_Global
 
 def offload(sdfg: dace.SDFG) -> None:
     """Moves a graph to the GPU. Its array arguments are then expected in GPU memory, and scalars still by value."""
-    for graph in sdfg.all_sdfgs_recursive():
-        for name, array in graph.arrays.items():
-            if isinstance(array, dace.data.Stream | dace.data.Reference | dace.data.Structure):
-                raise GraphError(f"{name} is a {type(array).__name__}, which can't be moved to the GPU")
+    for _, name, array in sdfg.arrays_recursive():
+        if isinstance(array, dace.data.Stream | dace.data.Reference | dace.data.Structure):
+            raise GraphError(f"{name} is a {type(array).__name__}, which can't be moved to the GPU")
     for node, _ in operations(sdfg):  # a plan that chose between CPU and GPU no longer holds
         node.planned = {name: value for name, value in node.planned.items() if name != "side"}
     by_value = [
@@ -50,17 +49,14 @@ def _offload_graph(sdfg: dace.SDFG, given_on_host: Collection[str]) -> None:
             upload(sdfg, name)
     for state in sdfg.states():
         _offload_scope(state, None, on_host)
-    private = _private(sdfg)
+    kernels = _kernels_using(sdfg)
     on_host |= copy_control_reads_to_host(sdfg, sdfg.arrays.keys() - on_host)
     for name in sdfg.arrays.keys() - on_host:
-        if name in private:
-            _keep_in_thread(sdfg.arrays[name])
+        if sdfg.arrays[name].transient and len(kernels[name]) == 1 and None not in kernels[name]:
+            _keep_in_thread(sdfg.arrays[name])  # only one kernel uses it, so each thread has its own
         else:
             _move_to_gpu(sdfg, name)
-    for state in sdfg.states():
-        for node in state.nodes():
-            if isinstance(node, dace.nodes.NestedSDFG):
-                _offload_nested(state, node)
+    _offload_nested_in(sdfg)
 
 
 def _offload_nested(state: dace.SDFGState, node: dace.nodes.NestedSDFG) -> None:
@@ -77,10 +73,14 @@ def _offload_nested(state: dace.SDFGState, node: dace.nodes.NestedSDFG) -> None:
             array.storage = outer[name].storage
         else:
             _keep_in_thread(array)
-    for inner in node.sdfg.states():
-        for nested in inner.nodes():
-            if isinstance(nested, dace.nodes.NestedSDFG):
-                _offload_nested(inner, nested)
+    _offload_nested_in(node.sdfg)
+
+
+def _offload_nested_in(sdfg: dace.SDFG) -> None:
+    for state in sdfg.states():
+        for node in state.nodes():
+            if isinstance(node, dace.nodes.NestedSDFG):
+                _offload_nested(state, node)
 
 
 def _keep_in_thread(array: dace.data.Data) -> None:
@@ -182,8 +182,8 @@ def _suits_a_thread(node: Any, state: dace.SDFGState) -> bool:
     return True
 
 
-def _private(sdfg: dace.SDFG) -> set[str]:
-    """The temporaries that only one kernel uses, of which each thread has its own."""
+def _kernels_using(sdfg: dace.SDFG) -> dict[str, set[dace.nodes.MapEntry | None]]:
+    """The kernels that use each array, where None stands for the host."""
     kernels = defaultdict(set)
     for state in sdfg.states():
         scopes = state.scope_dict()
@@ -193,8 +193,4 @@ def _private(sdfg: dace.SDFG) -> set[str]:
                 while scope and scope.map.schedule != dace.ScheduleType.GPU_Device:
                     scope = scopes[scope]
                 kernels[node.data if isinstance(node, dace.nodes.AccessNode) else edge.data.data].add(scope)
-    return {
-        name
-        for name, array in sdfg.arrays.items()
-        if array.transient and len(kernels[name]) == 1 and None not in kernels[name]
-    }
+    return kernels
