@@ -192,9 +192,8 @@ def _written(sdfg: dace.SDFG) -> set[str]:
     names = set()
     for state in sdfg.states():
         for node in state.data_nodes():
-            if any(not edge.data.is_empty() for edge in state.in_edges(node)):
-                names.add(node.data)
             # What a reference points to may be written through it.
-            if any(state.memlet_path(edge)[-1].dst_conn == "set" for edge in state.out_edges(node)):
+            is_pointed_to = any(state.memlet_path(edge)[-1].dst_conn == "set" for edge in state.out_edges(node))
+            if is_pointed_to or any(not edge.data.is_empty() for edge in state.in_edges(node)):
                 names.add(node.data)
     return names

@@ -16,7 +16,7 @@ import numpy as np
 
 from lingraph.core.matrix_operation import MatrixOperation
 from lingraph.frontend.jit import jit
-from lingraph.library_nodes.common.environments import LingraphKernels
+from lingraph.library_nodes.lowering.error_context import add_tasklet
 from lingraph.runtime.cuda import device
 from lingraph.runtime.program import Program
 from lingraph.tools.sample_inputs import SAMPLES, Sample, example_arguments, graph_of
@@ -64,8 +64,7 @@ def _peak_program(element: str) -> Program:
     sdfg.add_array("operations", (1,), dace.float64)
     sdfg.append_global_code('#include "cpu/peak.h"')
     state, code = sdfg.add_state(), f"count = lg::multiply_add_flat_out<{element}>(500000);"
-    tasklet = state.add_tasklet("peak", {}, {"count": None}, code, dace.Language.CPP)
-    tasklet.environments = {LingraphKernels.full_class_path()}  # type: ignore[attr-defined]
+    tasklet = add_tasklet(state, "peak", code, ["count"])
     state.add_edge(tasklet, "count", state.add_write("operations"), None, dace.Memlet("operations[0]"))
     return Program(sdfg, Options(optimize=False))
 
@@ -105,11 +104,8 @@ class Probe(NamedTuple):
         return self.sample.inputs([count] * self.is_batched, 1 if self.is_narrow else side, side, self.dtype)
 
     def graph(self) -> dace.SDFG:
-        node, (count, side) = (
-            self.sample.node(self.dtype),
-            (dace.symbol(name, dace.int64) for name in ("count", "side")),
-        )
-        inputs = self.inputs(count, self.sides[0] if self.kernel == "tiles" else side)
+        node, side = self.sample.node(self.dtype), dace.symbol("side", dace.int64)
+        inputs = self.inputs(dace.symbol("count", dace.int64), self.sides[0] if self.kernel == "tiles" else side)
         return graph_of(node.pin(kernel=self.kernel) if self.kernel else node, inputs, repeated=True)
 
 

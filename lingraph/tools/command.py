@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import dace
 import numpy as np
 
 from lingraph import tools
@@ -24,21 +25,20 @@ from lingraph.transforms.options import TARGETS
 from lingraph.transforms.planner.drawing import Drawable
 from lingraph.transforms.planner.machine import Gpu
 
-Options = argparse.Namespace
+Pairs = list[tuple[str, Any]]
 GPU_RATES = "FLOPS32", "FLOPS64", "BANDWIDTH", "LAUNCH", "TRANSFER"
 
 
-def _explain(options: Options) -> None:
+def _explain(graph: dace.SDFG, sizes: Pairs, target: str, output: str | None) -> None:
     """Shows a saved graph before and after its rewrites, and its plan with predicted times."""
-    report = explain(load(options.graph, options.trust), options.target, **dict(options.sizes))
-    _show(report, report.plan, options.output)
+    report = explain(graph, target, **dict(sizes))
+    _show(report, report.plan, output)
 
 
-def _plan(options: Options) -> None:
+def _plan(graph: dace.SDFG, sizes: Pairs, output: str | None, **workers: Any) -> None:
     """Finds the cheapest way to split a saved graph over workers. It needs no cluster."""
-    workers = {name: getattr(options, name) for name in ("procs", "flops", "bandwidth", "memory")}
-    strategy = tools.plan(load(options.graph, options.trust), **workers, **dict(options.sizes))
-    _show(strategy, strategy, options.output)
+    strategy = tools.plan(graph, **workers, **dict(sizes))
+    _show(strategy, strategy, output)
 
 
 def _show(text: object, picture: Drawable, output: str | None) -> None:
@@ -48,46 +48,39 @@ def _show(text: object, picture: Drawable, output: str | None) -> None:
         write_atomically(path, picture.to_dot() if path.suffix.lower() == ".dot" else picture.to_svg())
 
 
-def _profile(options: Options) -> None:
+def _profile(graph: dace.SDFG, sizes: Pairs, **settings: Any) -> None:
     """Runs a saved graph on sample inputs, and shows each node's measured and predicted time."""
-    print(
-        tools.profile(
-            load(options.graph, options.trust), target=options.target, budget=options.budget, **dict(options.sizes)
-        )
-    )
+    print(tools.profile(graph, **settings, **dict(sizes)))
 
 
-def _tune(options: Options) -> None:
+def _tune(graph: dace.SDFG | None, sizes: Pairs, pin: Pairs, gpu: list[float] | None, **settings: Any) -> None:
     """Tunes the kernels of a saved graph. Without one, it measures the cost model and tunes the standard kernels."""
-    graph, gpu = options.graph and load(options.graph, options.trust), options.gpu and Gpu(*options.gpu)
-    settings = {"target": options.target, "budget": options.budget, "pins": dict(options.pin), "dtypes": options.dtypes}
-    print(tools.tune(graph, gpu=gpu, **settings, **dict(options.sizes)))
+    print(tools.tune(graph, gpu=Gpu(*gpu) if gpu else None, pins=dict(pin), **settings, **dict(sizes)))
 
 
-def _bench(options: Options) -> None:
+def _bench(output: str | None, **settings: Any) -> None:
     """Times operations over sizes, dtypes and implementations."""
-    path = options.output and checked_destination(options.output, ".json", ".csv")
-    names = "m", "batch", "dtypes", "implementations", "budget", "rounds"
-    print(results := tools.bench(options.operations, options.sizes, **{name: getattr(options, name) for name in names}))
+    path = output and checked_destination(output, ".json", ".csv")
+    print(results := tools.bench(**settings))
     if path:
         results.save(path)
 
 
-def _report(options: Options) -> None:
+def _report(results: list[str], output: str) -> None:
     """Draws or tabulates what `bench` saved. Two files are compared."""
-    print(*tools.report(options.results, options.output), sep="\n")
+    print(*tools.report(results, output), sep="\n")
 
 
-def _doctor(options: Options) -> int:
+def _doctor() -> int:
     """Checks the compiler, BLAS, threads, the cache, the tuning profile and CUDA."""
     findings = tools.doctor()
     print(*(f"{x.topic:<14}{'PROBLEM: ' * x.is_fatal}{x.text}" for x in findings), sep="\n")
     return any(finding.is_fatal for finding in findings)
 
 
-def _cache(options: Options) -> None:
+def _cache(clear: bool) -> None:
     """Shows how much the cache of builds holds."""
-    print(tools.cache(options.clear))
+    print(tools.cache(clear))
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -116,37 +109,25 @@ def _positive(text: str) -> float:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("lingraph", description="Explains, measures and tunes dense linear algebra.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    pairs: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
-    def command(run: Callable[[Options], Any], budget: float = 0) -> Callable[..., Any]:
+    def command(run: Callable[..., Any], budget: float = 0) -> Callable[..., Any]:
         own = commands.add_parser(run.__name__[1:], help=run.__doc__, description=run.__doc__)
         own.set_defaults(run=run)
+        add = own.add_argument
         if budget:
-            own.add_argument(
-                "--budget", type=_positive, default=budget, help=f"seconds for each timing (default: {budget})"
-            )
+            add("--budget", type=_positive, default=budget, help=f"seconds for each timing (default: {budget})")
         if run in (_explain, _plan, _profile, _tune):
-            own.add_argument(
-                "graph", nargs="?" if run is _tune else None, help="an .sdfg file, which is trusted as code"
-            )
-            own.add_argument(
-                "--sizes",
-                nargs="+",
-                action="extend",
-                type=_size,
-                default=[],
-                metavar="NAME=N",
-                help="values of its symbols",
-            )
-            own.add_argument(
-                "--trust", nargs="+", default=[], metavar="MODULE", help="further modules that it may import"
-            )
+            add("graph", nargs="?" if run is _tune else None, help="an .sdfg file, which is trusted as code")
+            add("--sizes", **pairs, type=_size, metavar="NAME=N", help="values of its symbols")
+            add("--trust", nargs="+", default=[], metavar="MODULE", help="further modules that it may import")
         if run in (_explain, _profile, _tune):
-            own.add_argument("--target", choices=TARGETS, default="cpu")
+            add("--target", choices=TARGETS, default="cpu")
         if run in (_explain, _plan):
-            own.add_argument("-o", "--output", help="also draw it, as .svg or .dot")
+            add("-o", "--output", help="also draw it, as .svg or .dot")
         if run in (_tune, _bench):
-            own.add_argument("--dtypes", nargs="+", choices=tuple(map(str, INEXACT)), default=["float64"])
-        return own.add_argument
+            add("--dtypes", nargs="+", choices=tuple(map(str, INEXACT)), default=["float64"])
+        return add
 
     command(_explain)
     add = command(_plan)
@@ -156,15 +137,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--memory", type=_positive, default=np.inf, metavar="M", help="a worker's bytes (default: no limit)")
     command(_profile, 0.5)
     add = command(_tune, 0.05)
-    add(
-        "--pin",
-        nargs="+",
-        action="extend",
-        type=_pair,
-        default=[],
-        metavar="SETTING=VALUE",
-        help="settings that every winner must have",
-    )
+    add("--pin", **pairs, type=_pair, metavar="SETTING=VALUE", help="settings that every winner must have")
     add(
         "--gpu",
         nargs=5,
@@ -199,9 +172,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the `lingraph` command, and gives its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # tables have × and µ
-    options = _parser().parse_args(arguments)
+    options = vars(_parser().parse_args(arguments))
+    run, trusted = options.pop("run"), options.pop("trust", ())
     try:
-        return int(options.run(options) or 0)
+        if options.get("graph") is not None:
+            options["graph"] = load(options["graph"], trusted)
+        return int(run(**options) or 0)
     except (ValueError, TypeError, IndexError, OSError, ImportError, MemoryError, BuildError, DeviceError) as error:
         print(f"lingraph: {str(error) or type(error).__name__}", file=sys.stderr)
         return 1

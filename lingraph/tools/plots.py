@@ -10,6 +10,8 @@ from lingraph.tools.results import Measurement, Results
 
 Key = TypeVar("Key", bound=Hashable)
 MARKERS = "osD^v<>P"
+#: The style of a line that marks a limit.
+LIMIT = {"color": "black", "linewidth": 1}
 
 
 def grouped(rows: Iterable[Measurement], key: Callable[[Measurement], Key]) -> dict[Key, list[Measurement]]:
@@ -71,9 +73,16 @@ def _finish(axes: Any, x: str, y: str, sizes: Iterable[int] = ()) -> None:
         axes.set_xticks([], minor=True)
 
 
-def _legend(figure: Any, axes: Any) -> None:
+def _with_legend(figure: Any, axes: Any) -> Any:
     for text in figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", fontsize=8).get_texts():
         text.set_parse_math(False)
+    return figure
+
+
+def _lines(axes: Any, lines: dict[str, list[Measurement]], value: Callable[[Measurement], float]) -> None:
+    for number, (name, line) in enumerate(lines.items()):
+        line.sort(key=lambda x: x.n)
+        axes.plot([x.n for x in line], [*map(value, line)], marker=MARKERS[number % 8], markersize=4, label=name)
 
 
 def _rates(rows: Sequence[Measurement], run: Results) -> Any:
@@ -88,36 +97,23 @@ def _rates(rows: Sequence[Measurement], run: Results) -> Any:
     fixed = max(x.m for x in rows) if is_grid(rows) else None
     lines = grouped((x for x in rows if fixed in (None, x.m)), lambda x: x.implementation)
     for axes, (unit, rate, peak) in zip(figure.subplots(1, len(panels)), panels, strict=True):
-        for number, (name, line) in enumerate(lines.items()):
-            line.sort(key=lambda x: x.n)
-            axes.plot([x.n for x in line], [*map(rate, line)], marker=MARKERS[number % 8], markersize=4, label=name)
-        axes.axhline(peak, color="black", linestyle="--", linewidth=1, label="the machine's peak")
+        _lines(axes, lines, rate)
+        axes.axhline(peak, linestyle="--", **LIMIT, label="the machine's peak")
         axes.set_ylim(0, 1.05 if unit == "efficiency" else None)
         _finish(axes, "n" + f", with m = {fixed}" * bool(fixed), unit, (x.n for x in rows))
-    _legend(figure, axes)
-    return figure
+    return _with_legend(figure, axes)
 
 
 def _surface(rows: Sequence[Measurement], run: Results) -> Any:
     sheets, has_arithmetic = grouped(rows, lambda x: x.implementation), any(x.flops for x in rows)
     figure = _figure(f"{title_of(rows[0])}\n{run.machine.name}", 4.8 * len(sheets), 4.6)
-    rates = {x: (x.flops if has_arithmetic else x.bytes) / x.seconds / 1e9 for x in rows}
+    rates = {(x.implementation, x.m, x.n): (x.flops if has_arithmetic else x.bytes) / x.seconds / 1e9 for x in rows}
     ms, ns, top = sorted({x.m for x in rows}), sorted({x.n for x in rows}), max(rates.values())
-    for number, (name, sheet) in enumerate(sheets.items(), 1):
-        axes, heights = (
-            figure.add_subplot(1, len(sheets), number, projection="3d"),
-            {(x.m, x.n): rates[x] for x in sheet},
-        )
-        z = np.array([[heights.get((m, n), np.nan) for m in ms] for n in ns])
-        axes.plot_surface(
-            *np.meshgrid(np.log2(ms), np.log2(ns)),
-            z,
-            cmap="viridis",
-            vmin=0,
-            vmax=top,
-            edgecolor="white",
-            linewidth=0.3,
-        )
+    grid = np.meshgrid(np.log2(ms), np.log2(ns))
+    for number, name in enumerate(sheets, 1):
+        axes = figure.add_subplot(1, len(sheets), number, projection="3d")
+        z = np.array([[rates.get((name, m, n), np.nan) for m in ms] for n in ns])
+        axes.plot_surface(*grid, z, cmap="viridis", vmin=0, vmax=top, edgecolor="white", linewidth=0.3)
         axes.set_xticks(np.log2(ms), map(str, ms))
         axes.set_yticks(np.log2(ns), map(str, ns))
         axes.set(xlabel="m", ylabel="n", zlabel="GFLOP/s" if has_arithmetic else "GB/s", zlim=(0, top))
@@ -131,13 +127,9 @@ def _scatter(axes: Any, rows: Iterable[Measurement], point: Callable[[Measuremen
     """Plots a point for each row, with a colour for each operation, and hollow for NumPy."""
     for number, (name, group) in enumerate(grouped(rows, lambda x: x.operation).items()):
         for is_numpy, part in grouped(group, lambda x: x.implementation == "numpy").items():
-            style = {
-                "color": f"C{number % 10}",
-                "marker": MARKERS[number % 8],
-                "markersize": 4,
-                "fillstyle": "none" if is_numpy else "full",
-            }
-            axes.plot(*zip(*map(point, part), strict=True), linestyle="", label=name + ", numpy" * is_numpy, **style)
+            style = f"C{number % 10}{MARKERS[number % 8]}"  # a marker without a line
+            fill, label = ("none", f"{name}, numpy") if is_numpy else ("full", name)
+            axes.plot(*zip(*map(point, part), strict=True), style, markersize=4, fillstyle=fill, label=label)
     axes.set_yscale("log")
 
 
@@ -148,24 +140,11 @@ def _roofline(run: Results) -> Any:
     for precision, style in (("float64", "--"), ("float32", ":")):
         if any(np.finfo(x.dtype).dtype == precision for x in rows):
             peak = cpu.flops(np.dtype(precision))
-            xs = np.array(
-                [
-                    min(*intensities, peak / cpu.bandwidth) / 2,
-                    peak / cpu.bandwidth,
-                    2 * max(*intensities, peak / cpu.bandwidth),
-                ]
-            )
-            axes.plot(
-                xs,
-                np.minimum(xs * cpu.bandwidth, peak) / 1e9,
-                style,
-                color="black",
-                linewidth=1,
-                label=f"the roof in {precision}",
-            )
+            ridge = peak / cpu.bandwidth
+            xs = np.array([min(*intensities, ridge) / 2, ridge, 2 * max(*intensities, ridge)])
+            axes.plot(xs, np.minimum(xs * cpu.bandwidth, peak) / 1e9, style, **LIMIT, label=f"the roof in {precision}")
     _finish(axes, "operations for each byte", "GFLOP/s")
-    _legend(figure, axes)
-    return figure
+    return _with_legend(figure, axes)
 
 
 def _model(run: Results) -> Any:
@@ -178,8 +157,7 @@ def _model(run: Results) -> Any:
     ends = np.array([min(x.seconds for x in rows), max(x.seconds for x in rows)])
     axes.fill_between(ends, ends / 2, ends * 2, color="black", alpha=0.1, linewidth=0, label="within 2×")
     _finish(axes, "measured seconds", "predicted seconds")
-    _legend(figure, axes)
-    return figure
+    return _with_legend(figure, axes)
 
 
 def common_cases(first: Results, second: Results) -> list[tuple[Measurement, Measurement]]:
@@ -195,13 +173,8 @@ def _comparison(first: Results, second: Results) -> Any:
     axes, speedups = figure.subplots(), {a: a.seconds / b.seconds for a, b in common_cases(first, second)}
     has_grid = any(map(is_grid, grouped(speedups, title_of).values()))
     lines = grouped(speedups, lambda x: f"{title_of(x)}, {x.implementation}" + f", m = {x.m}" * has_grid)
-    for number, (name, line) in enumerate(lines.items()):
-        line.sort(key=lambda x: x.n)
-        axes.plot(
-            [x.n for x in line], [speedups[x] for x in line], marker=MARKERS[number % 8], markersize=4, label=name
-        )
-    axes.axhline(1, color="black", linestyle="--", linewidth=1)
+    _lines(axes, lines, speedups.__getitem__)
+    axes.axhline(1, linestyle="--", **LIMIT)
     axes.set_ylim(0)
     _finish(axes, "n", "speed of run 2 over run 1", (x.n for x in speedups))
-    _legend(figure, axes)
-    return figure
+    return _with_legend(figure, axes)

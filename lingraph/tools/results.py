@@ -119,13 +119,7 @@ def _csv_as_document(text: str) -> dict[str, Any]:
     first = rows[0]
     machine = {"name": first["machine"], "threads": _number(first, "threads", int, 1), "gpu": None, "is_measured": True}
     machine["cpu"] = {name: _number(first, name, float, 1) for name in RATES}
-    return {
-        "kind": KIND,
-        "format": _number(first, "format", int, 1),
-        "machine": machine,
-        "command": first["command"],
-        "rows": rows,
-    }
+    return first | {"kind": KIND, "format": _number(first, "format", int, 1), "machine": machine, "rows": rows}
 
 
 def _number(row: dict[str, Any], name: str, kind: type, position: int) -> Any:

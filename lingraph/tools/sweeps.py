@@ -112,7 +112,6 @@ def _compiled(
     on_gpu, chosen, machine = implementation in GPU_LIBRARIES, chosen._replace(layout=""), model.profile.machine
     sdfg = graph_of(node.replace(planned=chosen.fields()), inputs)
     program = program_of(sdfg, Options("cuda" if on_gpu else "cpu", optimize=False))
-    row = row._replace(predicted=0 if on_gpu and not machine.gpu else seconds + machine.cpu.overhead)
-    return lambda: functools.partial(program, **example_arguments(sdfg, {}, on_gpu)), row._replace(
-        runs_as=model.runs_as(node, inputs, chosen)
-    )
+    predicted = 0 if on_gpu and not machine.gpu else seconds + machine.cpu.overhead
+    row = row._replace(predicted=predicted, runs_as=model.runs_as(node, inputs, chosen))
+    return lambda: functools.partial(program, **example_arguments(sdfg, {}, on_gpu)), row

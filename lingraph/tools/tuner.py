@@ -141,11 +141,10 @@ def _kernels_in(sdfg: Any, sizes: Mapping[str, int]) -> Iterator[Kernel]:
     """The graph's matrix nodes whose sizes are known before it runs."""
     for node, state in operations(sdfg):
         types = input_types(node, state)
-        if isinstance(node, MatrixOperation) and all(
-            symbols_in(*x.shape) | node.free_symbols <= sizes.keys() for x in types
-        ):
+        is_known = not node.free_symbols and all(symbols_in(*x.shape) <= sizes.keys() for x in types)
+        if isinstance(node, MatrixOperation) and is_known:
             inputs = [ArrayType(tuple(evaluate(size, sizes) for size in x.shape), x.dtype) for x in types]
-            if all(x.size > 0 for x in inputs) and not node.free_symbols:
+            if all(x.size > 0 for x in inputs):
                 yield node.replace(planned={}, pins={}, implementation=None, squeeze=False), inputs
 
 

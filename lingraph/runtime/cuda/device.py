@@ -79,9 +79,9 @@ def as_cupy(value: Any, name: str) -> Any:
     return array
 
 
-def as_array(value: Any, name: str = "an argument") -> Any:
+def as_array(value: Any) -> Any:
     """A CuPy or a NumPy array, whichever needs no transfer."""
-    return as_cupy(value, name) if is_gpu_array(value) else np.asarray(value)
+    return as_cupy(value, "an argument") if is_gpu_array(value) else np.asarray(value)
 
 
 def to_host(array: Any) -> np.ndarray:
