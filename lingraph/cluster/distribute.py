@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lingraph.core.errors import TracingError
 from lingraph.frontend import scope
-from lingraph.frontend.call import Call, Source
+from lingraph.frontend.call import Source
 from lingraph.frontend.jit import Jitted, TraceCache
 from lingraph.frontend.lazy import is_lazy, stand_in
 from lingraph.frontend.lowered import Lowered
@@ -67,11 +68,11 @@ class Distributed(Jitted):
 
     def __init__(self, source: Source, client: Any, rates: Workers) -> None:
         super().__init__(source)
-        self._client, self._rates, self._plans = client, rates, TraceCache[Planned]()
+        self._client, self._rates, self._plans = client, rates, TraceCache[Planned](source)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if scope.is_tracing():
-            return self.source.function(*args, **kwargs)
+            return super().__call__(*args, **kwargs)
         import dask  # noqa: PLC0415 - optional
 
         from lingraph.cluster.graph import lazy_results  # noqa: PLC0415
@@ -101,30 +102,29 @@ class Distributed(Jitted):
     def _plan(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Planned, list[Any]]:
         from lingraph.cluster.graph import ready  # noqa: PLC0415 - it needs Dask
 
-        call, leaves = self._with_stand_ins(args, kwargs)
-        chunks, workers = tuple(x.chunksize if is_lazy(x) else None for x in leaves), self._workers()
+        given, tree = flatten((args, kwargs))
+        stand_ins, workers = [*map(stand_in, given)], self._workers()
+        lazy = {id(array): leaf for array, leaf in zip(stand_ins, given, strict=True) if is_lazy(leaf)}
+        call = self._plans.call(*(tree.build(stand_ins) if lazy else (args, kwargs)))
+        if call.target == "cuda":
+            raise TypeError("an argument is in GPU memory, but workers run on their CPUs")
 
         def make(lowered: Lowered, old: Planned | None) -> Planned:
-            written, constants, tree = lowered.trace
+            written, constants, tree, effects = lowered.trace
+            if what := effects.description:
+                raise TracingError(f"the function {what}, which distribute can't do. Return new arrays instead")
             if old:
                 return old._replace(constants=constants)
             function = prepared(written, lowered.options)
-            given = {value: shape for value, shape in zip(function.parameters, chunks, strict=False) if shape}
-            strategy = strategy_for(function, workers, given)
+            pairs = zip(function.parameters, lowered.call.leaves, strict=False)
+            strategy = strategy_for(function, workers, {x: lazy[id(a)].chunksize for x, a in pairs if id(a) in lazy})
             return Planned(
                 strategy, [ready(x, lowered.options.on_failure) for x in tasks_of(strategy)], constants, tree
             )
 
-        return self._plans.get((call.key, chunks, workers), call, make)[0], leaves
-
-    def _with_stand_ins(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, list[Any]]:
-        """The call with stand-ins for its Dask arrays, and its real leaves."""
-        given, tree = flatten((args, kwargs))
-        call = self.source.call(*tree.build(stand_ins := [*map(stand_in, given)]))
-        lazy = {id(array): leaf for array, leaf in zip(stand_ins, given, strict=True) if is_lazy(leaf)}
-        if call.target == "cuda":
-            raise TypeError("an argument is in GPU memory, but workers run on their CPUs")
-        return call, [lazy[id(leaf)] if id(leaf) in lazy else np.asarray(leaf) for leaf in call.leaves]
+        chunks = tuple(x.chunksize if is_lazy(x) else None for x in given if is_lazy(x) or np.ndim(x))
+        call, planned, _ = self._plans.get(call, make, (chunks, workers))
+        return planned, [lazy[id(leaf)] if id(leaf) in lazy else np.asarray(leaf) for leaf in call.leaves]
 
     def _workers(self) -> Workers:
         """The cluster's workers, one for each thread. If processes differ in memory, the smallest counts."""

@@ -77,6 +77,9 @@ class Layout:
         axes = self.axes
         return Layout.of_axes(axes[:axis] + axes[axis + 1 :], self.offset + position * self.strides[axis])
 
+    def moved(self, distance: Size) -> Layout:
+        return Layout(self.shape, self.strides, self.offset + distance)
+
     def diagonal(self) -> Layout:
         """The layout of the main diagonal of each matrix, which must be square."""
         return Layout.of_axes([*self.axes[:-2], (self.shape[-1], sum(self.strides[-2:]))], self.offset)

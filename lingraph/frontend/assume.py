@@ -31,7 +31,7 @@ def assume(a: Any, structure: str) -> Any:
     elif scope.is_tracing():
         a = as_tracer(a)
         (value,) = apply(Assume(structure, f"the array at {scope.user_line()}"), a.value)
-        if a.shift or a.layout != Layout.dense(a.cell.value.shape) or a.cell.scope is not scope.current():
+        if a.shift or a.layout != Layout.dense(a.cell.type.shape) or a.cell.born < scope.current().start:
             return Tracer.of(value, "a part of an array that `assume` returned")
-        a.cell.value = value
+        a.cell.set(value)
     return a

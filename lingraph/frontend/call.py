@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lingraph.core.guards.guard import exact
+from lingraph.core.guards.watches import MISSING, Binding
 from lingraph.core.layout import Layout
 from lingraph.core.values import BOOL, NUMBERS, ArrayType
 from lingraph.frontend import scope
 from lingraph.frontend.tracer import Tracer
-from lingraph.frontend.trees import Tree, as_argument, flatten
+from lingraph.frontend.trees import SKIPPED, Atom, Path, Static, Tree, as_argument, flatten, is_simple
 from lingraph.runtime.cuda import device
 from lingraph.runtime.parameters import require_dense
 from lingraph.transforms.options import Options
@@ -26,6 +27,8 @@ class Leaf(NamedTuple):
     #: "C" or "F" for an array, "number" for one passed by value, and "weak" for a Python number.
     form: str
     on_gpu: bool = False
+    #: Whether a write reaches what the caller passed, as it wouldn't in an array that was made from a table.
+    is_writable: bool = False
 
     @property
     def layout(self) -> Layout | None:
@@ -36,6 +39,39 @@ class Leaf(NamedTuple):
         return Layout.dense(shape) if self.form == "C" else None
 
 
+class Needs(NamedTuple):
+    """What tracing has found out about a function's arguments. It decides how they are taken apart."""
+
+    #: The numbers whose values it needs, and the objects that it also reaches by name.
+    static: frozenset[Path] = frozenset()
+    #: The lists that it only appends to.
+    logs: frozenset[Path] = frozenset()
+    #: The variables and attributes outside it that it changes, by label. They are passed as a hidden argument.
+    places: tuple[tuple[str, Binding], ...] = ()
+    #: The attributes that it reads, or None if any may matter.
+    names: frozenset[str] | None = None
+
+    def rule(self, containers: dict[Path, Any]) -> Callable[[Path, Any], Any]:
+        """A rule for `flatten`. It notes the lists, dicts and objects that it meets."""
+
+        def rule(path: Path, part: Any) -> Any:
+            owner = containers.get(path[:-1], ())
+            if self.names is not None and not isinstance(owner, tuple | list | dict) and path[-1] not in self.names:
+                if path[-1] not in getattr(owner, "__dataclass_fields__", ()):
+                    return SKIPPED
+            if path in self.static:
+                return Static.by_content(part)
+            if path and not isinstance(part, tuple) and (isinstance(part, list | dict) or is_simple(type(part))):
+                containers[path] = part
+            return [] if path in self.logs and type(part) is list else part
+
+        return rule
+
+
+#: The key of the places among a call's arguments.
+PLACES = "outside the function"
+
+
 class Source(NamedTuple):
     """A Python function, with the settings that `jit` was given for it."""
 
@@ -43,7 +79,7 @@ class Source(NamedTuple):
     options: Options
     static_argnums: frozenset[int]
 
-    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any], needs: Needs = Needs()) -> Call:  # noqa: B008
         positions = {i + len(args) * (i < 0) for i in self.static_argnums}
         names = self.parameter_names() if positions and kwargs else []
         static: dict[int | str, Any] = {i: a for i, a in enumerate(args) if i in positions}
@@ -53,15 +89,19 @@ class Source(NamedTuple):
         except TypeError as error:
             raise TypeError(f"a static argument must be hashable: {error}") from None
         given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
-        leaves, tree = flatten({key: as_argument(a) for key, a in given.items() if key not in static})
-        leaves = [*map(_as_leaf, leaves)]
-        kinds = tuple(map(_kind, leaves))
+        traced = {key: _prepared(a, key, needs) for key, a in given.items() if key not in static}
+        if needs.places:
+            held = ((label, *place.stored()) for label, place in needs.places)
+            traced[PLACES] = {label: value for label, value in held if value is not MISSING}
+        containers: dict[Path, Any] = {}
+        found, tree = flatten(traced, needs.rule(containers))
+        leaves = [*map(_as_leaf, found)]
+        kinds = tuple(map(_kind, leaves, found))
         has_gpu_array = any(kind.on_gpu for kind in kinds)
         if has_gpu_array and self.options.target == "cpu":
             raise TypeError('an argument is in GPU memory, but the target is "cpu"; leave the target out, or copy it')
-        return Call(
-            self, "cuda" if has_gpu_array else self.options.target or "cpu", [*given], static, tree, leaves, kinds
-        )
+        target = "cuda" if has_gpu_array else self.options.target or "cpu"
+        return Call(self, target, args, kwargs, needs, static, tree, leaves, kinds, containers)
 
     def parameter_names(self) -> list[str]:
         """The names of the function's positional parameters, up to any `*args`."""
@@ -77,34 +117,50 @@ class Call(NamedTuple):
 
     source: Source
     target: str
-    #: Each argument's position or keyword, in the order of the call.
-    order: list[int | str]
-    #: The arguments that aren't traced, by position or keyword.
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    needs: Needs
+    #: The arguments at `static_argnums`, by position or keyword.
     static: dict[int | str, Any]
     #: The others, as a dict of the same kind, taken apart into its arrays and numbers.
     tree: Tree
     leaves: list[Any]
     kinds: tuple[Leaf, ...]
+    #: The lists, dicts and objects in that tree.
+    containers: dict[Path, Any]
 
     @property
     def key(self) -> Hashable:
         """A key that is equal for calls that one trace serves."""
-        return self.tree, self.kinds, exact(self.static)
+        return self.tree, self.kinds, exact(self.static), self.needs.logs, self.needs.places
 
-    def run(self, stand_ins: Sequence[Any]) -> Any:
-        """Calls the Python function with these in the place of the leaves."""
-        given = self.tree.build(stand_ins) | self.static
-        args, kwargs = (
-            [given[i] for i in self.order if isinstance(i, int)],
-            [x for x in self.order if isinstance(x, str)],
-        )
-        return self.source.function(*args, **{name: given[name] for name in kwargs})
+    def with_needs(self, **changes: Any) -> Call:
+        return self.source.call(self.args, self.kwargs, self.needs._replace(**changes))
+
+    def untraced(self) -> dict[int | str, Any]:
+        """All that the function gets as it is, and the classes of the objects that it gets copies of."""
+        found: dict[int | str, Any] = dict(self.static)
+        for number, (path, tree) in enumerate(self.tree.walk()):
+            if isinstance(tree.kind, Static):
+                found[path[0] if len(path) == 1 else f"part {number}"] = tree.kind.item  # type: ignore[index]
+            elif tree.kind is not None and is_simple(tree.kind):
+                found[f"part {number}"] = tree.kind
+        return found
 
     def leaf_names(self) -> Iterator[str]:
         """Each leaf's parameter, followed by its keys in any containers, as in `params_w`."""
-        names = dict[Any, str](enumerate(self.source.parameter_names()))
+        names = dict[Any, str](enumerate(self.source.parameter_names())) | {PLACES: ""}
         for first, *rest in self.tree.paths():
             yield "_".join([names.get(first, f"arg{first}" if isinstance(first, int) else str(first)), *map(str, rest)])
+
+
+def _prepared(argument: Any, key: int | str, needs: Needs) -> Any:
+    """A list of numbers counts as an array, unless it is known to be static or a log."""
+    if type(argument) is not list or (key,) in needs.logs:
+        return argument
+    if (key,) in needs.static or (array := as_argument(argument)) is argument:
+        return argument
+    return Atom(argument) if array.dtype.kind in "biufc" else array
 
 
 def _as_leaf(item: Any) -> Any:
@@ -128,8 +184,10 @@ def _as_leaf(item: Any) -> Any:
     return leaf
 
 
-def _kind(leaf: Any) -> Leaf:
+def _kind(leaf: Any, given: Any) -> Leaf:
     if not np.isscalar(leaf):
         form = "F" if leaf.flags.f_contiguous and not leaf.flags.c_contiguous else "C"
-        return Leaf(ArrayType(leaf.shape, leaf.dtype.newbyteorder("=")), form, not isinstance(leaf, np.ndarray))
+        on_gpu = not isinstance(leaf, np.ndarray)
+        is_own = on_gpu or isinstance(given, np.ndarray)
+        return Leaf(ArrayType(leaf.shape, leaf.dtype.newbyteorder("=")), form, on_gpu, is_own)
     return Leaf(ArrayType((), np.dtype(type(leaf))), "number" if isinstance(leaf, np.generic) else "weak")

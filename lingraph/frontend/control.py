@@ -10,9 +10,11 @@ import numpy as np
 from lingraph.core.structure import Cond, Scan, While, reshape
 from lingraph.core.values import BOOL, ArrayType, Function, Value, apply, close_over, next_serial
 from lingraph.frontend import scope
+from lingraph.frontend.checks import tied, token
 from lingraph.frontend.jit import jit
 from lingraph.frontend.numpy.ufuncs import result_type
 from lingraph.frontend.python.effects import trace_body
+from lingraph.frontend.python.runtime import call
 from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import Tracer, as_tracer, value_of
 from lingraph.frontend.trees import Tree, flatten
@@ -21,17 +23,23 @@ from lingraph.frontend.trees import Tree, flatten
 class Bodies:
     """Traces functions apart from the one that they are written in."""
 
-    def __init__(self) -> None:
-        self.start = next_serial()
+    def __init__(self, reports_checks: bool = False) -> None:
+        """A body's checks are tied to its results. With `reports_checks`, they give a last result of their own."""
+        self.start, self._reports_checks, self.has_checks = next_serial(), reports_checks, False
 
     def trace(self, function: Callable[..., Sequence[Any]], like: Sequence[Tracer]) -> tuple[Function, list[Tracer]]:
         """Traces a body for arguments `like` these. It also gives the results as tracers, for their types."""
-        with scope.entered():
+        with scope.entered() as own:
             parameters = tuple(Value(ArrayType(x.shape, x.dtype)) for x in like)
             arguments = [
                 Tracer.of(p, "an argument of this body", x.weak) for p, x in zip(parameters, like, strict=True)
             ]
             results = [as_tracer(result) for result in function(*arguments)]
+            if own.checks and self._reports_checks:
+                results.append(Tracer.of(token(own.checks)))
+            elif own.checks:
+                results = [Tracer.of(tied(x.value, own.checks), weak=x.weak) for x in results]
+            self.has_checks = bool(own.checks)
             return Function(parameters, tuple(result.value for result in results)), results
 
     def trace_pure(
@@ -121,7 +129,7 @@ def scan(
     carries, y_trees = [as_tracer(leaf) for leaf in leaves], []
 
     def body(*arguments: Tracer) -> list[Any]:
-        result = f(carry_tree.build(arguments), x_tree.build(arguments[len(carries) :]))
+        result = call(f, carry_tree.build(arguments), x_tree.build(arguments[len(carries) :]))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise refusal("scan's function must return a pair: the carry, and an output or None")
         ys, y_tree = flatten(result[1])
@@ -164,10 +172,14 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     leaves, tree = flatten(init_val)
     carries, bodies = [as_tracer(leaf) for leaf in leaves], Bodies()
     body = _trace_loop(
-        bodies, body_fun, lambda *xs: _leaves(tree, body_fun(tree.build(xs)), "what the body returns"), carries, []
+        bodies,
+        body_fun,
+        lambda *xs: _leaves(tree, call(body_fun, tree.build(xs)), "what the body returns"),
+        carries,
+        [],
     )
     condition, _ = bodies.trace_pure(
-        lambda *xs: [Tracer.of(_truth(cond_fun(tree.build(xs)), "the condition"))], carries, cond_fun
+        lambda *xs: [Tracer.of(_truth(call(cond_fun, tree.build(xs)), "the condition"))], carries, cond_fun
     )
     closed, captured = bodies.close(condition, body)
     return tree.build(_final(apply(While(*closed), *(carry.value for carry in carries), *captured), carries))
@@ -176,16 +188,17 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
     """`true_fun(*operands)` if `pred` holds, and else `false_fun(*operands)`. Only that one runs."""
     if not isinstance(pred, Tracer):
-        return (true_fun if pred else false_fun)(*operands)
+        chosen = true_fun if pred else false_fun
+        return call(chosen, *operands) if scope.is_tracing() else chosen(*operands)
     choice, bodies, trees = _truth(pred, "the condition"), Bodies(), []
 
     def first() -> list[Any]:
-        leaves, tree = flatten(true_fun(*operands))
+        leaves, tree = flatten(call(true_fun, *operands))
         trees.append(tree)
         return leaves
 
     def second() -> list[Any]:
-        return _leaves(trees[0], false_fun(*operands), "what the second branch returns")
+        return _leaves(trees[0], call(false_fun, *operands), "what the second branch returns")
 
     _, yes = bodies.trace_pure(first, [], true_fun, operands, is_branch=True)
     _, no = bodies.trace_pure(second, [], false_fun, operands, is_branch=True)

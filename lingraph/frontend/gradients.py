@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,8 +16,10 @@ from lingraph.core.values import Value
 from lingraph.frontend import scope
 from lingraph.frontend.control import Bodies
 from lingraph.frontend.on_demand import OnDemand, as_jitted
+from lingraph.frontend.python.effects import without_effects
+from lingraph.frontend.python.runtime import call
 from lingraph.frontend.tracer import Tracer, as_tracer, value_of
-from lingraph.frontend.trees import Tree, as_argument, flatten, tree_map
+from lingraph.frontend.trees import Static, Tree, as_argument, flatten, tree_map
 from lingraph.library_nodes.elementwise import full
 from lingraph.runtime.cuda.device import as_array, is_gpu_array
 from lingraph.transforms.graph.autodiff.differentiate import differentiate
@@ -28,23 +31,31 @@ class Pullback:
     def __init__(self, fun: Callable[..., Any], primals: dict[int, Any], has_aux: bool, checkpoint: bool) -> None:
         """`primals` are the arguments, by the positions that errors give."""
         for position, primal in primals.items():
-            for leaf in map(as_tracer, flatten(primal)[0]):
+            parts, tree = flatten(primal)
+            if isinstance(tree.kind, Static) and primal is not None:
+                raise GradientError(f"argument {position} is a {type(primal).__name__}, which has no gradient")
+            for leaf in map(as_tracer, () if tree.has_objects else parts):
                 if leaf.dtype.kind not in "fc":
                     raise GradientError(
                         f"argument {position} holds {leaf.dtype}, which has no gradient; make it a float"
                     )
-        leaves, self.arguments = flatten(tuple(primals.values()))
-        leaves = [as_tracer(leaf) for leaf in leaves]
+        given, self.arguments = flatten(tuple(primals.values()))
+        #: Which of the arguments' leaves have a gradient. An object's integers have none.
+        self.varied = [i for i, leaf in enumerate(given) if as_tracer(leaf).dtype.kind in "fc"]
+        leaves = [as_tracer(given[i]) for i in self.varied]
         returned: list[Any] = []
 
         def flat(*stand_ins: Tracer) -> list[Any]:
-            result = fun(*self.arguments.build(stand_ins))
+            arguments = self.arguments.build(
+                (dict(enumerate(given)) | dict(zip(self.varied, stand_ins, strict=True))).values()
+            )
+            result = without_effects(fun, arguments, "grad")
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise GradientError("with has_aux, the function must return a pair: its result, and anything else")
             returned.extend(result if has_aux else [result])
             return [*flatten(returned[0])[0], *(x for x in flatten(returned[1:])[0] if isinstance(x, Tracer))]
 
-        bodies = Bodies()
+        bodies = Bodies(reports_checks=True)
         with scope.differentiating():
             (function,), captured = bodies.close(bodies.trace(flat, leaves)[0])
         self.results = flatten(returned[0])[1]
@@ -52,14 +63,17 @@ class Pullback:
         self.inputs = [*(leaf.value for leaf in leaves), *captured]
         self.seeded = [i for i, value in enumerate(self.outputs) if value.dtype.kind in "fc"]
         self.joint = unobserved(differentiate, function, range(len(leaves)), self.seeded, checkpoint)
-        self.count, self.aux = len(function.results), returned[1:]
+        self.count, self.aux, self.has_checks = len(function.results), returned[1:], bodies.has_checks
 
     def run(self, seeds: Sequence[Value]) -> tuple[list[Any], tuple[Any, ...]]:
         """The result with anything auxiliary, and the gradients."""
         values = [Tracer.of(value) for value in self.joint(*self.inputs, *seeds)]
         others = iter(values[len(self.outputs) :])
         aux = tree_map(lambda leaf: next(others) if isinstance(leaf, Tracer) else leaf, self.aux)
-        return [self.results.build(values), *aux], self.arguments.build(values[self.count :])
+        if self.has_checks:
+            scope.current().checks.append(values[self.count - 1].value)
+        gradients = dict(zip(self.varied, values[self.count :], strict=True))
+        return [self.results.build(values), *aux], self.arguments.build(map(gradients.get, itertools.count()))
 
     def ones(self) -> list[Value]:
         return [full(self.outputs[i].shape, 1, self.outputs[i].dtype) for i in self.seeded]
@@ -87,7 +101,7 @@ def value_and_grad(
 
         def partial(*primals: Any) -> Any:
             given = dict(zip(positions, primals, strict=True))
-            return fun(*(given.get(i, arg) for i, arg in enumerate(args)), **kwargs)
+            return call(fun, *(given.get(i, arg) for i, arg in enumerate(args)), **kwargs)
 
         pullback = Pullback(partial, {i: args[i] for i in positions}, has_aux, checkpoint)
         if pullback.results.kind is not None or pullback.outputs[0].shape or pullback.outputs[0].dtype.kind != "f":

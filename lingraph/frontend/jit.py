@@ -14,10 +14,12 @@ import numpy as np
 from lingraph.core.arguments import check_choice
 from lingraph.core.guards.guard import Guard
 from lingraph.frontend import scope
-from lingraph.frontend.call import Call, Source
-from lingraph.frontend.lazy import stand_in
-from lingraph.frontend.lowered import Lowered, Trace
-from lingraph.frontend.trees import flatten, tree_map
+from lingraph.frontend.call import Call, Needs, Source
+from lingraph.frontend.lazy import with_stand_ins
+from lingraph.frontend.lowered import Lowered
+from lingraph.frontend.outcome import Effects
+from lingraph.frontend.python import runtime
+from lingraph.frontend.tracing import Trace
 from lingraph.runtime.compile import program_of
 from lingraph.runtime.cuda import device
 from lingraph.runtime.packing import reduction
@@ -61,43 +63,51 @@ class Compiled(NamedTuple):
 
     program: Program
     constants: tuple[np.ndarray, ...]
-    #: Turns the program's results into the function's.
-    finish: Callable[[Sequence[np.ndarray]], Any]
+    effects: Effects
+    #: Turns the program's results into the function's. It needs the call only if the effects aren't simple.
+    finish: Callable[..., Any]
 
     @classmethod
     def of(cls, lowered: Lowered, old: Compiled | None = None) -> Compiled:
         """Compiles a lowered function, or reuses the program of `old`, which must have the same graph."""
         program = old.program if old else program_of(lowered.to_sdfg(), lowered.options.for_emitted())
-        finish = _finisher(lowered.trace)
+        finish, (_, constants, _, effects) = _finisher(lowered.trace), lowered.trace
         if lowered.options.target != "cuda":
-            return cls(program, lowered.trace.constants, finish)
-        uploaded = tuple(map(device.cupy().asarray, lowered.trace.constants))
+            return cls(program, constants, effects, finish)
+        uploaded = tuple(map(device.cupy().asarray, constants))
         device.wait_for_current_stream()
         if any(kind.on_gpu for kind in lowered.call.kinds):
-            return cls(program, uploaded, finish)
-        return cls(program, uploaded, lambda arrays: finish([*map(device.to_host, arrays)]))
+            return cls(program, uploaded, effects, finish)
+        return cls(program, uploaded, effects, lambda arrays, *call: finish([*map(device.to_host, arrays)], *call))
 
-    def __call__(self, leaves: Sequence[Any]) -> Any:
-        return self.finish(self.program(*leaves, *self.constants) or ())
+    def __call__(self, call: Call) -> Any:
+        self.effects.check(call)
+        return self.finish(self.effects.raising(self.program)(*call.leaves, *self.constants) or (), call)
 
 
 class TraceCache(Generic[T]):
     """Keeps what was built from each trace, for as long as the trace's guard holds."""
 
-    def __init__(self) -> None:
+    def __init__(self, source: Source) -> None:
+        self._source, self._needs = source, Needs()
         self._entries: dict[Hashable, tuple[T, Guard, Hashable]] = {}
 
-    def get(self, key: Hashable, call: Call, make: Callable[[Lowered, T | None], T]) -> tuple[T, Guard]:
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
+        return self._source.call(args, kwargs, self._needs)
+
+    def get(self, call: Call, make: Callable[[Lowered, T | None], T], extra: Hashable = None) -> tuple[Call, T, Guard]:
         """The cached item and its guard. If there is none, or the guard fails, it traces the call and runs `make`.
 
-        `make` also gets the old item, if the new trace has the same graph.
+        `make` also gets the old item, if the new trace has the same graph. Tracing may take the call apart anew.
         """
-        known = self._entries.get(key)
+        known = self._entries.get((call.key, extra))
         if known is None or not known[1].holds():
-            graph = (lowered := Lowered(call)).trace.key
-            made = make(lowered, known[0] if known and known[2] == graph else None)
-            known = self._entries[key] = made, lowered.guard, graph
-        return known[:2]
+            lowered = Lowered(call.with_needs(places=()) if known else call)  # the way to a place may have changed
+            call, graph = lowered.call, lowered.trace.key
+            made = make(lowered, known[0] if known and known[2] == (graph, call.kinds) else None)
+            known = self._entries[call.key, extra] = made, lowered.guard, (graph, call.kinds)
+            self._needs = call.needs
+        return call, *known[:2]
 
 
 class Jitted:
@@ -107,23 +117,23 @@ class Jitted:
         if not callable(source.function):
             raise TypeError(f"jit takes a function, not {type(source.function).__name__}")
         functools.update_wrapper(self, source.function, updated=())
-        self.source, self._compiled = source, TraceCache[Compiled]()
+        self.source, self._compiled = source, TraceCache[Compiled](source)
         #: The guard and program of the last call that had nothing but arrays and numbers, by position.
         self._last: tuple[Any, ...] | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if scope.innermost():
-            return self.source.function(*args, **kwargs)
+            return runtime.call(self.source.function, *args, **kwargs)
         if self._last and not kwargs:
             holds, replay, constants, finish = self._last
             if holds() and (results := replay(args + constants, kwargs)) is not None:
                 return finish(results)
-        call = self.source.call(args, kwargs)
-        compiled, guard = self._compiled.get(call.key, call, Compiled.of)
-        is_plain = not kwargs and not self.source.static_argnums and len(args) == len(call.leaves)
+        call, compiled, guard = self._compiled.get(self._compiled.call(args, kwargs), Compiled.of)
+        is_plain = not kwargs and not call.static and len(args) == len(call.leaves) and compiled.effects.is_simple
         if is_plain and all(map(operator.is_, args, call.leaves)):
-            self._last = guard.holds, compiled.program.replay, compiled.constants, compiled.finish
-        return compiled(call.leaves)
+            replay = compiled.effects.raising(compiled.program.replay)
+            self._last = guard.holds, replay, compiled.constants, compiled.finish
+        return compiled(call)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -133,7 +143,7 @@ class Jitted:
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Traces the function for arguments like these, and gives the stages of its compilation. Nothing runs."""
-        return Lowered(self.source.call(*tree_map(stand_in, (args, kwargs))))
+        return Lowered(self.source.call(*with_stand_ins((args, kwargs))))
 
     def to_sdfg(self, /, *args: Any, **kwargs: Any) -> dace.SDFG:
         """The graph for arguments like these. Arrays from outside the function are its last arguments."""
@@ -154,13 +164,19 @@ class Jitted:
 
     def _frozen(self, /, *args: Any) -> Callable[..., Any]:
         """A version for arguments just like these, which keeps the values that the function sees around it now."""
-        compiled = functools.cache(functools.partial(Compiled.of, Lowered(self.source.call(args, {}))))
-        return lambda *args: compiled()(flatten(args)[0])
+        lowered = Lowered(self.source.call(args, {}))
+        compiled = functools.cache(functools.partial(Compiled.of, lowered))
+        return lambda *args: compiled()(self.source.call(args, {}, lowered.call.needs))
 
 
-def _finisher(trace: Trace) -> Callable[[Sequence[np.ndarray]], Any]:
+def _finisher(trace: Trace) -> Callable[..., Any]:
     """Turns a program's results into the function's. One without dimensions is a NumPy scalar, or a 0-d CuPy array."""
-    tree, numbers = trace.tree, [not value.shape for value in trace.function.results]
-    if tree.kind is None and not numbers[0]:
-        return operator.itemgetter(0)
-    return lambda arrays: tree.build([a[0] if number else a for a, number in zip(arrays, numbers, strict=True)])
+    tree, effects, numbers = trace.tree, trace.effects, [not value.shape for value in trace.function.results]
+    if tree.kind is None and effects.is_simple and not numbers[0]:
+        return lambda arrays, _=None: arrays[0]
+
+    def finish(arrays: Sequence[np.ndarray], call: Call | None = None) -> Any:
+        results = [a[0] if number else a for a, number in zip(arrays, numbers, strict=False)]
+        return effects.apply(tree, results, call) if call and not effects.is_simple else tree.build(results)
+
+    return finish

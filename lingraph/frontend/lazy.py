@@ -5,10 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from lingraph.frontend.trees import flatten
+
 
 def is_lazy(item: Any) -> bool:
     """Whether the item is a Dask array. It doesn't import Dask."""
     return hasattr(item, "__dask_graph__") and hasattr(item, "_meta") and hasattr(item, "chunks")
+
+
+def with_stand_ins(item: Any) -> Any:
+    """The item itself, or if there are Dask arrays in it, a copy with their stand-ins."""
+    leaves, tree = flatten(item)
+    return tree.build(map(stand_in, leaves)) if any(map(is_lazy, leaves)) else item
 
 
 def stand_in(item: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from lingraph.core.guards.origins import is_installed_package, is_library_package
+from lingraph.core.guards.origins import is_installed_package, is_library_package, original_of
 from lingraph.frontend.scope import frames, package_of_frame
 
 #: lingraph's own versions of SciPy's functions.
@@ -105,6 +105,17 @@ def called() -> str:
                 first = public_name(root)
             return first + dot + rest
     return ""
+
+
+def unconverted() -> str:
+    """The end of a refusal that conversion would have spared, if the user's innermost frame wasn't converted."""
+    frame = next((x for x in frames(sys._getframe(1)) if not is_library_package(package_of_frame(x))), None)
+    if frame is None or original_of(frame.f_code):
+        return ""
+    return (
+        f". Plain Python works only in functions with a source file that are called by name, "
+        f"which {frame.f_code.co_name} is not"
+    )
 
 
 def way_out(name: str, traceable: Container[Any]) -> str:

@@ -6,28 +6,58 @@ import itertools
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FrameType
+from typing import Any
 
 import numpy as np
 
 from lingraph.core.errors import TracingError
+from lingraph.core.guards.findings import Findings
 from lingraph.core.guards.origins import is_installed_package, is_library_package, package_in
-from lingraph.core.values import Value
+from lingraph.core.guards.watches import Watch
+from lingraph.core.sizes import Size
+from lingraph.core.values import Value, next_serial
 
 LONGEST_TRACE = 5000
+TOO_LONG = f"the trace is past {LONGEST_TRACE} operations"
 #: How the errors start that an oversized array causes, in code that doesn't know of the user's.
 TOO_BIG = "an array of shape", "broadcast dimensions too large"
 
 
 @dataclass
 class Trace:
+    """What one run of the user's function has found out so far."""
+
     #: The arrays that the function took from outside, which become hidden arguments.
     constants: dict[Value, np.ndarray] = field(default_factory=dict)
+    #: The cells of ordinary arrays, by the id of the array that owns the memory.
+    shadows: dict[int, Any] = field(default_factory=dict)
+    #: The lists that have more items than Python can see, by id.
+    partial_lists: dict[int, Any] = field(default_factory=dict)
+    #: Watches that must still hold when the trace ends, each with the refusal if it doesn't.
+    seals: list[tuple[Watch, str]] = field(default_factory=list)
+    #: The exceptions that the function raises for some data, by the origin of their checks.
+    raises: dict[str, BaseException] = field(default_factory=dict)
+    #: For each `try` that is running, its line and what gives the exceptions that it catches.
+    handlers: list[tuple[str, Callable[[], Any]]] = field(default_factory=list)
+    #: The parameters that stand for Python's numbers, and those of them whose values were needed.
+    numbers: set[Value] = field(default_factory=set)
+    needed: set[Value] = field(default_factory=set)
+    #: Whether a loop that could unroll may stay a loop, and whether any did.
+    may_roll: bool = True
+    has_rolled: bool = False
+    #: Whether variables or attributes outside the function hold traced values.
+    has_places: bool = False
+    #: Why each loop had to unroll, and the loops that had nothing traced to do, by the id of their code.
+    obstacles: dict[int, str] = field(default_factory=dict)
+    quiet_loops: set[int] = field(default_factory=set)
     operations: int = 0
+    #: How often a variable was used that is set for some data only.
+    doubtful_reads: int = 0
     #: How many gradients are being taken of the code that runs now.
     gradients: int = 0
     last_refusal: TracingError | None = None
@@ -38,11 +68,24 @@ class Scope:
     """A traced function, or the body of a loop or branch in it."""
 
     trace: Trace
+    #: Arrays that are older than this serial number must not be written.
+    barrier: int = -1
+    #: The first and last value of each enclosing loop's counter, from the outermost inwards.
+    ranges: dict[Any, tuple[Size, Size]] = field(default_factory=dict)
+    #: Whether an enclosing loop is short enough to unroll.
+    could_unroll: bool = False
+    start: int = field(default_factory=next_serial)
+    #: What the older cells held before this scope first wrote to them.
+    journal: dict[Any, Any] = field(default_factory=dict)
+    #: Truth values that raise as they are computed, and so must be computed.
+    checks: list[Value] = field(default_factory=list)
 
 
 _current: ContextVar[Scope | None] = ContextVar("scope", default=None)
 #: The scope that is being traced, or None. Every call asks, so it is no function of ours.
 innermost = _current.get
+#: The searches of the function and of the bodies that are running, each with the serial number of its start.
+searches: ContextVar[tuple[tuple[int, Findings], ...]] = ContextVar("searches", default=())
 
 
 def is_tracing() -> bool:
@@ -57,8 +100,13 @@ def current() -> Scope:
 
 
 @contextmanager
-def entered() -> Iterator[Scope]:
-    scope = Scope(current().trace if is_tracing() else Trace())
+def entered(is_pure: bool = True) -> Iterator[Scope]:
+    """A new scope in the current one, or in a new trace. A pure one writes to nothing that is older."""
+    if outer := _current.get():
+        scope = Scope(outer.trace, outer.barrier, dict(outer.ranges), outer.could_unroll)
+        scope.barrier = scope.start if is_pure else outer.barrier
+    else:
+        scope = Scope(Trace())
     token = _current.set(scope)
     try:
         yield scope
@@ -89,7 +137,9 @@ def count_operation() -> None:
     trace = current().trace
     trace.operations += 1
     if trace.operations > LONGEST_TRACE:
-        raise refusal(f"the trace is past {LONGEST_TRACE} operations. A Python loop is unrolled; write it with lg.scan")
+        cause = next(reversed(trace.obstacles.values()), "")
+        advice = "Only a loop over a range, an array or a list of like items stays a loop, and only with its source"
+        raise refusal(f"{TOO_LONG}, because a loop unrolls. {cause or advice}")
 
 
 def package_of_frame(frame: FrameType) -> str:

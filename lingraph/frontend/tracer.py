@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -12,11 +13,14 @@ import numpy as np
 from lingraph.core.guards.observer import unobserved
 from lingraph.core.layout import Layout
 from lingraph.core.operation import Operation
-from lingraph.core.structure import Assume, Update, broadcast_to, reshape, view
-from lingraph.core.values import BOOL, INDEX, NUMBERS, ArrayType, Value, apply
+from lingraph.core.sizes import Size
+from lingraph.core.structure import Update, broadcast_to, reshape, view
+from lingraph.core.values import INDEX, Value, ancestors, apply, next_serial
 from lingraph.frontend import naming, scope
-from lingraph.frontend.scope import Scope, refusal
-from lingraph.library_nodes.elementwise import band, cast, evaluate, full, iota
+from lingraph.frontend.cells import Cell, is_awake, shadow_of
+from lingraph.frontend.constants import constant, supported
+from lingraph.frontend.scope import refusal
+from lingraph.library_nodes.elementwise import cast, evaluate, full, iota
 from lingraph.library_nodes.scatter import Scatter
 from lingraph.runtime.cuda.device import is_gpu_array
 
@@ -61,16 +65,6 @@ def _is_plain(item: Any) -> bool:
     return type(item) in (Tracer, np.ndarray, bool, int, float, complex, str, type(None), np.float64, np.float32)
 
 
-@dataclass(eq=False)
-class Cell:
-    """The memory behind an array and its views. A write gives it a new value."""
-
-    value: Value
-    #: Why it must not be written, if so.
-    frozen: str = ""
-    scope: Scope = field(default_factory=scope.current)
-
-
 @dataclass(eq=False, repr=False)
 class Tracer:
     """Like an ndarray, a view of a cell. Its methods and operators are in `methods.py`."""
@@ -83,6 +77,9 @@ class Tracer:
     weak: bool = False
     #: With no dimensions, it is still an array that can be changed, and not a number.
     boxed: bool = False
+    #: For a Python integer, the same as an expression in the counters of loops, if it is affine in them.
+    index: Size | None = field(default=None, init=False)
+    born: int = field(default_factory=next_serial, init=False)
 
     @classmethod
     def of(cls, value: Value, frozen: str = "", weak: bool = False) -> Tracer:
@@ -95,7 +92,7 @@ class Tracer:
 
     @property
     def dtype(self) -> np.dtype:
-        return self.cell.value.dtype
+        return self.cell.type.dtype
 
     @property
     def ndim(self) -> int:
@@ -107,7 +104,7 @@ class Tracer:
 
     @property
     def value(self) -> Value:
-        if self.cell.scope.trace is not scope.current().trace:
+        if self.cell.trace is not scope.current().trace:
             raise refusal("a traced array from another call was used; return it instead of storing it")
         return self.gather(self.positions()) if self.shift else view(self.cell.value, self.layout)
 
@@ -130,8 +127,6 @@ class Tracer:
         cell = self.cell
         if cell.frozen or self.layout.repeats:
             raise refusal(f"can't write to {cell.frozen or 'a broadcast array'}; write to a .copy() of it")
-        if cell.scope is not scope.current():
-            raise refusal("can't write to an array from outside this body; return the new array from it instead")
         positions = positions or (self.shift and self.positions())
         shape = positions.shape if positions else self.shape
         while new.type.ndim > len(shape) and new.shape[0] == 1:
@@ -141,11 +136,11 @@ class Tracer:
         new = cast(new, self.dtype)
         if positions:
             (whole,) = Scatter("scatter")(_flat(cell.value), _flat(positions), _flat(broadcast_to(new, shape)))
-            cell.value = reshape(whole, cell.value.shape)
-        elif self.layout == Layout.dense(cell.value.shape):
-            cell.value = broadcast_to(new, shape)
+            cell.write(reshape(whole, cell.type.shape))
+        elif self.layout == Layout.dense(cell.type.shape):
+            cell.write(broadcast_to(new, shape))
         else:
-            (cell.value,) = apply(Update(self.layout), cell.value, new)
+            cell.write(*apply(Update(self.layout), cell.value, new))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__":
@@ -154,10 +149,7 @@ class Tracer:
         result = dispatch_quickly(ufunc, *inputs, **kwargs)
         if target is None:
             return result
-        if not isinstance(target, Tracer):
-            raise refusal(
-                "can't write a traced result into a NumPy array; write x = x + y, or make it with np.zeros_like"
-            )
+        target = in_place(target)
         if not np.can_cast(result.dtype, target.dtype, "same_kind"):
             raise TypeError(f"Cannot cast ufunc {ufunc.__name__!r} output from {result.dtype} to {target.dtype}")
         target.write(result.value)
@@ -170,39 +162,57 @@ class Tracer:
         name = naming.library_call() or naming.compiled_call()
         if name and (not name.startswith("np.") or name.startswith("np.random.")):
             raise refusal(f"{name} can't take a traced array{naming.way_out(name, HANDLERS)}")
+        self.blame()
         raise refusal(
             f"a traced array can't become a NumPy array{name and f', as {name} needs'}. Use np.stack to build an array "
-            "from traced parts, and np.zeros_like for one to write into. "
-            "To index an array with it, pass that array as an argument"
+            f"from traced parts, and np.zeros_like for one to write into{naming.unconverted()}"
         )
 
     def __bool__(self) -> NoReturn:
-        raise refusal("can't branch on a traced value; use lg.cond, np.where or lg.while_loop, or make it static")
+        self.blame()
+        raise refusal(f"can't branch on a traced value here; write an if statement or np.where{naming.unconverted()}")
 
     def __index__(self) -> NoReturn:
+        self.blame(floats=self.dtype.kind in "iu")
+        if self.index is not None:
+            raise refusal("a loop's counter is used as a size, so the shapes would differ from trip to trip")
         raise refusal(
-            "a traced value can't become a Python integer. For a size, name the argument in jit's static_argnums; "
-            "to store it, make the array with np.zeros_like; to convert it, use .astype(int)"
+            "a traced value can't become a Python integer, as a size or the end of a slice must. Pass the size as an "
+            f"argument of its own, or keep the shape fixed and use np.where{naming.unconverted()}"
         )
 
+    def blame(self, floats: bool = False) -> bool:
+        """Its value is needed now. If that follows from integer arguments alone, they are noted, to become static."""
+        if not (own := scope.innermost()) or not isinstance(value := self.cell.content, Value):
+            return False
+        sources = {x for x in (value, *(x for step in ancestors([value]) for x in step.inputs)) if not x.step}
+        sources -= own.trace.constants.keys()
+        if sources <= own.trace.numbers and (floats or all(x.dtype.kind in "iub" for x in sources)):
+            own.trace.needed |= sources
+        return bool(own.trace.needed)
+
     def __float__(self) -> NoReturn:
+        self.blame()
         if (name := naming.called()).startswith(("math.", "cmath.")):
             raise refusal(f"{name} can't take a traced value{naming.way_out(name, HANDLERS)}")
         raise refusal(
-            "a traced value can't become a Python number. Compute with it as it is; "
-            "to store it, make the array with np.zeros_like"
+            f"a traced value can't become a Python number here; compute with it as it is{naming.unconverted()}"
         )
 
     def __round__(self, digits: int | None = None) -> NoReturn:
         raise refusal("round can't take a traced value; np.rint can")
 
     def __format__(self, specification: str) -> str:
-        if specification:
+        if specification or (self.weak and self.dtype == INDEX):  # an integer's text may be a key or a name
+            self.blame()
             raise refusal("a traced value has no digits to format; return it, and print it outside the function")
         return repr(self)
 
     __int__, __complex__ = __index__, __float__
-    __hash__ = None  # type: ignore[assignment]
+
+    def __hash__(self) -> NoReturn:
+        self.blame()
+        raise refusal("a traced value can't be a key of a dict, set or cache; index an array with it instead")
 
     def __len__(self) -> int:
         if not self.shape:
@@ -212,15 +222,11 @@ class Tracer:
     def __iter__(self) -> Iterator[Tracer]:
         return (self[i] for i in range(len(self)))  # type: ignore[index]
 
+    def __str__(self) -> str:
+        return format(self)
+
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"
-
-
-def supported(dtype: Any) -> np.dtype:
-    result: np.dtype = np.dtype(dtype)
-    if result not in (*NUMBERS, BOOL):
-        raise refusal(f"dtype {result} is not supported; use float32, float64, complex, an integer or bool")
-    return result
 
 
 def _flat(value: Value) -> Value:
@@ -233,47 +239,57 @@ def scaled(index: Value, stride: int) -> Value:
 
 def as_tracer(item: Any) -> Tracer:
     """A tracer for anything that NumPy would take as an array."""
-    if isinstance(item, Tracer):
+    if isinstance(item := load(item), Tracer):
         return item
-    if isinstance(item, list | tuple) and _holds_a_tracer(item):
-        return as_tracer(dispatch(np.stack, item))
+    if isinstance(item, list | tuple) and holds_a_tracer(item):
+        return Tracer.of(dispatch(np.stack, item).value)
     if is_gpu_array(item):
         raise scope.refusal("an array in GPU memory can't be watched for changes; pass it as an argument")
     if isinstance(item, np.ma.MaskedArray) or (array := np.asarray(item)).dtype.kind not in "biufc":
         raise refusal(f"a {type(item).__name__} is not a dense array of numbers")
-    return Tracer.of(_constant(array), "an array from outside the function", type(item) in (bool, int, float, complex))
+    return Tracer.of(constant(array), "an array from outside the function", type(item) in (bool, int, float, complex))
 
 
-def _holds_a_tracer(item: Any) -> bool:
-    return any(map(_holds_a_tracer, item)) if isinstance(item, list | tuple) else isinstance(item, Tracer)
+def holds_a_tracer(item: Any) -> bool:
+    """Whether it is one, or a list or tuple with one in it at any depth."""
+    item = load(item)
+    return any(map(holds_a_tracer, item)) if isinstance(item, list | tuple) else isinstance(item, Tracer)
 
 
-def _constant(array: np.ndarray) -> Value:
-    """Constant and identity arrays become formulas. Others are passed in, so no source holds their data."""
-    array = np.array(array, array.dtype.newbyteorder("="), order="C")
-    first, content = array.flat[0] if array.size else supported(array.dtype).type(0), array.tobytes()
-    if content == first.tobytes() * array.size:
-        return full(array.shape, first, supported(array.dtype))
-    if array.shape == (len(array),) * 2 and content == np.diag(np.full(len(array), first)).tobytes():
-        diagonal = band("equal", *array.shape)
-        return evaluate(
-            "where", array.dtype, diagonal, full((), first, supported(array.dtype)), full((), 0, array.dtype)
-        )
-    constants = scope.current().trace.constants
-    type_ = ArrayType(array.shape, array.dtype)
-    value = next((v for v, known in constants.items() if v.type == type_ and known.tobytes() == content), Value(type_))
-    constants[value] = array
-    for structure in _structures(array):
-        (value,) = apply(Assume(structure), value)
-    return value
+def in_place(array: Any) -> Tracer:
+    """A tracer through which the array itself is read and written, where `as_tracer` would give a copy."""
+    if isinstance(array, Tracer):
+        return array
+    if found := type(array) is np.ndarray and shadow_of(array):
+        return Tracer(*found, boxed=True)
+    return as_tracer(array)
 
 
-def _structures(array: np.ndarray) -> list[str]:
-    if array.ndim < 2 or array.shape[-1] != array.shape[-2] or array.dtype.kind not in "fc":
-        return []
-    holds = {"lower": not np.triu(array, 1).any(), "upper": not np.tril(array, -1).any()}
-    holds["hermitian"] = np.array_equal(array, array.conj().mT)
-    return [structure for structure, is_so in holds.items() if is_so]
+class Deferred(abc.ABC):
+    """What a variable holds if its value can't be told before it is used."""
+
+    @abc.abstractmethod
+    def resolve(self) -> Any: ...
+
+
+def peek(item: Any) -> Any:
+    """What an object stands for now. An ordinary array into which traced values were written is a traced array."""
+    if isinstance(item, np.ndarray):
+        return awake_view(item) if is_awake(item) else item
+    return peek(item.resolve()) if isinstance(item, Deferred) else item
+
+
+def awake_view(array: np.ndarray) -> Tracer:
+    if not (found := type(array) is np.ndarray and shadow_of(array)):
+        raise refusal(f"traced values were written to the memory of this {type(array).__name__}; use a .copy()")
+    return Tracer(*found, boxed=True)
+
+
+def load(item: Any) -> Any:
+    """As `peek`, for code that may use all of a list. Converted code passes everything that it reads through this."""
+    if type(item) is list and (own := scope.innermost()) and (partial := own.trace.partial_lists.get(id(item))):
+        raise refusal(partial.problem)
+    return peek(item)
 
 
 def value_of(item: Any, dtype: np.dtype | None = None) -> Value:

@@ -9,8 +9,9 @@ from lingraph.frontend import scope
 from lingraph.frontend.control import Bodies, like
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.on_demand import OnDemand
+from lingraph.frontend.python.runtime import call
 from lingraph.frontend.tracer import Tracer, as_tracer
-from lingraph.frontend.trees import flatten, tree_map
+from lingraph.frontend.trees import flatten, parts_of, tree_map
 from lingraph.transforms.graph.batching import Batch, batched
 
 
@@ -33,13 +34,15 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
         def one(*entries: Tracer) -> list[Any]:
             given = dict(zip(stacks, entries, strict=True))
             positional, named = tree.build(given.get(i, leaf) for i, leaf in enumerate(leaves))
-            returned.append(fun(*positional, **named))
+            returned.append(call(fun, *positional, **named))
             return flatten(returned[0])[0]
 
-        bodies, entries = Bodies(), [like(a, a.shape[1:]) for a in stacks.values()]
+        bodies, entries = Bodies(reports_checks=True), [like(a, a.shape[1:]) for a in stacks.values()]
         (body,), captured = bodies.close(bodies.trace_pure(one, entries, fun, args)[0])
         arguments = [*(stack.value for stack in stacks.values()), *captured]
         results = batched(body, arguments, Batch(sizes.pop(), scope.current().trace.gradients > 0))
+        if bodies.has_checks:
+            scope.current().checks.append(Tracer.of(results.pop()).all().value)  # type: ignore[attr-defined]
         places = _spread(out_axes, returned[0], "out_axes")
         if None in places:
             raise ValueError("out_axes can't be None: every result has the mapped axis")
@@ -52,10 +55,11 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
 
 def _spread(axes: Any, item: Any, name: str) -> list[int | None]:
     """An axis for each leaf of `item`. One axis stands for all the leaves under it."""
-    if axes is None or isinstance(axes, int):
+    if axes is None or isinstance(axes, int) or not flatten(item)[0]:
         return [axes] * len(flatten(item)[0])
-    if isinstance(axes, dict) and isinstance(item, dict) and axes.keys() == item.keys():
-        return [axis for key in item for axis in _spread(axes[key], item[key], name)]
+    if not isinstance(item, tuple | list) and (parts := parts_of(item)) and (own := parts_of(axes)):
+        if own.keys() == parts.keys():
+            return [axis for key, part in parts.items() for axis in _spread(own[key], part, name)]
     if isinstance(axes, tuple | list) and isinstance(item, tuple | list) and len(axes) == len(item):
         return [axis for pair in zip(axes, item, strict=True) for axis in _spread(*pair, name)]
     raise ValueError(f"{name} {axes!r} doesn't match the structure of {tree_map(lambda _: 'array', item)}")

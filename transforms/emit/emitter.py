@@ -32,8 +32,11 @@ class Argument(NamedTuple):
     layout: Layout | None
 
 
-def emit(function: Function, name: str, arguments: Sequence[Argument]) -> dace.SDFG:
-    """A function as an SDFG. Its results are `__return_0` and so on, and one with no dimensions has shape (1,)."""
+def emit(function: Function, name: str, arguments: Sequence[Argument], written: Sequence[int] = ()) -> dace.SDFG:
+    """A function as an SDFG. Its results are `__return_0` and so on, and one with no dimensions has shape (1,).
+
+    Its last results go into the arguments at the positions `written` instead.
+    """
     emitter = Emitter(dace.SDFG(identifier(name)))
     sdfg, storage = emitter.sdfg, emitter.storage
     sdfg.arg_names = [argument.name for argument in arguments]
@@ -45,8 +48,12 @@ def emit(function: Function, name: str, arguments: Sequence[Argument]) -> dace.S
             arrays[label] = storage.declare(label, value.dtype, layout)
     # Temporaries come after the arguments, so that none takes an argument's name.
     places = [arrays.get(label) or emitter.scalar(label, ()) for label in sdfg.arg_names]
-    targets = [storage.declare(f"__return_{i}", v.dtype, Layout.dense(v.shape)) for i, v in enumerate(function.results)]
-    emitter.call(function, places, targets)
+    returned = enumerate(function.results[: len(function.results) - len(written)])
+    targets = [storage.declare(f"__return_{i}", v.dtype, Layout.dense(v.shape)) for i, v in returned]
+    if written:
+        emitter.overwrite(function, places, [*targets, *(places[i] for i in written)])
+    else:
+        emitter.call(function, places, targets)
     return sdfg
 
 

@@ -51,6 +51,10 @@ class Escapes(Findings, abc.ABC):
     def _call(self, function: Any, arguments: Mapping[int | str, Any], route: Route) -> None:
         """A call of `function` in which these arguments are known."""
 
+    def attribute_names(self) -> frozenset[str] | None:
+        """The attributes that the code could have used, or None if it could have used any."""
+        return None if self._reflects else frozenset(self.names | self._tallies.keys())
+
     def expose(self, item: Any) -> None:
         """A library's code, which got `item`, could read any of its attributes."""
         if (route := self._routes.get(id(item))) is not None:
@@ -141,7 +145,7 @@ class Escapes(Findings, abc.ABC):
 
     def _compiled_function(self, item: Any, route: Route) -> None:
         """It matters for the Python function in it, and for the attributes that the user has given it."""
-        own = getattr(item, "__dict__", {})
+        own = watches.raw_attribute(item, "__dict__", {})
         for name in WRAPPED:
             self._escape(own.get(name), route)
         if "__wrapped__" in own or "_function" in own:

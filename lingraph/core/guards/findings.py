@@ -120,11 +120,11 @@ class Findings:
         if use == "count" and type(value) in (int, float):
             found = [binding]
         elif use in ("append", "count") and type(value) is list:
-            found = [Items(value)]
+            found = [Items(value), binding]
         elif use == "store" and type(value) in (dict, collections.defaultdict, collections.Counter):
             if not all(isinstance(x, (*NUMBERS, list)) for x in value.values()):
                 return False
-            found = [Keys(value), *(Binding(value, key, dict.get) for key in value)]
+            found = [Keys(value), binding, *(Binding(value, key, dict.get) for key in value)]
             found += (Items(x) for x in value.values() if isinstance(x, list))
         elif use != "print" or not is_a(value, io.IOBase):
             return False

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
+import dis
 import functools
 import importlib.util
+import itertools
 import os
 import sys
 from collections.abc import Callable, Hashable, Iterator
@@ -16,8 +18,9 @@ from lingraph.core.guards.bytecode import can_inspect, may_reflect, own_accesses
 from lingraph.core.guards.clocks import Position, written_clocks
 from lingraph.core.guards.entropy import takes_entropy
 from lingraph.core.guards.findings import Route
+from lingraph.core.guards.instructions import inner_code
 from lingraph.core.guards.kinds import peek
-from lingraph.core.guards.origins import is_installed_package, is_library_package, package_in
+from lingraph.core.guards.origins import is_installed_package, is_library_package, original_of, package_in
 from lingraph.core.guards.search import Search
 from lingraph.core.guards.watches import Reading
 
@@ -61,14 +64,37 @@ def _site(frame: FrameType | None) -> str:
     return f"{os.path.basename(user.f_code.co_filename)}, line {user.f_lineno}" if user else ""
 
 
+def _as_written(code: CodeType) -> list[CodeType]:
+    """The code itself. For converted code, its original and the comprehensions in that."""
+    if not (original := original_of(code)):
+        return [code]
+    found = [original.code]
+    for each in found:
+        found.extend(x for x in inner_code(each) if x.co_name.startswith("<") and x.co_name != "<lambda>")  # noqa: B909
+    return found
+
+
+def _position(frame: FrameType) -> Position:
+    """The instruction that the frame is at. In converted code, the last of the original at that place in the file."""
+    if not original_of(frame.f_code):
+        return frame.f_code, frame.f_lasti
+    place = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    known = ((code, x) for code in _as_written(frame.f_code) for x in dis.get_instructions(code))
+    ends = [(code, x.offset) for code, x in known if x.positions and x.positions[1::2] == place[1::2]]
+    return ends[-1] if ends else (frame.f_code, frame.f_lasti)
+
+
 class Observer:
     """It uses `sys.settrace`, and passes every event on to the debugger or coverage tool that was there before.
 
     `check` may raise, to stop code that the search has found fault with. With `is_detailed`, lines are recorded too.
+    `on_unconverted` sees each frame that starts to run as it was written, unless it is a library's.
     """
 
-    def __init__(self, search: Search, check: Callable[[], None], is_detailed: bool) -> None:
-        self.search, self._check, self._is_detailed = search, check, is_detailed
+    def __init__(
+        self, search: Search, check: Callable[[], None], is_detailed: bool, on_unconverted: Callable[[FrameType], None]
+    ) -> None:
+        self.search, self._check, self._is_detailed, self._on_unconverted = search, check, is_detailed, on_unconverted
         #: Whether other threads could have changed things meanwhile.
         self.has_company = len(sys._current_frames()) > 1
         self.files: dict[Hashable, Reading] = {}
@@ -77,9 +103,6 @@ class Observer:
         self.lines: dict[CodeType, set[int]] = collections.defaultdict(set)
         self.callers: dict[CodeType, set[Position]] = collections.defaultdict(set)
         self._entered: dict[tuple[int, int], CodeType] = {}
-        #: The last code that needs no further attention, and its globals.
-        self._last: CodeType | None = None
-        self._last_globals: object = None
         self._previous: Any = None
         self._is_muted = self._is_called = self._is_busy = False
 
@@ -118,16 +141,12 @@ class Observer:
         origin = OWN if self._is_muted else _origin(frame.f_globals.get("__name__"))
         if origin == OWN and not self._is_chained:
             return None
-        if frame.f_code is self._last and frame.f_globals is self._last_globals:  # as in a loop over a generator
-            return None
         self._is_busy = True
         try:
             own = None if origin == OWN else self._enter(frame, origin)
         finally:
             self._is_busy = False
         if self._previous is None:
-            if origin == USER and own is None:
-                self._last, self._last_globals = frame.f_code, frame.f_globals
             return own
         theirs: Hook | None = self._previous(frame, event, argument)
         if sys.gettrace() is not self._hook:  # coverage.py installs itself again at each call
@@ -140,19 +159,27 @@ class Observer:
         if origin == MUTED:
             self._is_muted = True
             return self._on_muted_event
-        key = id(code), id(frame.f_globals)
+        key, original = (id(code), id(frame.f_globals)), original_of(code)
         is_new = key not in self._entered
-        if (is_new or origin == LIBRARY) and origin != USER and not self._is_for_the_function(frame):
+        if (is_new or origin == LIBRARY) and origin != USER and not original and not self._is_for_the_function(frame):
             return None
         if is_new:
             self._entered[key] = code
-            self._read(frame, origin)
+            self.search.release(code)
+            for each in _as_written(code):
+                self._read(each, frame, origin)
         if origin == LIBRARY:
             self._inspect_arguments(frame)
-        if origin == USER and self._is_detailed and frame.f_back:
-            self.callers[code].add((frame.f_back.f_code, frame.f_back.f_lasti))
+        elif not original:
+            self._on_unconverted(frame)
+        if origin == USER and self._is_detailed:
+            own, *comprehensions = _as_written(code)
+            if not (original and original.is_part) and (caller := _caller(frame.f_back, LIBRARY)):
+                self.callers[own].add(_position(caller))
+            for each in comprehensions:  # where their values go isn't known
+                self.callers[each].add((code, 0))
             return self._on_event
-        return self._on_event if self.has_company and _changes_its_locals(code) else None
+        return self._on_event if self.has_company and _changes_its_locals(_as_written(code)[0]) else None
 
     def _is_for_the_function(self, frame: FrameType) -> bool:
         """False for the calls that lingraph makes for its own ends, as to SymPy."""
@@ -165,8 +192,8 @@ class Observer:
                 return True
         return False
 
-    def _read(self, frame: FrameType, origin: int) -> None:
-        code, search = frame.f_code, self.search
+    def _read(self, code: CodeType, frame: FrameType, origin: int) -> None:
+        search = self.search
         if origin == LIBRARY:
             search.enter_library(code)
         else:
@@ -194,7 +221,7 @@ class Observer:
             self.search.add_module(importlib.util.resolve_name(name, parent), _site(frame))
         elif package == "random" and takes_entropy(frame):
             user = _caller(frame, USER)
-            start = user and (user.f_code, user.f_lasti)
+            start = user and _position(user)
             self.search.clocks.append(Route("a generator with no seed", _site(frame), start))
 
     def _on_muted_event(self, frame: FrameType, event: str, _: Any) -> Hook:
@@ -202,9 +229,10 @@ class Observer:
         return self._on_muted_event
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> Hook:
-        code = frame.f_code
+        code, *comprehensions = _as_written(frame.f_code)
         if self._is_detailed and _origin_of(frame) == USER:
-            self.lines[code].add(frame.f_lineno)
+            for each in (code, *comprehensions):
+                self.lines[each].add(frame.f_lineno)
         else:
             frame.f_trace_lines = self._is_chained or self._previous is not None
         if event == "return" and self.has_company and _changes_its_locals(code):

@@ -6,11 +6,24 @@ import sys
 import sysconfig
 import types
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 #: The search doesn't read their code. What their functions give depends on the arguments alone, but for the few
 #: exceptions that it knows.
 LIBRARIES = {"lingraph", "numpy", "scipy", "dace", "pandas"}
+
+
+class Original(NamedTuple):
+    """The last constant of code that was converted for tracing. The search reads the user's code in its place."""
+
+    code: types.CodeType
+    #: Whether it is only a piece of that function, such as the body of a loop.
+    is_part: bool
+
+
+def original_of(code: types.CodeType) -> Original | None:
+    """What this code was converted from, if it was."""
+    return last if code.co_consts and type(last := code.co_consts[-1]) is Original else None
 
 
 def package_of(item: Any) -> str:

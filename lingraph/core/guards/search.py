@@ -48,10 +48,14 @@ class Search(Escapes):
         """Whether it has met a function with this code, or code that makes one."""
         return id(code) in self._waiting
 
-    def enter(self, code: types.CodeType, namespace: dict[str, Any], site: str) -> None:
-        """This code, which is no library's, is about to run with these globals, for the user's line at `site`."""
+    def release(self, code: types.CodeType) -> None:
+        """This code is about to run, so the functions that have it are read next."""
         self._running[id(code)] = code
         self._pending += self._waiting.pop(id(code), ())
+
+    def enter(self, code: types.CodeType, namespace: dict[str, Any], site: str) -> None:
+        """This code, which is no library's, is about to run with these globals, for the user's line at `site`."""
+        self.release(code)
         for inner in inner_code(code):
             self._waiting.setdefault(id(inner), [])
         self._settle()

@@ -67,11 +67,15 @@ class Binding(Watch):
         return same(self.read(self.owner, self.key, MISSING), self.value)
 
     def restore(self) -> None:
+        self.assign(self.value)
+
+    def assign(self, value: Any) -> None:
+        """MISSING deletes what is there."""
         assign, delete = (operator.setitem, operator.delitem) if self.read is dict.get else (setattr, delattr)
-        if self.value is MISSING:
+        if value is not MISSING:
+            assign(self.owner, self.key, value)
+        elif self.read(self.owner, self.key, MISSING) is not MISSING:
             delete(self.owner, self.key)
-        else:
-            assign(self.owner, self.key, self.value)
 
     def stored(self) -> Iterable[Any]:
         return (self.read(self.owner, self.key, MISSING),)
@@ -162,8 +166,11 @@ class Items(Watch):
         return all(map(operator.is_, owner, items)) or all(map(same, list(owner), items))
 
     def restore(self) -> None:
+        self.assign(self.items)
+
+    def assign(self, items: Iterable[Any]) -> None:
         self.owner.clear()
-        (self.owner.update if isinstance(self.owner, set) else self.owner.extend)(self.items)
+        (self.owner.update if isinstance(self.owner, set) else self.owner.extend)(items)
 
     def stored(self) -> Iterable[Any]:
         return list(self.owner)

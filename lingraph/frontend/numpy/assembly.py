@@ -12,10 +12,15 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from lingraph.core.structure import Blank
 from lingraph.core.values import ArrayType, apply
+from lingraph.frontend.constants import supported
 from lingraph.frontend.numpy import shapes
-from lingraph.frontend.numpy.ufuncs import where
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, supported, traces, value_of
+from lingraph.frontend.numpy.rows import runs
+from lingraph.frontend.numpy.ufuncs import astype, where
+from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, in_place, traces, value_of
 from lingraph.library_nodes.elementwise import band, full
+
+#: Among more parts than this, the rows of one array are looked for.
+FEW = 8
 
 
 @traces(np.full_like)
@@ -43,10 +48,17 @@ HANDLERS.update(
 @traces(np.concatenate)
 def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = None) -> Tracer:
     parts = [shapes.ravel(a) if axis is None else as_tracer(a) for a in arrays]
+    if not parts:
+        raise ValueError("need at least one array to concatenate")
     axis = normalize_axis_index(axis or 0, parts[0].ndim)
     shape = list(parts[0].shape)
-    if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
-        raise ValueError(f"can't join shapes {', '.join(str(part.shape) for part in parts)} along axis {axis}")
+    if len(unlike := {(x.ndim, x.shape[:axis], x.shape[axis + 1 :]): x.shape for x in parts}) > 1:
+        raise ValueError(f"can't join shapes {', '.join(map(str, unlike.values()))} along axis {axis}")
+    if len(parts) > FEW:
+        lengths = (
+            (run, [*shape[:axis], run.shape[0] * run.shape[axis + 1], *shape[axis + 1 :]]) for run in runs(parts)
+        )
+        parts = [shapes.reshape(shapes.moveaxis(run, 0, axis), joined) for run, joined in lengths]
     shape[axis] = sum(part.shape[axis] for part in parts)
     dtype = supported(np.result_type(*(part.dtype for part in parts)) if dtype is None else dtype)
     result, start = Tracer.of(apply(Blank(ArrayType(tuple(shape), dtype)))[0]), 0
@@ -58,7 +70,14 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = Non
 
 @traces(np.stack)
 def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Tracer:
-    return concatenate([shapes.expand_dims(as_tracer(a), axis) for a in arrays], axis, dtype=dtype)
+    if isinstance(arrays, Tracer):
+        return astype(shapes.moveaxis(arrays, 0, axis), dtype or arrays.dtype)
+    if len(arrays) > FEW and all(isinstance(a, list | tuple) and 0 < len(a) == len(arrays[0]) <= FEW for a in arrays):
+        parts = [stack([stack(column) for column in zip(*arrays, strict=True)], 1)]
+    else:
+        parts = [*map(as_tracer, arrays)]
+        parts = runs(parts) if len(parts) > FEW else [shapes.expand_dims(part, 0) for part in parts]
+    return concatenate([shapes.moveaxis(part, 0, axis) for part in parts], axis, dtype=dtype)
 
 
 @traces(np.vstack)
@@ -120,7 +139,7 @@ def diag(v: Tracer, k: int = 0) -> Tracer:
 
 @traces(np.fill_diagonal)
 def fill_diagonal(a: Any, val: Any) -> None:
-    a = as_tracer(a)
+    a = in_place(a)
     if a.ndim != 2:
         raise ValueError("a traced np.fill_diagonal takes a matrix")
     shapes.diagonal(a).write(value_of(val, a.dtype))

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from lingraph.core.layout import Layout
+from lingraph.core.sizes import Size, is_fixed, tidy
 from lingraph.core.structure import reshape
 from lingraph.core.values import BOOL, INDEX, Value
+from lingraph.frontend import counters
 from lingraph.frontend.numpy.shapes import ravel
 from lingraph.frontend.scope import refusal, user_line
-from lingraph.frontend.tracer import Tracer, as_tracer, scaled, traces, value_of
+from lingraph.frontend.tracer import Tracer, as_tracer, holds_a_tracer, scaled, traces, value_of
 from lingraph.library_nodes.elementwise import evaluate, full
 
 
@@ -21,7 +23,7 @@ def _entries(key: Any, shape: tuple[int, ...]) -> list[Any]:
     entries: list[Any] = []
     masks: dict[int, int] = {}
     for entry in key if isinstance(key, tuple) else (key,):
-        if isinstance(entry, list | tuple) and any(isinstance(part, Tracer) for part in entry):
+        if isinstance(entry, list | tuple) and holds_a_tracer(entry):
             entries.append(as_tracer(entry))
         elif entry is None or entry is Ellipsis or isinstance(entry, slice | Tracer):
             entries.append(entry)
@@ -56,6 +58,28 @@ def _checked(index: Any, extent: int, axis: int) -> Value:
     return value_of(index.astype(INDEX) % max(extent, 1))
 
 
+def _position(index: Any, first: int, last: int, extent: int) -> Size | None:
+    """The index, counted from the start, if it is affine and surely lies from `first` to `last`."""
+    if (position := counters.affine(index)) is None:
+        return None
+    if counters.lowest(-1 - position) >= 0:
+        position += extent
+    elif counters.lowest(position) < 0:
+        return None
+    return position if counters.is_within(position, first, last) else None
+
+
+def _sliced(entry: slice, extent: int) -> tuple[Size, int, int]:
+    """The start, length and step. The ends may move with a loop's counter, if the length stays the same."""
+    if isinstance(entry.start, Tracer) and isinstance(entry.stop, Tracer):
+        step = operator.index(1 if entry.step is None else entry.step)
+        start, stop = (_position(end, 0, extent - (step < 0), extent) for end in (entry.start, entry.stop))
+        if start is not None and stop is not None and is_fixed(span := tidy(stop - start)):
+            return start, len(range(0, span, step)), step
+    chosen = range(*entry.indices(extent))
+    return chosen.start, len(chosen), chosen.step
+
+
 def _select(a: Tracer, key: Any) -> tuple[Tracer, Value | None]:
     """A view, and if there are arrays in the key, the positions of its elements in the cell."""
     entries = _entries(key, a.shape)
@@ -67,9 +91,11 @@ def _select(a: Tracer, key: Any) -> tuple[Tracer, Value | None]:
         elif entry is not Ellipsis:
             axis, (extent, stride) = next(old)
             if isinstance(entry, slice):
-                chosen = range(*entry.indices(extent))
-                axes.append((len(chosen), stride * chosen.step))
-                offset += chosen.start * stride
+                start, length, step = _sliced(entry, extent)
+                axes.append((length, stride * step))
+                offset += start * stride
+            elif isinstance(entry, Tracer) and (position := _position(entry, 0, extent - 1, extent)) is not None:
+                offset += position * stride
             elif isinstance(entry, np.ndarray) and not entry.ndim and -extent <= entry < extent:
                 offset += int(entry) % extent * stride
             else:
@@ -118,6 +144,12 @@ def setitem(a: Tracer, key: Any, new: Any) -> None:
         mask = reshape(key.value, key.shape + (1,) * (a.ndim - key.ndim))
         return a.write(evaluate("where", a.dtype, mask, value, a.value))
     window, positions = _select(a, key)
+    if (
+        isinstance(new, Tracer)
+        and not positions
+        and (new.cell, new.layout, new.shift) == (a.cell, window.layout, window.shift)
+    ):
+        return None  # the second half of `a[key] += x`
     return window.write(value, positions)
 
 

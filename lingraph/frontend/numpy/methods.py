@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from lingraph.frontend import naming
-from lingraph.frontend.python.numbers import operate
+from lingraph.frontend.numbers import operate
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import Tracer, dispatch, dispatch_quickly
+from lingraph.frontend.tracer import Tracer, dispatch, dispatch_quickly, value_of
 
 ARITHMETIC = {
     "add": np.add,
@@ -78,6 +78,13 @@ def _conjugate(self: Tracer) -> Any:
     return dispatch(np.conjugate, self) if self.dtype.kind == "c" else self
 
 
+def _item(self: Any, *position: Any) -> Tracer:
+    if not position and self.size != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    element = self.ravel()[position[0] if position else 0] if len(position) < 2 else self[position]
+    return Tracer.of(value_of(element, np.dtype(type(self.dtype.type().item()))), weak=True)
+
+
 def _missing(self: Tracer, name: str) -> Any:
     if name.startswith("_") or name in ("data", "base") or not hasattr(np.ndarray, name):
         raise AttributeError(name)
@@ -99,6 +106,8 @@ def install() -> None:
     }
     members |= {
         "flatten": lambda self, *order: self.ravel(*order).copy(),
+        "item": _item,
+        "tolist": lambda self: [row.tolist() for row in self] if self.shape else _item(self),
         "fill": lambda self, x: self.__setitem__(..., x),
     }
     members |= {

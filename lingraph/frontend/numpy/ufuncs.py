@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from lingraph.core.values import BOOL, INDEX, Value
+from lingraph.frontend.constants import supported
 from lingraph.frontend.scope import refusal, user_line
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, supported, traces, value_of
+from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, traces, value_of
 from lingraph.frontend.trees import tree_map
 from lingraph.library_nodes.elementwise import cast, evaluate
 from lingraph.library_nodes.scalar.table import SCALARS

@@ -1,33 +1,34 @@
-"""Refuses Python's side effects, which would happen only while a function is traced and not when it is called."""
+"""Finds Python's side effects, which would happen only while a function is traced and not when it is called.
+
+Those that a call can repeat become places (`places.py`), and the others are refused.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import inspect
+import itertools
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from types import FrameType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from lingraph.core.errors import TracingError
-from lingraph.core.guards.changes import Change, could_have_made, global_streams, is_cached_property, may_draw_from
+from lingraph.core.guards.changes import Change, is_cached_property, may_draw_from
 from lingraph.core.guards.clocks import first_misuse
 from lingraph.core.guards.findings import Route
 from lingraph.core.guards.guard import Guard
-from lingraph.core.guards.observer import Observer
-from lingraph.core.guards.origins import is_library_package
+from lingraph.core.guards.origins import Original, is_library_package, original_of
 from lingraph.core.guards.search import Arguments, Search
 from lingraph.core.guards.watches import Reading, Stream
 from lingraph.frontend import scope
-from lingraph.frontend.tracer import Tracer
+from lingraph.frontend.python.observation import Observation, holds_a_tracer
+from lingraph.frontend.python.places import Unplaced, places_of
+from lingraph.frontend.python.runtime import call
 
 T = TypeVar("T")
-
-#: The search of the whole function, while one of its bodies is traced.
-_outermost: ContextVar[Search | None] = ContextVar("outermost", default=None)
 
 
 class Advice(NamedTuple):
@@ -48,26 +49,40 @@ IN_BODY = Advice(
 
 
 def trace_function(
-    function: Any, arguments: Arguments, trace: Callable[[], T], identity: Callable[[T], Any]
-) -> tuple[T, Guard]:
-    """Gives what `trace`, which calls `function`, does, and a guard on all that it could read.
+    function: Any, arguments: Arguments, trace: Callable[[], T], identity: Callable[[T], Any], places: Set[Hashable]
+) -> tuple[T, Guard, Search]:
+    """Gives what `trace`, which calls `function`, does, a guard on all that it could read, and the search for that.
 
-    `identity` is equal for two traces that compute the same.
+    `identity` is equal for two traces that compute the same. `trace` itself takes care of the `places`.
     """
-    first = last = Run(function, arguments, trace, None)
+    first = last = Run(function, arguments, trace, places)
     counted, filled = first.allowed_changes(may_fill=True)
     if filled or first.unexplained_draws or first.search.clocks or first.search.volatile:
         last = first.repeated(identity, filled)
     for site, label in {(change.route.site, change.route.label): None for change in counted}:
         _warn(f"{site or scope.user_line()}: {label} changes when the function is traced, and not at each call")
-    return last.result, Guard([*last.search.guarded(), *last.observer.files.values()])
+    tables = (x for x, _ in last.search.write_only.values() if places and isinstance(getattr(x, "value", 0), dict))
+    watches = [x for x in (*last.search.guarded(), *tables) if x.place not in places]
+    return last.result, Guard([*watches, *last.observer.files.values()]), last.search
+
+
+def without_effects(function: Any, arguments: Sequence[Any], name: str) -> Any:
+    """Calls a function for `name`, such as grad. It runs once, so only a traced value must not be stored."""
+    observation = Observation(function, dict(enumerate(arguments)))
+    result = observation.run(lambda: call(function, *arguments))
+    for change in filter(holds_a_tracer, observation.all_changes()):
+        if not is_cached_property(observation.search, change):
+            observation.undo()
+            site = change.route.site or scope.user_line()
+            raise TracingError(f"{site}: the function changes {change.label} under {name}. Return the value instead")
+    return result
 
 
 def trace_body(
     function: Any, arguments: Arguments, trace: Callable[[], T], identity: Callable[[T], Any], is_branch: bool
 ) -> T:
     """As `trace_function`, for the body of a loop or branch. It is traced once, however often it runs."""
-    run = Run(function, arguments, trace, _outermost.get() or Search(None, {}))
+    run = Run(function, arguments, trace)
     _, filled = run.allowed_changes(may_fill=not is_branch)
     # No guard makes up for a library's own changes here, so they must not show in the graph.
     doubtful = filled + [change for change in run.changes if change.is_private]
@@ -76,28 +91,27 @@ def trace_body(
     return run.result
 
 
-class Run(Generic[T]):
-    """One observed trace. For a body, `outer` is the search of the whole function."""
+class Run(Observation, Generic[T]):
+    """One observed trace, of the whole function or of a body that must have no effects."""
 
     def __init__(
-        self, function: Any, arguments: Arguments, trace: Callable[[], T], outer: Search | None, is_repeat: bool = False
+        self,
+        function: Any,
+        arguments: Arguments,
+        trace: Callable[[], T],
+        places: Set[Hashable] = frozenset(),
+        is_repeat: bool = False,
     ) -> None:
-        self.function, self.arguments, self.trace, self.outer = function, arguments, trace, outer
-        self.advice = IN_BODY if outer else IN_FUNCTION
-        self.search, self.streams = Search(function, arguments, is_observed=True), global_streams()
-        self.observer = Observer(self.search, self._check, is_detailed=is_repeat and not outer)
-        token = _outermost.set(outer or self.search)
+        super().__init__(function, arguments, is_repeat)
+        self.function, self.arguments, self.trace, self.places = function, arguments, trace, places
+        self.advice = IN_BODY if self.outer else IN_FUNCTION
         try:
-            self._check()
-            self.result = self.observer.run(trace)
-            self._check()
+            self.result = self.run(trace)
         except BaseException:
-            self._undo()
+            self.undo()
             raise
-        finally:
-            _outermost.reset(token)
-        changes = self._changes()
-        self.changes = [*filter(self._is_ours, changes)]
+        changes = self.all_changes()
+        self.changes = [*filter(self.is_ours, changes)]
         #: Probably another thread's. They are this one's if a second trace differs.
         self.unexplained_draws = [x for x in changes if isinstance(x.watch, Stream) and x not in self.changes]
 
@@ -105,7 +119,7 @@ class Run(Generic[T]):
         """The tallies and seeded generators, and the caches that were filled. Any other change is refused."""
         counted, filled, refused = [], [], []
         for change in self.changes:
-            if _holds_a_tracer(change) and not (self.outer and may_fill and change.watch.is_filled()):
+            if holds_a_tracer(change) and not (self.outer and may_fill and change.watch.is_filled()):
                 refused.append(change)
             elif self._is_tally(change):
                 counted.append(change)
@@ -115,6 +129,7 @@ class Run(Generic[T]):
                 filled.append(change)
             else:
                 refused.append(change)
+        self._ask_for_places(refused)
         for change in refused:
             self._refuse(change)
         return counted + refused, filled
@@ -122,32 +137,43 @@ class Run(Generic[T]):
     def repeated(self, identity: Callable[[T], Any], doubtful: list[Change]) -> Run[T]:
         """A function that fills a cache, or has a clock in reach, must give the same graph a second time."""
         first = identity(self.result)
-        again = Run(self.function, self.arguments, self.trace, self.outer, is_repeat=True)
+        again = Run(self.function, self.arguments, self.trace, self.places, is_repeat=True)
         is_same = identity(again.result) == first or self._was_disturbed()
         further = [x for x in again.changes if not (x.is_private or x.is_lasting or again._is_tally(x))]
         further += (x for x in again.unexplained_draws if not is_same or may_draw_from(again.search, x))
         if further and all(change.is_lasting for change in doubtful):
+            again._ask_for_places(further)
             again._refuse(further[0])
-        again._undo()
+        again.undo()
         if misuse := first_misuse(again.search.clocks, again.observer.lines, again.observer.callers):
             step, label = misuse
             raise self._clock_refusal(f"{os.path.basename(step.code.co_filename)}, line {step.line}", f"uses {label}")
         if is_same and not further:
             return again
         if doubtful:
+            self._ask_for_places(doubtful)
             self._refuse(doubtful[0])
         route = next(iter(self.search.clocks + self.search.volatile), Route("something outside it"))
         raise self._clock_refusal(route.site or scope.user_line(), f"seems to depend on {route.label}")
+
+    def all_changes(self) -> list[Change]:
+        return [change for change in super().all_changes() if change.watch.place not in self.places]
+
+    def _ask_for_places(self, changes: list[Change]) -> None:
+        found = [places_of(self.search, change) for change in changes]
+        if not self.outer and found and all(found):
+            self.undo()
+            raise Unplaced(dict(itertools.chain(*found)))
 
     def _is_tally(self, change: Change) -> bool:
         return (self.outer or self.search).is_tally(change.watch)
 
     def _was_disturbed(self) -> bool:
         """Whether another thread has changed what the trace read."""
-        ours = {change.watch.place for change in self.changes}
+        ours = {change.watch.place for change in self.changes} | {*self.places}
         return self.observer.has_company and any(x.place not in ours and not x.holds() for x in self.search.guarded())
 
-    def _check(self) -> None:
+    def check(self) -> None:
         """A body may use what the whole function may, and what that has made, unless it would be used up."""
         for item, route in self.search.opaque():
             if not self.outer or isinstance(item, Iterator):
@@ -158,39 +184,16 @@ class Run(Generic[T]):
                 "Read it outside, and pass the values as an argument"
             )
 
-    def _changes(self) -> list[Change]:
-        found = [Change(*pair) for pair in (self.search.write_only | self.search.watches).values()]
-        changes = {change.watch.place: change for change in found}
-        for stream in self.streams:  # its watch is the earlier one, but only the search knows a line
-            site = changes.get(stream.watch.place, stream).route.site
-            changes[stream.watch.place] = stream._replace(route=stream.route._replace(site=site))
-        return [change for change in changes.values() if change.watch.has_changed()]
-
-    def _is_ours(self, change: Change) -> bool:
-        if not self.observer.has_company or could_have_made(self.search, change) or _holds_a_tracer(change):
-            return True
-        # No other thread has what the function itself has made.
-        is_outside = not self.outer or change.watch.place in self.outer.watches.keys() | self.outer.write_only.keys()
-        return not is_outside and not change.is_global
-
-    def _undo(self) -> None:
-        for change in [*filter(self._is_ours, self._changes())]:
-            # To rewind a global generator would give other threads numbers that they have had.
-            is_shared = self.observer.has_company and change.is_global
-            may_stay = is_shared or change.is_private or change.is_lasting
-            if change.watch.has_changed() and (not may_stay or _holds_a_tracer(change)):
-                change.watch.restore()
-
     def _refuse(self, change: Change) -> None:
         """Puts everything back, and traces once more to find the line. Returns if that seeds the generator first."""
         label, site = change.label, None
-        self._undo()
+        self.undo()
         # A write that can't be undone must not happen twice.
-        if not any(isinstance(x.watch, Reading) and self._is_ours(x) for x in self._changes()):
+        if not any(isinstance(x.watch, Reading) and self.is_ours(x) for x in self.all_changes()):
             site, is_seeded = self._line_that_changes(change)
             if is_seeded:
                 return
-            self._undo()
+            self.undo()
         site = site or change.route.site or scope.user_line()
         if isinstance(change.watch, Stream):
             raise TracingError(f"{site}: this draws from {label}{self.advice.draw}")
@@ -198,7 +201,7 @@ class Run(Generic[T]):
 
     def _clock_refusal(self, site: str, cause: str) -> TracingError:
         """Puts everything back too."""
-        self._undo()
+        self.undo()
         return TracingError(
             f"{site}: the function {cause}, and so may compute something else each time that it is called. "
             "Take the time or the random numbers outside the function, and pass them as arguments"
@@ -216,25 +219,24 @@ class Run(Generic[T]):
             if not watch.holds():
                 site = scope.location(frame, lines[frame]) if frame in lines else scope.location(frame.f_back)
                 found.append((site, False))
-            elif (frame.f_code, frame.f_lineno, watch.place) in self.search.seeds:
+            elif (
+                (original_of(frame.f_code) or Original(frame.f_code, False)).code,
+                frame.f_lineno,
+                watch.place,
+            ) in self.search.seeds:
                 found.append((None, True))
             lines[frame] = frame.f_lineno
             return step
 
-        previous, token = sys.gettrace(), _outermost.set(self.outer or self.search)
+        previous, token = sys.gettrace(), scope.searches.set(self.searches)
         sys.settrace(step)
         try:
             with contextlib.suppress(Exception):  # the first trace has shown what is wrong
                 self.trace()
         finally:
             sys.settrace(previous)
-            _outermost.reset(token)
+            scope.searches.reset(token)
         return found[0] if found else (None, False)
-
-
-def _holds_a_tracer(change: Change) -> bool:
-    stored = Search([*change.watch.stored()], {}, contents=False)
-    return any(type(item) is Tracer for item in stored.objects.values())
 
 
 def _warn(message: str) -> None:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from lingraph.core.values import BOOL, INDEX
-from lingraph.frontend.scope import user_line
+from lingraph.frontend import counters, scope
+from lingraph.frontend.scope import refusal, user_line
 from lingraph.frontend.tracer import Tracer, dispatch, dispatch_quickly, value_of
 from lingraph.library_nodes.elementwise import evaluate
 
@@ -13,6 +14,8 @@ from lingraph.library_nodes.elementwise import evaluate
 ESTIMATES: dict[np.ufunc, Any] = {
     ufunc: ufunc for ufunc in (np.add, np.subtract, np.multiply, np.power, np.negative, np.absolute, np.floor_divide)
 } | {np.left_shift: lambda a, b: a * np.exp2(np.minimum(b, 64))}
+#: Those that may do so within a few trips of a loop.
+GROWING = np.multiply, np.power, np.left_shift
 #: What Python demands of a second operand, and its complaint.
 DEMANDS: dict[np.ufunc, tuple[np.ufunc, str]] = {
     **dict.fromkeys((np.floor_divide, np.remainder), (np.not_equal, "integer division or modulo by zero")),
@@ -27,6 +30,8 @@ def operate(ufunc: np.ufunc, *operands: Any) -> Any:
     """What the operator for `ufunc` does. Unlike NumPy's function, it gives a Python number for Python numbers."""
     if not all(type(x) in (bool, int, float, complex) or (isinstance(x, Tracer) and x.weak) for x in operands):
         return dispatch_quickly(ufunc, *operands)
+    if (known := counters.operate(ufunc, operands)) is not None:
+        return known
     if ufunc not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor):  # Python counts with its truths
         operands = tuple(map(_as_count, operands))
     result = dispatch(ufunc, *operands)
@@ -37,7 +42,10 @@ def operate(ufunc: np.ufunc, *operands: Any) -> Any:
     elif result.dtype == INDEX:
         if ufunc in DEMANDS and (holds := DEMANDS[ufunc][0](operands[1], 0)) is not np.True_:
             result = _checked(result, holds, DEMANDS[ufunc][1])
-        if ufunc in ESTIMATES:
+        is_small = all(x is not None and counters.is_within(x, -(2**30), 2**30) for x in map(counters.affine, operands))
+        if ufunc in GROWING and scope.current().could_unroll and not (is_small and ufunc is np.multiply):
+            raise refusal("a Python integer may need more than 64 bits")  # unrolled, Python computes it
+        if ufunc in ESTIMATES and not (is_small and ufunc not in (np.power, np.left_shift)):
             # A result that has wrapped is off by a multiple of 2⁶⁴, far beyond the estimate's rounding.
             estimate = ESTIMATES[ufunc](*(Tracer.of(value_of(x, np.dtype(float))) for x in operands))
             result = _checked(result, abs(estimate - result) < 2.0**62, TOO_LARGE)

@@ -1,0 +1,207 @@
+"""What converted code calls in the place of Python's built-in functions and of `math`, when a value is traced."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from lingraph.core.guards.watches import MISSING
+from lingraph.core.values import BOOL, INDEX
+from lingraph.frontend.checks import require
+from lingraph.frontend.numpy import constructors
+from lingraph.frontend.numpy.assembly import FEW
+from lingraph.frontend.python.branches import branch, negation, truth
+from lingraph.frontend.python.sequences import columns_of
+from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, dispatch, holds_a_tracer, in_place, load, value_of
+
+FLOAT = np.dtype(float)
+
+
+def overload_for(function: Any, given: tuple[Any, ...]) -> Callable[..., Any] | None:
+    """What takes the place of a function that is called with these arguments, if anything does."""
+    if overload := ALWAYS.get(id(function)):
+        return overload
+    is_array_method = type(function) is types.BuiltinMethodType and type(function.__self__) is np.ndarray
+    is_numpys = isinstance(function, np.ufunc | type(np.sum)) and function in HANDLERS
+    if not (is_array_method or is_numpys or id(function) in ON_TRACERS) or not holds_a_tracer(given):
+        return None
+    if is_array_method:
+        return getattr(in_place(function.__self__), function.__name__)  # type: ignore[no-any-return]
+    return ON_TRACERS.get(id(function)) or functools.partial(_with_arrays, function)
+
+
+def _with_arrays(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """NumPy itself looks for traced arrays neither in lists nor among indices."""
+    if function not in constructors.JOINS:
+        args = tuple(as_tracer(x) if holds_a_tracer(x) else x for x in args)
+    return function(*args, **kwargs) if isinstance(function, np.ufunc) else dispatch(function, *args, **kwargs)
+
+
+# Numbers
+
+
+def _number(item: Any, dtype: np.dtype) -> Any:
+    """A traced Python number."""
+    array = as_tracer(item)
+    if array.size != 1:
+        raise TypeError("only length-1 arrays can be converted to Python scalars")
+    if array.dtype.kind == "c" and dtype.kind != "c":
+        raise TypeError("a complex number can't be converted to a real one; take its .real")
+    return Tracer.of(value_of(array.reshape(()), dtype), weak=True)  # type: ignore[attr-defined]
+
+
+def _integer(rounding: Any, item: Any) -> Any:
+    if (array := as_tracer(item)).dtype.kind in "iub":
+        return item if array.index is not None else _number(item, INDEX)
+    real = _number(item, FLOAT)
+    require(value_of(abs(real) < 2.0**63), ValueError("cannot convert NaN or so large a float to an integer"))
+    return _number(rounding(real), INDEX)
+
+
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return _integer(np.rint, number)
+    scale = 10.0 ** operator.index(ndigits)
+    return Tracer.of(value_of(np.rint(number * scale) / scale, number.dtype), weak=number.weak)
+
+
+def _math(function: Any, domain: Callable[..., Any] | None, /, *args: Any) -> Any:
+    """`domain` tells where Python raises."""
+    numbers = [_number(x, FLOAT) for x in args]
+    if domain:
+        require(value_of(~domain(*numbers)), ValueError("math domain error"))
+    result = function(*numbers)
+    return _number(result, result.dtype)
+
+
+def _log(x: Any, base: Any = MISSING) -> Any:
+    natural = functools.partial(_math, np.log, lambda x: np.less_equal(x, 0))
+    return natural(x) if base is MISSING else natural(x) / natural(base)
+
+
+def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    tolerance = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return _number(np.equal(a, b) | ((abs(a - b) <= tolerance) & np.isfinite(a - b)), BOOL)
+
+
+# Sequences
+
+
+def _extreme(builtin: Any, beats: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`min` or `max`. As in Python, the first item stays unless another beats it, so a later NaN is passed over."""
+    if len(args) == 1 and isinstance(array := args[0], Tracer) and array.ndim == 1 and array.size and not kwargs:
+        return (np.max if builtin is max else np.min)(np.where(np.isnan(array), array[0], array))  # type: ignore[index]
+    items = [*map(load, args[0] if len(args) == 1 else args)]
+    if not items or kwargs.keys() - {"key", "default"}:
+        return builtin(items, **kwargs)
+    key = kwargs.get("key") or (lambda item: item)
+    pairs = [(key(item), item) for item in items]
+    return functools.reduce(functools.partial(_better, beats), pairs)[1]
+
+
+def _better(beats: Any, old: tuple[Any, Any], new: tuple[Any, Any]) -> Any:
+    return branch(truth(beats(new[0], old[0])), lambda: new, lambda: old)
+
+
+def _folded(builtin: Any, combine: Any, neutral: int, items: Iterable[Any], /, start: Any = MISSING) -> Any:
+    """`sum` or `math.prod`."""
+    start = neutral if start is MISSING else start
+    if not isinstance(items, Tracer):
+        items = [*map(load, items)]
+        is_alike = len(items) > FEW and isinstance(items[-1], Tracer) and columns_of(items[1:])
+        if not is_alike:
+            return builtin(items, start=start)
+        start, weak, items = combine(start, items[0]), items[-1].weak, as_tracer(items[1:])
+    else:
+        weak = False
+    dtype = INDEX if items.dtype == BOOL else items.dtype
+    total = (np.sum if builtin is sum else np.prod)(items, axis=0, dtype=dtype)  # type: ignore[call-overload]
+    return combine(start, Tracer.of(total.value, weak=weak))
+
+
+def _any(wanted: bool, items: Iterable[Any], /) -> Any:
+    """`any`, or with `wanted` False, `all`. It stops at the first plain item that decides."""
+    if isinstance(items, Tracer) and items.ndim == 1:
+        return truth(np.any(items) if wanted else np.all(items))  # type: ignore[call-overload]
+    found = []
+    for test in map(truth, items):
+        if test is wanted:
+            return wanted
+        found += [test] if isinstance(test, Tracer) else []
+    return _any(wanted, as_tracer(found)) if found else not wanted
+
+
+# Types
+
+
+def _stand_in(item: Any) -> Any:
+    """A plain object of the class that a traced one stands for."""
+    if not isinstance(item, Tracer):
+        return item
+    if item.shape or item.boxed:
+        return np.empty((0,) * item.ndim, item.dtype)
+    return item.dtype.type().item() if item.weak else item.dtype.type()
+
+
+def _of_stand_in(function: Any) -> Callable[..., Any]:
+    return lambda item, *others: function(_stand_in(item), *others)
+
+
+def _print(*items: Any, **kwargs: Any) -> None:
+    print(*(repr(x) if isinstance(x, Tracer) else x for x in items), **kwargs)
+
+
+_SAME_NAME = "exp expm1 exp2 cbrt sin cos tan sinh cosh tanh copysign degrees radians isnan isinf isfinite".split()
+_MATH: dict[str, tuple[Any, Any]] = {name: (getattr(np, name), None) for name in _SAME_NAME} | {
+    "fabs": (np.absolute, None),
+    "atan": (np.arctan, None),
+    "atan2": (np.arctan2, None),
+    "asinh": (np.arcsinh, None),
+    "hypot": (lambda *xs: functools.reduce(np.hypot, xs[1:], abs(xs[0])), None),
+    "sqrt": (np.sqrt, lambda x: np.less(x, 0)),
+    "log2": (np.log2, lambda x: np.less_equal(x, 0)),
+    "log10": (np.log10, lambda x: np.less_equal(x, 0)),
+    "log1p": (np.log1p, lambda x: np.less_equal(x, -1)),
+    "asin": (np.arcsin, lambda x: np.greater(abs(x), 1)),
+    "acos": (np.arccos, lambda x: np.greater(abs(x), 1)),
+    "acosh": (np.arccosh, lambda x: np.less(x, 1)),
+    "atanh": (np.arctanh, lambda x: np.greater_equal(abs(x), 1)),
+    "fmod": (np.fmod, lambda x, y: np.isinf(x) | np.equal(y, 0)),
+    "pow": (np.power, lambda x, y: (np.less(x, 0) & np.less(np.floor(y), y)) | (np.equal(x, 0) & np.less(y, 0))),
+}
+_ON_TRACERS: dict[Any, Callable[..., Any]] = {
+    **{getattr(math, name): functools.partial(_math, *how) for name, how in _MATH.items()},
+    **{function: _of_stand_in(function) for function in (isinstance, type, hasattr, np.isscalar, np.iterable)},
+    **constructors.ON_TRACERS,
+    math.log: _log,
+    math.isclose: _is_close,
+    math.floor: functools.partial(_integer, np.floor),
+    math.ceil: functools.partial(_integer, np.ceil),
+    math.trunc: functools.partial(_integer, np.trunc),
+    math.fsum: lambda items: _number(_folded(sum, operator.add, 0, items), FLOAT),
+    int: functools.partial(_integer, np.trunc),
+    float: lambda x: _number(x, FLOAT),
+    complex: lambda real, imag=0: _number(real + 1j * imag, np.dtype(complex)),
+    bool: truth,
+    operator.not_: lambda x: negation(truth(x)),
+    round: _round,
+    print: _print,
+}
+_ALWAYS: dict[Any, Callable[..., Any]] = {
+    min: functools.partial(_extreme, min, operator.lt),
+    max: functools.partial(_extreme, max, operator.gt),
+    sum: functools.partial(_folded, sum, operator.add, 0),
+    math.prod: functools.partial(_folded, math.prod, operator.mul, 1),
+    any: functools.partial(_any, True),
+    all: functools.partial(_any, False),
+    np.empty: np.zeros,  # whatever was in the memory would become a constant of the graph
+    np.empty_like: lambda prototype, *args, **kwargs: np.zeros_like(prototype, *args, **kwargs),
+}
+#: By id, since what the user calls may have no hash.
+ON_TRACERS, ALWAYS = ({id(function): overload for function, overload in x.items()} for x in (_ON_TRACERS, _ALWAYS))

@@ -1,0 +1,192 @@
+"""What a loop goes over, and Python's lists where a traced integer indexes them or a loop fills them."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lingraph.core.sizes import Size, is_fixed, tidy
+from lingraph.core.values import INDEX
+from lingraph.frontend import counters, scope
+from lingraph.frontend.numpy.assembly import stack
+from lingraph.frontend.numpy.rows import runs
+from lingraph.frontend.python.merge import is_array
+from lingraph.frontend.python.regions import Slot, Unchanged
+from lingraph.frontend.scope import refusal
+from lingraph.frontend.tracer import Tracer, as_tracer, in_place, load, peek, value_of
+from lingraph.frontend.trees import Tree, flatten, parts_of
+
+
+class Walk:
+    """A sequence whose `item` can be had for a traced position. `length()` may be traced, or None if it has no end."""
+
+    def __init__(self, length: Callable[[], Any], item: Callable[[Any], Any], *sources: Any) -> None:
+        # The guards look for `wrapped`.
+        self.length, self.item, self.wrapped = length, item, sources
+
+    def has(self, position: int) -> bool:
+        return (length := self.length()) is None or position < operator.index(length)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.item, itertools.takewhile(self.has, itertools.count()))
+
+
+ENDLESS = Walk(lambda: None, lambda _: None)
+
+
+def walk_of(items: Any) -> Walk | None:
+    """None for what only Python can go through, such as a dict or a generator."""
+    if isinstance(items, Walk):
+        return items
+    if type(items) in (range, list, tuple) or (type(items) in (np.ndarray, Tracer) and items.ndim):
+        return Walk(items.__len__, lambda position: item_of(peek(items), position), items)
+    return None
+
+
+def item_of(items: Any, key: Any) -> Any:
+    """`items[key]` for a range, list, tuple or array, where the key may be traced."""
+    if isinstance(items, np.ndarray) and is_traced(key):
+        return in_place(items)[key]
+    if isinstance(items, Tracer | np.ndarray) or not isinstance(key, Tracer):
+        return items[key]
+    if key.shape or key.dtype.kind not in "iub":
+        raise TypeError(f"{type(items).__name__} indices must be integers or slices, not {key}")
+    if isinstance(items, range):
+        return items.start + items.step * key
+    return _chosen(items, as_integer(key))
+
+
+def is_traced(key: Any) -> bool:
+    if isinstance(key, slice):
+        return is_traced([key.start, key.stop, key.step])
+    return any(map(is_traced, key)) if isinstance(key, list | tuple) else isinstance(peek(key), Tracer)
+
+
+def as_integer(number: Any) -> Any:
+    """A Python integer, plain or traced."""
+    if not isinstance(number, Tracer) or number.size != 1 or number.dtype.kind not in "iub":
+        return operator.index(number.dtype.type() if isinstance(number, Tracer) and not number.shape else number)
+    return number if number.index is not None else Tracer.of(value_of(number.reshape(()), INDEX), weak=True)
+
+
+def columns_of(items: Sequence[Any]) -> tuple[Tree, list[list[Any]]] | None:
+    """The tree that all the items have, and the items' leaves at each place in it. None unless they are alike."""
+    rows = [flatten(item) for item in items]
+    if not rows or any(tree != rows[0][1] for _, tree in rows):
+        return None
+    columns = [[*map(load, column)] for column in zip(*(leaves for leaves, _ in rows), strict=True)]
+    return (rows[0][1], columns) if all(len({*map(_kind, column)}) == 1 for column in columns) else None
+
+
+def _kind(leaf: Any) -> Any:
+    if isinstance(leaf, Tracer | np.ndarray | np.generic):
+        return leaf.shape, leaf.dtype, getattr(leaf, "weak", False), is_array(leaf)
+    return ((), np.dtype(type(leaf)), True, False) if type(leaf) in (bool, int, float, complex) else id(leaf)
+
+
+def _chosen(items: Sequence[Any], position: Tracer) -> Any:
+    found = columns_of(items)
+    kinds = {tree.kind for _, tree in found[0].walk() if isinstance(tree.kind, type)} if found else set()
+    if not found or not all(issubclass(kind, tuple | list | dict) for kind in kinds):
+        position.blame()
+        raise refusal(f"a traced integer indexes a {type(items).__name__} whose items are not like arrays or numbers")
+    tree, columns = found
+    item = tree.build(_row(column, position) for column in columns)
+    if not all(issubclass(kind, tuple) for kind in kinds):
+        problem = f"an item that a traced integer chose at {scope.user_line()} is changed later"
+        held = (x for each in (item, *items) for x in containers_in(each))
+        scope.current().trace.seals += ((Unchanged(x), problem) for x in held)
+    return item
+
+
+def containers_in(item: Any) -> list[Any]:
+    """The lists, dicts and simple objects in it."""
+    found: list[Any] = []
+    flatten(item, lambda _, part: found.append(part) or part)  # type: ignore[func-returns-value]
+    return [x for x in found if not isinstance(x, tuple) and parts_of(x) is not None]
+
+
+def _row(column: list[Any], position: Tracer) -> Tracer:
+    has_tracers = any(isinstance(x, Tracer) for x in column)
+    if has_tracers and len(found := runs([*map(as_tracer, column)])) == 1:
+        row: Tracer = found[0][position]
+    else:
+        row = (stack(column) if has_tracers else as_tracer(np.array(column)))[position]
+        row.cell.frozen = "an item of a list that a traced integer chose"
+        for source in filter(is_array, column):
+            row.cell.link(in_place(source).cell)
+    row.weak = type(column[0]) in (bool, int, float, complex) or getattr(column[0], "weak", False)
+    return row
+
+
+class PartialList(NamedTuple):
+    """A list that a loop appends to. Python sees its last items only, after `hidden` others."""
+
+    items: list[Any]
+    problem: str
+    #: None if it depends on data.
+    hidden: Size | None = None
+    is_readable: bool = True
+
+    @staticmethod
+    def of_unknown_length(slot: Slot, where: str) -> None:
+        """From now on the list can only be appended to."""
+        problem = (
+            f"the length of {slot.label} depends on data, because of {where}. "
+            "Write into an array of the greatest length, and count the items"
+        )
+        if type(slot.watch.owner) is not list:
+            raise refusal(problem)
+        scope.current().trace.partial_lists[id(slot.watch.owner)] = PartialList(slot.watch.owner, problem, None, False)
+
+    def length(self) -> Any:
+        if self.hidden is None:
+            raise refusal(self.problem)
+        return counters.counted(self.hidden + len(self.items))
+
+    def item(self, key: Any) -> Any:
+        position = counters.affine(key)
+        if position is not None and counters.lowest(position) >= 0 and self.hidden is not None:
+            position = tidy(position - self.hidden - len(self.items))
+        if not (self.is_readable and is_fixed(position) and -len(self.items) <= position < 0):
+            raise refusal(self.problem)
+        return self.items[position]
+
+
+def bind_walk(function: Any, /, *args: Any, **kwargs: Any) -> Walk | None:
+    """The call as a walk, if it is one of `range`, `enumerate`, `zip`, `reversed` or `itertools.count`."""
+    if function is range and any(isinstance(x, Tracer) for x in args) and len(args) < 4 and not kwargs:
+        return _range(*map(as_integer, args))
+    if function is itertools.count and all(type(x) is int for x in args) and len(args) < 3 and not kwargs:
+        start, step = (*args, *(0, 1)[len(args) :])
+        return Walk(lambda: None, lambda position: start + step * position)
+    walks = [walk for x in (args[:1] if function is enumerate else args) if (walk := walk_of(x))]
+    if function is enumerate and walks and len(args) + len(kwargs.keys() & {"start"}) == len(args) + len(kwargs) < 3:
+        (first,) = args[1:] or kwargs.values() or [0]
+        return Walk(walks[0].length, lambda position: (position + as_integer(first), walks[0].item(position)), *walks)
+    if function is reversed and len(walks) == len(args) == 1 and (length := walks[0].length()) is not None:
+        return Walk(lambda: length, lambda position: walks[0].item(length - 1 - position), *walks)
+    lengths = [walk.length() for walk in walks]
+    if function is not zip or not args or len(walks) < len(args) or any(isinstance(x, Tracer) for x in lengths):
+        return None
+    if kwargs.keys() - {"strict"} or (kwargs.get("strict") and len({*lengths}) > 1):
+        return None
+
+    def shortest() -> int | None:
+        return min((x for walk in walks if (x := walk.length()) is not None), default=None)
+
+    return Walk(shortest, lambda position: tuple(walk.item(position) for walk in walks), *walks)
+
+
+def _range(*bounds: Any) -> Walk:
+    for bound in bounds:
+        if isinstance(bound, Tracer) and bound.blame(floats=True):
+            raise refusal("the length of a loop must be known")
+    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    sign = 1 if range(0, 1, operator.index(step)) else -1
+    length = (stop - start) * sign if step == sign else (stop - start + step - sign) // step
+    return Walk(lambda: length, lambda position: start + step * position)

@@ -1,0 +1,188 @@
+"""Traces a call, again and again until it is known which arguments must be static and what the function changes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lingraph.core.errors import TracingError
+from lingraph.core.guards.guard import Guard
+from lingraph.core.guards.search import Search
+from lingraph.core.guards.watches import MISSING
+from lingraph.core.structure import free_symbols, origins
+from lingraph.core.values import Function, Value, close_over
+from lingraph.frontend import scope
+from lingraph.frontend.call import PLACES, Call
+from lingraph.frontend.outcome import Effects, Grown, Outcome
+from lingraph.frontend.python import runtime
+from lingraph.frontend.python.effects import trace_function
+from lingraph.frontend.python.places import Unplaced, holders_of, holding
+from lingraph.frontend.scope import refusal
+from lingraph.frontend.tracer import Tracer
+from lingraph.frontend.trees import Path, Tree
+
+#: An array of no more integers than this may become static, as a shape or a list of axes must.
+LARGEST_STATIC = 32
+
+
+class Trace(NamedTuple):
+    """A function's value graph as it is written, with what it captured."""
+
+    function: Function
+    #: The arrays from outside it, which are its last parameters.
+    constants: tuple[np.ndarray, ...]
+    #: The structure of its result.
+    tree: Tree
+    effects: Effects
+
+    @property
+    def key(self) -> Hashable:
+        """A key that is equal for traces that one program serves, whatever their constants hold."""
+        return self.function.key, self.effects.in_place, *origins(self.function)
+
+    def with_contents(self) -> Hashable:
+        return self.function.key, self.tree, self.effects.stores, *(x.tobytes() for x in self.constants)
+
+
+def traced(call: Call) -> tuple[Call, Trace, Guard]:
+    """The call as it must be taken apart, its trace, and the guard of that.
+
+    If tracing fails, it is tried with all Python integers static, and then with the loops unrolled.
+    """
+    names, attempt = call.needs.names, Attempt(call.with_needs(names=None), may_roll=True)
+    try:
+        attempt.run()
+    except Exception as error:  # noqa: BLE001 - raised again if nothing helps
+        attempt = _retried(attempt, error)
+    return attempt.narrowed(names)
+
+
+def _retried(first: Attempt, error: Exception) -> Attempt:
+    call = first.call
+    integers = {path for path, leaf in zip(call.tree.paths(), call.leaves, strict=True) if type(leaf) in (int, bool)}
+    ways = [(integers, True)] * bool(integers)
+    ways += [(static, False) for static in (set(), integers)[: 1 + bool(integers)] if first.has_rolled]
+    for static, may_roll in ways:
+        attempt = Attempt(call.with_needs(static=call.needs.static | static), may_roll)
+        try:
+            attempt.run()
+        except Exception as other:  # noqa: BLE001
+            error = error if static or scope.TOO_LONG in str(other) else other
+        else:
+            return attempt
+    raise error
+
+
+class Attempt:
+    """Traces until the function asks for nothing more."""
+
+    def __init__(self, call: Call, may_roll: bool) -> None:
+        self.call, self._may_roll, self.has_rolled = call, may_roll, False
+        self._needed: set[Path] = set()
+
+    def run(self) -> None:
+        while True:
+            call, needs = self.call, self.call.needs
+            try:
+                self.trace, self.guard, self.search = self._observed()
+            except Unplaced as unplaced:
+                self.call = call.with_needs(places=_with_places(needs.places, *unplaced.args))
+            except Grown as grown:
+                self.call = call.with_needs(logs=needs.logs | {*grown.args})
+            except Exception:
+                if not self._needed:
+                    raise
+            else:  # what the function also reaches by name can't be a copy
+                self._needed |= {path for path, x in call.containers.items() if id(x) in self.search.objects}
+                if not self._needed:
+                    return
+            if self._needed:
+                self.call, self._needed = self.call.with_needs(static=needs.static | self._needed), set()
+
+    def narrowed(self, earlier: frozenset[str] | None) -> tuple[Call, Trace, Guard]:
+        """Leaves out the attributes that the function doesn't read, so that a change to one needs no new program."""
+        found, chosen = self.search.attribute_names(), self
+        if found is not None and self.call.tree.has_objects:
+            other = Attempt(self.call.with_needs(names=found | (earlier or set())), self._may_roll)
+            if other.call.tree == self.call.tree:
+                self.call = other.call
+            else:
+                other.run()
+                is_same = (other.trace.tree, other.trace.effects.stores) == (self.trace.tree, self.trace.effects.stores)
+                chosen = other if is_same else self
+        return chosen.call, chosen.trace._replace(effects=chosen.trace.effects.beside(chosen.search)), chosen.guard
+
+    def _observed(self) -> tuple[Trace, Guard, Search]:
+        call, places = self.call, self.call.needs.places
+        # The search must not meet what the places really hold, since it would watch that.
+        with holding(places, dict.fromkeys(call.containers.get((PLACES,), ()))):
+            keys = {place.place for _, place in places}
+            return trace_function(call.source.function, call.untraced(), self._trace, Trace.with_contents, keys)
+
+    def _trace(self) -> Trace:
+        call = self.call
+        with scope.entered() as own:
+            trace, parameters = own.trace, tuple(Value(kind.type) for kind in call.kinds)
+            trace.may_roll, trace.has_places = self._may_roll, bool(call.needs.places)
+            trace.numbers = {x for x in parameters if not x.shape or (x.dtype.kind in "iub" and _is_small(x))}
+            trace.numbers -= {x for x, kind in zip(parameters, call.kinds, strict=True) if kind.on_gpu}
+            outcome = Outcome(call, [*map(_stand_in, parameters, call.kinds)])
+            try:
+                results, tree, effects = outcome.of(_run(call, outcome.arguments))
+            finally:
+                self.has_rolled |= trace.has_rolled
+                self._needed |= {
+                    path for path, x in zip(call.tree.paths(), parameters, strict=True) if x in trace.needed
+                }
+            _check_memory(own)
+            (function,), captured = close_over([Function(parameters, results)], lambda value: value.step is None)
+            if not trace.constants.keys() >= set(captured) or free_symbols(*function.steps):
+                raise refusal("an array from inside a loop, branch or grad was used outside it; return it from there")
+        return Trace(function, tuple(trace.constants[value] for value in captured), tree, effects)
+
+
+def _is_small(value: Value) -> bool:
+    return bool(value.type.size <= LARGEST_STATIC)
+
+
+def _stand_in(parameter: Value, kind: Any) -> Tracer:
+    frozen = "" if kind.is_writable else "an argument that is no NumPy array"
+    tracer = Tracer.of(parameter, frozen, kind.form == "weak")
+    tracer.boxed = kind.layout is not None
+    return tracer
+
+
+def _run(call: Call, traced: dict[Any, Any]) -> Any:
+    given = traced | call.static
+    args, kwargs = [given[i] for i in range(len(call.args))], {name: given[name] for name in call.kwargs}
+    with holding(call.needs.places, traced.get(PLACES, {})):
+        return runtime.call(call.source.function, *args, **kwargs)
+
+
+def _with_places(known: tuple[Any, ...], found: dict[str, Any]) -> tuple[Any, ...]:
+    places, labels = {place.place: (label, place) for label, place in known}, dict(known)
+    for label, place in found.items():
+        if place.place not in places:
+            place.value = MISSING  # which would keep an old array alive
+            places[place.place] = f"{label} {len(places)}" if label in labels else label, place
+    if len(places) == len(known):
+        raise TracingError(
+            f"{scope.user_line()}: the function changes {', '.join(found)} in a way that can't be repeated"
+        )
+    return tuple(places.values())
+
+
+def _check_memory(own: scope.Scope) -> None:
+    """Asks for the arrays from outside that were written to, and refuses what has lost a write."""
+    for shadow in own.trace.shadows.values():
+        if shadow.watch and (shadow.content or shadow.aliases) and not shadow.watch.holds():
+            raise refusal("code that isn't converted has written to an array that holds traced values")
+        if shadow.content and shadow.born < own.start:
+            if places := holders_of(scope.searches.get()[0][1], shadow.owner):
+                raise Unplaced(dict(places))
+            raise refusal("the function writes to an array from outside that no variable holds; pass it as an argument")
+    for watch, problem in own.trace.seals:
+        if not watch.holds():
+            raise refusal(problem)
