@@ -206,15 +206,19 @@ def operands_of(value: Value, *functions: str) -> tuple[Value, ...]:
     return value.step.inputs if value.step and matches else ()
 
 
-def literal_of(value: Value) -> Any:
-    """The number in every element, if it is known, and else None."""
+def expression_of(value: Value) -> Any:
+    """The number or expression in symbols that is in every element, or None if there is none."""
     node = value.operation
     if value.step and isinstance(node, View):
-        return literal_of(value.step.inputs[0])
-    if not isinstance(node, Elementwise) or len(node.lines) > 1 or node.lines[0].function != "literal":
+        return expression_of(value.step.inputs[0])
+    if not isinstance(node, Elementwise) or function_of(value) != "literal":
         return None
-    number = as_number(", ".join(node.lines[0].arguments))
-    return None if symbols_in(number) else number
+    return as_number(", ".join(node.lines[0].arguments))
+
+
+def literal_of(value: Value) -> Any:
+    """The number in every element, if it is known, and else None."""
+    return None if symbols_in(number := expression_of(value)) else number
 
 
 def evaluate(function: str, dtype: np.dtype, *operands: Value, origin: str = "", shape: Shape = ()) -> Value:

@@ -15,6 +15,8 @@ from lingraph.transforms.graph.dce import dce
 from lingraph.transforms.graph.fusion.fuse import fuse
 from lingraph.transforms.graph.fusion.launches import merge_launches
 from lingraph.transforms.graph.licm import drop_assumptions, licm
+from lingraph.transforms.graph.loops.parallelize import parallelize
+from lingraph.transforms.graph.loops.vectorize import vectorize
 from lingraph.transforms.options import Options
 from lingraph.transforms.planner.cost_model import CostModel
 from lingraph.transforms.planner.plan import Plan, applied, plan
@@ -42,12 +44,15 @@ class Stages:
             return
         yield "cse", cse
         yield "dce", dce
+        yield "vectorize", vectorize
         yield "algebra", lambda function: rewrite(function, options, self.fired)
         yield "licm", licm
         yield "drop_assumptions", drop_assumptions
         yield "fuse", lambda function: fuse(function, row_blocks=not on_gpu)
         if on_gpu:
             yield "merge_launches", merge_launches
+        else:
+            yield "parallelize", parallelize
         yield "plan", self._planned
 
     def before(self, name: str) -> Function:

@@ -111,6 +111,8 @@ class Scan(StructuralOp):
     keeps: str = ""
     #: Whether threads share the trips. It then has no carries.
     parallel: bool = False
+    #: Whether it was traced from Python's own syntax. Its views then lie inside their arrays on every trip.
+    is_traced: bool = field(default=False, repr=False)
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         stacked = (ArrayType((self.length, *y.shape), y.dtype) for y in self.body.results[self.carries :])
@@ -135,6 +137,8 @@ class While(StructuralOp):
 
     condition: Function
     body: Function
+    #: Whether the condition limits the number of trips, as that of a `for` with a `break` does.
+    is_bounded: bool = field(default=False, repr=False)
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         return inputs[: self.carry_count]

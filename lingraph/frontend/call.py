@@ -53,12 +53,13 @@ class Needs(NamedTuple):
 
     def rule(self, containers: dict[Path, Any]) -> Callable[[Path, Any], Any]:
         """A rule for `flatten`. It notes the lists, dicts and objects that it meets."""
+        names = self.names or ()
 
         def rule(path: Path, part: Any) -> Any:
             owner = containers.get(path[:-1], ())
-            if self.names is not None and not isinstance(owner, tuple | list | dict) and path[-1] not in self.names:
-                if path[-1] not in getattr(owner, "__dataclass_fields__", ()):
-                    return SKIPPED
+            is_optional = self.names is not None and not isinstance(owner, tuple | list | dict)
+            if is_optional and path[-1] not in names and path[-1] not in getattr(owner, "__dataclass_fields__", ()):
+                return SKIPPED
             if path in self.static:
                 return Static.by_content(part)
             if path and not isinstance(part, tuple) and (isinstance(part, list | dict) or is_simple(type(part))):

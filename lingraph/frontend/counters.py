@@ -44,7 +44,7 @@ def is_within(expression: Size, first: int, last: int) -> bool:
 
 def operate(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
     """The result if it is affine too, or a truth that is the same on every trip. Otherwise None."""
-    terms = [affine(x) for x in operands]
+    terms: list[Any] = [affine(x) for x in operands]
     if any(x is None for x in terms):
         return None
     a, b = terms[0], terms[-1]

@@ -28,7 +28,7 @@ from lingraph.runtime.cuda import device
 _IMMUTABLE = str, bytes, enum.Enum, np.dtype, type, slice, range, frozenset, types.NoneType, types.EllipsisType
 
 
-class Grown(Exception):  # noqa: N818 - the function is traced again
+class Grown(Exception):
     """The function has appended to the lists at these paths."""
 
 
@@ -126,7 +126,7 @@ class Outcome:
         self._call, self._stand_ins, self._parameters = call, stand_ins, [x.value for x in stand_ins]
         self.arguments = call.tree.build(stand_ins)
         self._containers: dict[Path, Unchanged] = {}
-        parts = {(): self.arguments}
+        parts: dict[Path, Any] = {(): self.arguments}
         for path, tree in call.tree.walk():
             if isinstance(tree.kind, type):
                 parts |= {(*path, key): part for key, part in (parts_of(parts[path]) or {}).items()}
@@ -174,9 +174,8 @@ class Outcome:
                     f"{_label((*path, key))} is a size, and changes to {part}, so each call would be compiled anew. "
                     "Keep the size fixed, and select with np.where"
                 )
-        if partial := scope.current().trace.partial_lists.get(id(watch.owner)):
-            if not partial.is_readable:
-                raise refusal(partial.problem)
+        if (partial := scope.current().trace.partial_lists.get(id(watch.owner))) and not partial.is_readable:
+            raise refusal(partial.problem)
         return list(watch.owner) if isinstance(watch.owner, list) else changed
 
     def _has_grown(self, path: Path) -> bool:
@@ -190,9 +189,10 @@ class Outcome:
         return next((path for path, watch in self._containers.items() if watch.owner is part), None)
 
     def _check_static(self, tree: Tree) -> None:
-        if isinstance(tree.kind, Static) and not isinstance(item := tree.kind.item, _IMMUTABLE) and item is not MISSING:
-            if id(item) not in scope.searches.get()[0][1].objects and not isinstance(item, np.ufunc | type(np.sum)):
-                raise refusal(f"a {type(item).__name__} that the function makes can't leave it; return arrays instead")
+        if not isinstance(tree.kind, Static) or (item := tree.kind.item) is MISSING or isinstance(item, _IMMUTABLE):
+            return
+        if id(item) not in scope.searches.get()[0][1].objects and not isinstance(item, np.ufunc | type(np.sum)):
+            raise refusal(f"a {type(item).__name__} that the function makes can't leave it; return arrays instead")
 
     def _picks(
         self, leaves: list[Any], stored: list[Any], written: list[int]

@@ -6,7 +6,7 @@ import abc
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -80,6 +80,13 @@ class Tracer:
     #: For a Python integer, the same as an expression in the counters of loops, if it is affine in them.
     index: Size | None = field(default=None, init=False)
     born: int = field(default_factory=next_serial, init=False)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> Any: ...
+
+        __add__ = __sub__ = __rmul__ = __getitem__
 
     @classmethod
     def of(cls, value: Value, frozen: str = "", weak: bool = False) -> Tracer:
@@ -220,7 +227,7 @@ class Tracer:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tracer]:
-        return (self[i] for i in range(len(self)))  # type: ignore[index]
+        return (self[i] for i in range(len(self)))
 
     def __str__(self) -> str:
         return format(self)

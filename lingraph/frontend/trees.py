@@ -7,7 +7,7 @@ import functools
 import numbers
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from lingraph.core.values import BOOL, NUMBERS
 from lingraph.frontend.tracer import Deferred, Tracer
 from lingraph.runtime.cuda.device import is_gpu_array
 
+T = TypeVar("T")
 #: The keys that lead to a part of a tree.
 Path = tuple[Hashable, ...]
 _NEVER_ARRAYS = (
@@ -105,7 +106,11 @@ class Tree(NamedTuple):
         ]
 
 
-@functools.lru_cache(1024)
+def _by_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    return functools.lru_cache(1024)(function)
+
+
+@_by_class
 def is_simple(kind: type) -> bool:
     """Whether an object of this class is no more than its attributes, as one of a dataclass is."""
     if kind is types.SimpleNamespace:
@@ -115,7 +120,7 @@ def is_simple(kind: type) -> bool:
     return not (is_special or is_library(kind) or issubclass(kind, enum.Enum) or any(map(is_native, bases)))
 
 
-@functools.lru_cache(1024)
+@_by_class
 def _slots(kind: type) -> list[str]:
     members = (pair for base in kind.__mro__ if "__slots__" in vars(base) for pair in vars(base).items())
     return [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
@@ -176,7 +181,7 @@ def _is_leaf(item: Any, is_attribute: bool) -> bool:
     return not (item is None or item is MISSING or isinstance(item, _NEVER_ARRAYS) or callable(item))
 
 
-class _Cycle(Exception):  # noqa: N818 - no error
+class _Cycle(Exception):
     pass
 
 

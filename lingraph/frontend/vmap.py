@@ -42,7 +42,7 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
         arguments = [*(stack.value for stack in stacks.values()), *captured]
         results = batched(body, arguments, Batch(sizes.pop(), scope.current().trace.gradients > 0))
         if bodies.has_checks:
-            scope.current().checks.append(Tracer.of(results.pop()).all().value)  # type: ignore[attr-defined]
+            scope.current().checks.append(Tracer.of(results.pop()).all().value)
         places = _spread(out_axes, returned[0], "out_axes")
         if None in places:
             raise ValueError("out_axes can't be None: every result has the mapped axis")
@@ -57,9 +57,9 @@ def _spread(axes: Any, item: Any, name: str) -> list[int | None]:
     """An axis for each leaf of `item`. One axis stands for all the leaves under it."""
     if axes is None or isinstance(axes, int) or not flatten(item)[0]:
         return [axes] * len(flatten(item)[0])
-    if not isinstance(item, tuple | list) and (parts := parts_of(item)) and (own := parts_of(axes)):
-        if own.keys() == parts.keys():
-            return [axis for key, part in parts.items() for axis in _spread(own[key], part, name)]
+    parts, own = parts_of(item), parts_of(axes)
+    if parts and own and own.keys() == parts.keys() and not isinstance(item, tuple | list):
+        return [axis for key, part in parts.items() for axis in _spread(own[key], part, name)]
     if isinstance(axes, tuple | list) and isinstance(item, tuple | list) and len(axes) == len(item):
         return [axis for pair in zip(axes, item, strict=True) for axis in _spread(*pair, name)]
     raise ValueError(f"{name} {axes!r} doesn't match the structure of {tree_map(lambda _: 'array', item)}")

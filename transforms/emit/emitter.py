@@ -14,7 +14,7 @@ from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
 from lingraph.core.layout import Layout
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import Size, symbols_in
-from lingraph.core.structure import Cond, Let, Opaque, Scan, View, While, every_step
+from lingraph.core.structure import Cond, Let, Opaque, Scan, View, While, every_step, free_symbols
 from lingraph.core.values import BOOL, INDEX, ArrayType, Function, Op
 from lingraph.library_nodes.common.cpp import identifier
 from lingraph.library_nodes.elementwise import Elementwise, evaluate, full
@@ -152,7 +152,9 @@ class Emitter:
             state.add_memlet_path(node, *scope[1:], state.add_write(array), src_conn=name, memlet=memlet)
 
     @contextmanager
-    def apart(self, read: Sequence[Place], written: Sequence[Place], ranges: Any = None) -> Iterator[Emitter]:
+    def apart(
+        self, read: Sequence[Place], written: Sequence[Place], ranges: Any = None, symbols: Any = ()
+    ) -> Iterator[Emitter]:
         """A nested SDFG, whose temporaries are allocated as it starts, when the symbols that size them are set."""
         inner = Emitter(dace.SDFG(self.label("sized")), checked=self.storage.checked)
         inner.sdfg.symbols.update(self.sdfg.symbols)
@@ -171,7 +173,7 @@ class Emitter:
         names = {p.array: p.array.replace("__return", "lg_result") for p in (*read, *written)}
         inner.sdfg.replace_dict({old: new for old, new in names.items() if old != new})
         sources, targets = ({names[place.array]: place.array for place in places} for places in (read, written))
-        self.nest(inner.sdfg, sources, targets, ranges=ranges)
+        self.nest(inner.sdfg, sources, targets, symbols, ranges)
 
     def call(
         self, function: Function, arguments: Sequence[Place], targets: Sequence[Place | None], owned: int = 0
@@ -218,9 +220,20 @@ class Emitter:
     def scan(self, scan: Scan, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
         if scan.length == 0:
             return
-        if scan.parallel:
-            self.parallel_scan(scan, inputs, outputs)
-            return
+        # A view that moves with the counter needs a dense array, and each trip would otherwise make its own.
+        views = (x for x in every_step(scan.body) if isinstance(x.operation, View) and scan.counter in free_symbols(x))
+        walked = {step.inputs[0].type for step in views}
+        dense = {
+            i: self.storage.hold(self.copied(place))
+            for i, (place, value) in enumerate(zip(inputs, scan.body.parameters, strict=True))
+            if i >= scan.carries + scan.sliced and value.type in walked and not place.layout.is_dense
+        }
+        write = self.parallel_scan if scan.parallel else self.sequential_scan
+        write(scan, [dense.get(i, place) for i, place in enumerate(inputs)], outputs)
+        for place in dense.values():
+            self.storage.release(place)
+
+    def sequential_scan(self, scan: Scan, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
         counter, first, last = (
             scan.counter or self.sdfg.find_new_symbol("step"),
             scan.first,
@@ -244,10 +257,11 @@ class Emitter:
             emitter.iterate(scan.body, outputs[:a], others, slices(outputs[a:]))
 
     def parallel_scan(self, scan: Scan, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
-        name = self.label("_lg_trip")
+        name = self.label("lg_trip" if scan.is_traced else "_lg_trip")  # errors show the first kind
         position = dace.symbol(name, dace.int64)
         slices = [Place(array, layout.indexed(0, position)) for array, layout in (*inputs[: scan.sliced], *outputs)]
-        with self.apart(inputs, outputs, {name: f"0:{scan.length}"}) as inner:
+        counter = {scan.counter: position + scan.first} if scan.counter in free_symbols(*scan.body.steps) else {}
+        with self.apart(inputs, outputs, {name: f"0:{scan.length}"}, counter) as inner:
             inner.call(scan.body, [*slices[: scan.sliced], *inputs[scan.sliced :]], slices[scan.sliced :])
 
     def while_loop(self, loop: While, inputs: Sequence[Place], carries: Sequence[Place]) -> None:

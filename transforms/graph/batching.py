@@ -92,4 +92,5 @@ def _one_by_one(operation: Op, operands: Sequence[Batched], batch: Batch) -> Seq
     order = sorted(range(len(operands)), key=lambda i: not operands[i].is_mapped)
     parameters = [Value(x.entry) for x in operands]
     body = Function(tuple(parameters[i] for i in order), apply(operation, *parameters))
-    return apply(Scan(body, batch.size, 0, sum(x.is_mapped for x in operands)), *(operands[i].value for i in order))
+    loop = Scan(body, batch.size, 0, sum(x.is_mapped for x in operands), is_traced=True)
+    return apply(loop, *(operands[i].value for i in order))

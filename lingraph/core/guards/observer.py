@@ -70,7 +70,7 @@ def _as_written(code: CodeType) -> list[CodeType]:
         return [code]
     found = [original.code]
     for each in found:
-        found.extend(x for x in inner_code(each) if x.co_name.startswith("<") and x.co_name != "<lambda>")  # noqa: B909
+        found.extend(x for x in inner_code(each) if x.co_name.startswith("<") and x.co_name != "<lambda>")
     return found
 
 

@@ -55,14 +55,14 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     target = in_place(dst)
     if not np.can_cast(result_type(target, src), target.dtype, casting):
         raise TypeError(f"Cannot cast array data from {as_tracer(src).dtype} to {target.dtype}")
-    target.write(value_of(src if where is True else np.where(where, as_tracer(src), target), target.dtype))  # type: ignore[call-overload]
+    target.write(value_of(src if where is True else np.where(where, as_tracer(src), target), target.dtype))
 
 
 def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
     first, last, count = as_tracer(start), as_tracer(stop), operator.index(num)
     steps = np.arange(count, dtype=np.result_type(result_type(first, last), 1.0))
     steps = steps.reshape(-1, *[1] * max(first.ndim, last.ndim))
-    values = steps * ((last - first) / max(count - endpoint, 1)) + first  # type: ignore[operator]
+    values = steps * ((last - first) / max(count - endpoint, 1)) + first
     if endpoint and count > 1:
         values[-1] = last
     return values

@@ -50,7 +50,7 @@ class Appends(Slot):
         return tuple(self._before[len(self._before) - self._kept :])
 
     def tail(self, end: Snapshot) -> Snapshot:
-        parts = dict(enumerate([*(end.parts or {}).values()][len(end.item) - self._kept :]))
+        parts = dict[Any, Snapshot](enumerate([*(end.parts or {}).values()][len(end.item) - self._kept :]))
         return Snapshot(tuple(x.item for x in parts.values()), all(x.is_settled for x in parts.values()), None, parts)
 
     def learn(self, end: Snapshot, trips: int, is_counted: bool) -> bool:
@@ -59,8 +59,7 @@ class Appends(Slot):
             raise refusal(f"{self._where} changes {self.label} in another way than by appending")
         is_known = is_counted and self._is_readable
         added, self._added = self._added, (len(end.item) - len(self._visible)) // trips if is_known else None
-        is_news = not self._own or added != self._added or (self._own.is_readable and not self._is_readable)
-        return is_news
+        return not self._own or added != self._added or (self._own.is_readable and not self._is_readable)
 
     @property
     def _is_readable(self) -> bool:

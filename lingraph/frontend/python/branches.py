@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import operator
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,7 +38,7 @@ def truth(item: Any) -> Any:
         bool(np.empty(min(item.size, 2)))  # raises NumPy's error
         return False
     if item.index is not None:
-        return item != 0
+        return operator.ne(item, 0)
     if item.weak and item.dtype == BOOL and item.cell.content in scope.current().trace.numbers:
         return bool(item)  # a flag among the arguments becomes static
     return Tracer.of(reshape(value_of(item, BOOL), ()), weak=True)

@@ -22,10 +22,12 @@ class Loop(ast.stmt):
     """A loop with no exits. A `while` has no `iter`: it runs until its flag `stopped` is set."""
 
     _fields = "target", "iter", "body"
-    target: ast.expr | None
-    iter: ast.expr | None
-    body: list[ast.stmt]
-    stopped: str
+
+    def __init__(self) -> None:
+        self.target: ast.expr | None = None
+        self.iter: ast.expr | None = None
+        self.body: list[ast.stmt] = []
+        self.stopped = ""
 
 
 def own_nodes(*roots: ast.AST) -> Iterator[ast.AST]:
@@ -118,8 +120,9 @@ class Lowering:
             case ast.For() | ast.While():
                 return self._loop(node)
             case ast.Try() if (self._loops or self._has_early_return) and any(map(_exits, node.body)):
-                for part in (node, *node.handlers):
-                    part.body = self._block(part.body)
+                node.body = self._block(node.body)
+                for handler in node.handlers:
+                    handler.body = self._block(handler.body)
                 node.orelse = _unless(self._skipped, self._block(node.orelse))
                 node.finalbody = self._block(node.finalbody)
             case _ if not isinstance(node, SCOPES):
@@ -129,7 +132,7 @@ class Lowering:
         return [node]
 
     def _loop(self, node: ast.For | ast.While) -> list[ast.stmt]:
-        number, loop = next(self._numbers), ast.copy_location(Loop(None, None, []), node)
+        number, loop = next(self._numbers), ast.copy_location(Loop(), node)
         flags = Flags(*(f".{name}{number}" for name in Flags._fields))
         # A trip starts only if no flag is set. To say so spares the loop from carrying them.
         clear = [*flags]

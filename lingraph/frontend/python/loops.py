@@ -90,7 +90,7 @@ def _run(walk: Walk, body: Body, position: int, attempts: int) -> None:
         _unroll(map(walk.item, range(position, walk.length())), body, stop)
 
 
-class _Obstacle(Exception):  # noqa: N818 - the loop unrolls instead
+class _Obstacle(Exception):
     """Why a loop couldn't be rolled. All is as it was before the attempt."""
 
 
@@ -118,7 +118,7 @@ def _attempt(walk: Walk, body: Body, first: int, is_last: bool) -> tuple[int, An
         if stop is False and length is not None and trips == 1 and (period := _period(trial)) > 1:
             return _in_groups(walk, body, first, period), False
         roll = Roll(walk, body, first, _where())
-        roll.learn(trial, stop, trips)
+        roll.state.learn(trial, stop, trips)
         could_unroll = (
             length is not None and length - first <= 256 and (length - first) * work < scope.LONGEST_TRACE / 2
         )

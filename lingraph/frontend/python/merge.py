@@ -31,7 +31,7 @@ class Unusable(Deferred):
         Unusable.resolve(self)
 
     # Code that isn't converted gets the object itself.
-    __bool__ = __eq__ = __ne__ = __format__ = __iter__ = __array__ = _refuse  # type: ignore[assignment]
+    __bool__ = __eq__ = __ne__ = __format__ = __iter__ = __array__ = _refuse
     __hash__ = None  # type: ignore[assignment]
 
 
@@ -44,7 +44,7 @@ class Maybe(Unusable):
         # The guards look for `wrapped`.
         self.flag, self.wrapped, self.absent = flag, item, absent
 
-    def resolve(self) -> Any:  # type: ignore[override]
+    def resolve(self) -> Any:
         scope.current().trace.doubtful_reads += 1
         kind = TypeError if self.absent is None else UnboundLocalError
         require(self.flag.value, kind(f"{scope.user_line()}: {self.problem}"), is_the_users=False)
@@ -144,7 +144,7 @@ class Merge:
         self._label, self._where = label, where
         self.columns: list[Column] = []
         #: Equal for merges whose items have the same structure.
-        self.outline: list[Hashable] = []
+        self.outline: list[Any] = []
         #: Each list, dict or object that was made anew, with those that it stands for.
         self.copies: list[tuple[Any, list[Any]]] = []
         #: Set if there is a `Maybe` or `Unusable` in the item.

@@ -53,7 +53,7 @@ def _number(item: Any, dtype: np.dtype) -> Any:
         raise TypeError("only length-1 arrays can be converted to Python scalars")
     if array.dtype.kind == "c" and dtype.kind != "c":
         raise TypeError("a complex number can't be converted to a real one; take its .real")
-    return Tracer.of(value_of(array.reshape(()), dtype), weak=True)  # type: ignore[attr-defined]
+    return Tracer.of(value_of(array.reshape(()), dtype), weak=True)
 
 
 def _integer(rounding: Any, item: Any) -> Any:
@@ -96,7 +96,7 @@ def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any
 def _extreme(builtin: Any, beats: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`min` or `max`. As in Python, the first item stays unless another beats it, so a later NaN is passed over."""
     if len(args) == 1 and isinstance(array := args[0], Tracer) and array.ndim == 1 and array.size and not kwargs:
-        return (np.max if builtin is max else np.min)(np.where(np.isnan(array), array[0], array))  # type: ignore[index]
+        return (np.max if builtin is max else np.min)(np.where(np.isnan(array), array[0], array))
     items = [*map(load, args[0] if len(args) == 1 else args)]
     if not items or kwargs.keys() - {"key", "default"}:
         return builtin(items, **kwargs)
@@ -121,14 +121,14 @@ def _folded(builtin: Any, combine: Any, neutral: int, items: Iterable[Any], /, s
     else:
         weak = False
     dtype = INDEX if items.dtype == BOOL else items.dtype
-    total = (np.sum if builtin is sum else np.prod)(items, axis=0, dtype=dtype)  # type: ignore[call-overload]
+    total: Any = (np.sum if builtin is sum else np.prod)(items, axis=0, dtype=dtype)
     return combine(start, Tracer.of(total.value, weak=weak))
 
 
 def _any(wanted: bool, items: Iterable[Any], /) -> Any:
     """`any`, or with `wanted` False, `all`. It stops at the first plain item that decides."""
     if isinstance(items, Tracer) and items.ndim == 1:
-        return truth(np.any(items) if wanted else np.all(items))  # type: ignore[call-overload]
+        return truth(np.any(items) if wanted else np.all(items))
     found = []
     for test in map(truth, items):
         if test is wanted:
@@ -157,7 +157,24 @@ def _print(*items: Any, **kwargs: Any) -> None:
     print(*(repr(x) if isinstance(x, Tracer) else x for x in items), **kwargs)
 
 
-_SAME_NAME = "exp expm1 exp2 cbrt sin cos tan sinh cosh tanh copysign degrees radians isnan isinf isfinite".split()
+_SAME_NAME = [
+    "exp",
+    "expm1",
+    "exp2",
+    "cbrt",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "copysign",
+    "degrees",
+    "radians",
+    "isnan",
+    "isinf",
+    "isfinite",
+]
 _MATH: dict[str, tuple[Any, Any]] = {name: (getattr(np, name), None) for name in _SAME_NAME} | {
     "fabs": (np.absolute, None),
     "atan": (np.arctan, None),
@@ -201,7 +218,7 @@ _ALWAYS: dict[Any, Callable[..., Any]] = {
     any: functools.partial(_any, True),
     all: functools.partial(_any, False),
     np.empty: np.zeros,  # whatever was in the memory would become a constant of the graph
-    np.empty_like: lambda prototype, *args, **kwargs: np.zeros_like(prototype, *args, **kwargs),
+    np.empty_like: np.zeros_like,
 }
 #: By id, since what the user calls may have no hash.
 ON_TRACERS, ALWAYS = ({id(function): overload for function, overload in x.items()} for x in (_ON_TRACERS, _ALWAYS))

@@ -15,7 +15,7 @@ from lingraph.frontend.python.reach import reachable
 Place = tuple[str, Binding]
 
 
-class Unplaced(Exception):  # noqa: N818 - the function is traced again
+class Unplaced(Exception):
     """The function has changed these places, which are given by their labels."""
 
 
@@ -44,7 +44,7 @@ def holders_of(search: Findings, array: np.ndarray) -> list[Place]:
 
 
 def _holders(search: Findings, is_wanted: Callable[[Any], bool]) -> list[Place]:
-    bindings = (x for x in (search.write_only | search.watches).values() if isinstance(x[0], Binding))
+    bindings = ((x, route) for x, route in (search.write_only | search.watches).values() if isinstance(x, Binding))
     held = ((watch, route) for watch, route in bindings if _is_assignable(watch) and type(watch.value) is not dict)
     return [(route.label, watch) for watch, route in held if any(map(is_wanted, reachable([watch.value], ())))]
 

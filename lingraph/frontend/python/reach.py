@@ -22,6 +22,14 @@ from lingraph.frontend.trees import attributes_of
 PATIENCE = 1000
 
 
+class _Everything:
+    def __contains__(self, _: object) -> bool:
+        return True
+
+
+EVERY_NAME = _Everything()
+
+
 def reachable(roots: Iterable[Any], names: Container[str] | None = None) -> Iterator[Any]:
     """The roots and all that they hold. With `names`, only those attributes are followed, and no functions."""
     pending, seen = collections.deque([iter(roots)]), dict[int, Any]()

@@ -116,6 +116,12 @@ class Region:
             self.is_final |= not isinstance(watch, Items | Elements)
         return []
 
+    def undo(self) -> None:
+        if self._observation:
+            self._observation.undo()
+        for cell, old in self.scope.journal.items():
+            cell.content = old
+
     def close(self, *bodies: Function) -> tuple[list[Function], list[Value]]:
         """The bodies with parameters for what they use from before this region, and those values."""
         return close_over(bodies, lambda value: value.step is None or value.step.serial < self.scope.start)
@@ -134,14 +140,7 @@ def region(*roots: Any) -> Iterator[Region]:
                 outer.checks += own.checks
                 outer.journal = {x: old for x, old in own.journal.items() if x.born < outer.start} | outer.journal
             else:
-                _undo(made)
-
-
-def _undo(made: Region) -> None:
-    if made._observation:
-        made._observation.undo()
-    for cell, old in made.scope.journal.items():
-        cell.content = old
+                made.undo()
 
 
 def wake(arrays: Sequence[Shadow]) -> bool:

@@ -28,7 +28,7 @@ from lingraph.frontend.python.convert import convert
 from lingraph.frontend.python.loops import collect, loop
 from lingraph.frontend.python.merge import Maybe, is_array, is_same
 from lingraph.frontend.python.overloads import overload_for
-from lingraph.frontend.python.reach import has_outdated, is_outdated, may_be_traced, reachable
+from lingraph.frontend.python.reach import EVERY_NAME, has_outdated, is_outdated, may_be_traced, reachable
 from lingraph.frontend.python.sequences import ENDLESS, item_of
 from lingraph.frontend.python.source import RUNTIME
 from lingraph.frontend.tracer import Tracer, holds_a_tracer, in_place, load, peek
@@ -79,20 +79,12 @@ def bind(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     elif any(function is x for x in _HIGHER_ORDER) and args:
         args = functools.partial(_applied, args[0]), *args[1:]
     elif function is copy.deepcopy and len(given) == 1 and has_outdated():
-        args += ({id(x): copy.copy(load(x)) for x in reachable(given, _EVERY) if is_outdated(x)},)
+        args += ({id(x): copy.copy(load(x)) for x in reachable(given, EVERY_NAME) if is_outdated(x)},)
     elif not is_library(function):
         function = converted(function) if _is_worth_converting(function, given) else function
-    elif has_outdated() and package_of(function) in _NUMERICAL and any(map(is_outdated, reachable(given, _EVERY))):
+    elif has_outdated() and package_of(function) in _NUMERICAL and any(map(is_outdated, reachable(given, EVERY_NAME))):
         raise scope.refusal(f"{naming.public_name(function)} can't take a container with a traced array in it")
     return functools.partial(function, *args, **kwargs)
-
-
-class _Every:
-    def __contains__(self, _: object) -> bool:
-        return True
-
-
-_EVERY = _Every()
 
 
 def _applied(function: Any, /, *args: Any) -> Any:
@@ -198,7 +190,7 @@ class _Attributes:
 
 
 def _property(item: Any, name: str) -> property | None:
-    kind = type(item)
+    kind: Any = type(item)
     is_plain = kind.__getattribute__ is object.__getattribute__ and kind.__setattr__ is object.__setattr__
     found = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
     return found if is_plain and type(found) is property and not hasattr(kind, "__getattr__") else None
@@ -265,9 +257,9 @@ def contains(item: Any, container: Any) -> Any:
     """`item in container`."""
     if isinstance(container, Tracer) or (isinstance(item, Tracer) and isinstance(container, np.ndarray)):
         return truth((item == container).any())
-    if isinstance(item, Tracer) and not item.shape and type(container) in (tuple, list, set, frozenset):
-        if not item.blame():
-            return truth(functools.reduce(operator.or_, (item == x for x in container if x is not None), False))
+    is_number = isinstance(item, Tracer) and not item.shape
+    if is_number and type(container) in (tuple, list, set, frozenset) and not item.blame():
+        return truth(functools.reduce(operator.or_, (item == x for x in container if x is not None), False))
     return item in container
 
 

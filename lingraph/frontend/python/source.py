@@ -86,7 +86,8 @@ def _definitions(text: str) -> dict[tuple[str, int], list[tuple[Definition, str]
         if isinstance(node, ast.Lambda):
             found.setdefault(("<lambda>", node.lineno), []).append((node, owner))
         elif isinstance(node, ast.FunctionDef):
-            found.setdefault((node.name, min(x.lineno for x in (node, *node.decorator_list))), []).append((node, owner))
+            first = min([node.lineno, *(x.lineno for x in node.decorator_list)])
+            found.setdefault((node.name, first), []).append((node, owner))
         pending += ((x, node.name if isinstance(node, ast.ClassDef) else owner) for x in ast.iter_child_nodes(node))
     return found
 

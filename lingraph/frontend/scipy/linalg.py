@@ -80,7 +80,7 @@ def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> t
     A singular matrix is factorised too, and solving with it raises. Tracing ignores `overwrite_a` and `check_finite`.
     """
     lu, pivots, _ = call(Getrf("lu_factor", check=False), value_of(a, inexact(a)))
-    return lu, pivots - 1  # type: ignore[operator]
+    return lu, pivots - 1
 
 
 @_or_scipy
@@ -92,5 +92,5 @@ def lu_solve(
     `trans` is 0 for `a`, 1 for its transpose and 2 for its adjoint. Tracing ignores `overwrite_b` and `check_finite`.
     """
     lu, pivots = lu_and_piv
-    from_one = value_of(as_tracer(pivots) + 1, np.dtype("int32"))  # type: ignore[operator]
+    from_one = value_of(as_tracer(pivots) + 1, np.dtype("int32"))
     return solved(Getrs("lu_solve", check=True, **_transposition(trans)), lu, b, from_one)

@@ -86,7 +86,7 @@ def scan(sweep: Sweep, loop: Scan, step: Step, *gradients: Term | None) -> Gradi
     parameters = tuple(inner.get(v) or Value(v.type) for v in (*carried.values(), *sliced, *same))
     undoing = Scan(Function(parameters, backward.results), loop.length, len(carried), len(sliced), not loop.reverse)
     first = [_value(gradients[i] if i < a else sweep.take(step.inputs[i]), step.inputs[i]) for i in carried]
-    undoing = dataclasses.replace(undoing, counter=loop.counter, first=loop.first)
+    undoing = dataclasses.replace(undoing, counter=loop.counter, first=loop.first, is_traced=loop.is_traced)
     totals = apply(undoing, *first, *(stacks[v] for v in sliced), *(fixed[v] for v in same))
     yield from ((Term(step.inputs[i]), Term(total)) for i, total in zip(targets, totals, strict=True))
 
@@ -128,7 +128,7 @@ def while_loop(sweep: Sweep, loop: While, step: Step, *gradients: Term | None) -
         Function((trips, *function.parameters), (*first, *function.results))
         for function, first in ((loop.condition, ()), (loop.body, ((Term(trips) + 1).value,)))
     )
-    count, *outputs = apply(While(condition, body), full((), 0, INDEX), *step.inputs)
+    count, *outputs = apply(loop.with_bodies([condition, body]), full((), 0, INDEX), *step.inputs)
     sweep.better |= dict(zip(step.outputs, outputs, strict=True))
 
     name, parameters = next(sweep.context.names), tuple(Value(value.type) for value in step.inputs)

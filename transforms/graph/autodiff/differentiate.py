@@ -8,6 +8,7 @@ from lingraph.core.values import Function
 from lingraph.library_nodes.elementwise import full
 from lingraph.transforms.graph.autodiff import control, views
 from lingraph.transforms.graph.autodiff.sweep import Context, joint
+from lingraph.transforms.graph.loops.vectorize import vectorize
 
 RULES = {
     View: views.view,
@@ -26,6 +27,8 @@ def differentiate(function: Function, wrt: Sequence[int], seeded: Sequence[int],
 
     It also takes the gradients of the results at `seeded`, and also gives those of the parameters at `wrt`.
     """
+    # The gradient of a batch is a batch, where that of a loop may have to run in order. But a batch takes memory.
+    function = function if checkpoint else vectorize(function, differentiated=True)
     taken = {name for step in every_step(function) for name in step.operation.bound_symbols}
     names = (name for number in itertools.count() if (name := f"lg_count{number}") not in taken)
     both = joint(function, wrt, seeded, Context(RULES, checkpoint, names))

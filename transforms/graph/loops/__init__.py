@@ -1,0 +1,1 @@
+"""The passes that find the independent trips of a loop."""

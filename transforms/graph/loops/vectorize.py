@@ -1,0 +1,114 @@
+"""Turns a Python loop whose trips are independent into operations on a batch, as `vmap` would."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+from lingraph.core.layout import Layout
+from lingraph.core.sizes import is_fixed, nominal
+from lingraph.core.structure import Assume, Cond, Scan, View, While, every_step, free_symbols, view
+from lingraph.core.values import Function, Op, Step, Value, apply, close_over
+from lingraph.library_nodes.elementwise import Elementwise
+from lingraph.transforms.graph.batching import Batch, batched
+from lingraph.transforms.graph.loops.localize import Localized, localized
+
+#: A batch may make temporaries of this many bytes, or of twice the loop's largest input or output.
+LARGEST_BATCH = 32 << 20
+
+
+def vectorize(function: Function, differentiated: bool = False) -> Function:
+    """for i: y[i] = f(x[i]) becomes y = vmap(f)(x). With `differentiated`, a gradient will be taken of the result.
+
+    What a loop only sums up or compares is computed as a batch too, and is then combined in the order as written.
+    """
+    if not any(_is_candidate(step.operation) for step in every_step(function)):
+        return function
+    return function.rewritten(Vectorizer(differentiated).outer)
+
+
+def _is_candidate(operation: Op) -> bool:
+    if not isinstance(operation, Scan) or not operation.is_traced or operation.keeps:
+        return False
+    return is_fixed(operation.length) and operation.length > 1
+
+
+@dataclasses.dataclass
+class Vectorizer:
+    """The rewriting rules, from the outermost loop inwards."""
+
+    differentiated: bool
+
+    def outer(self, step: Step, inputs: tuple[Value, ...]) -> Sequence[Value]:
+        """A loop that must run in order stays as it is written, because its parts would be copied for nothing."""
+        if _is_candidate(step.operation):
+            local = self._localized(step, inputs)
+            if outputs := self._fissioned(local.operation, local.inputs):
+                return local.finish(outputs)
+        return apply(step.operation.map_bodies(lambda body: vectorize(body, self.differentiated)), *inputs)
+
+    def _inner(self, step: Step, inputs: tuple[Value, ...]) -> Sequence[Value]:
+        """The rule inside a loop that may turn out to be independent."""
+        if not (isinstance(step.operation, While | Cond) or _is_candidate(step.operation)):
+            return self.outer(step, inputs)
+        local = self._localized(step, inputs)
+        return local.finish(self._fissioned(local.operation, local.inputs) or apply(local.operation, *local.inputs))
+
+    def _localized(self, step: Step, inputs: tuple[Value, ...]) -> Localized:
+        operation = step.operation.map_bodies(lambda body: body.rewritten(self._inner))
+        assert isinstance(operation, Scan | While | Cond)
+        return localized(operation, inputs)
+
+    def _fissioned(self, loop: Op, inputs: Sequence[Value]) -> list[Value] | None:
+        """Loop fission: what depends on no carry is done for all trips at once, and a loop does the rest.
+
+        None unless that rest is only elementwise, and the other part is more than that.
+        """
+        if not isinstance(loop, Scan):
+            return None
+        body, a = loop.body, loop.carries
+        ordered = _reached(body, body.parameters[:a])
+        # Of a carry that no trip reads, only the last value counts.
+        late = [i for i, x in enumerate(body.results) if x in ordered or (i < a and body.users[body.parameters[i]])]
+        heavy = [
+            x.outputs[0] in ordered for x in body.steps if not isinstance(x.operation, Elementwise | View | Assume)
+        ]
+        if late and (any(heavy) or not heavy):
+            return None
+        carries = [i for i in late if i < a]
+        rest = Function(tuple(body.parameters[i] for i in carries), tuple(body.results[i] for i in late))
+        (rest,), handed = close_over([rest], lambda value: value not in ordered)
+        early = [i for i in range(len(body.results)) if i not in late]
+        first = Function(body.parameters[a:], (*handed, *(body.results[i] for i in early)))
+        arrays = (x.step.inputs[0] if x.step and isinstance(x.operation, View) else x for x in inputs)
+        room = max(LARGEST_BATCH, 2 * _largest([*arrays, *apply(loop, *inputs)]))
+        if loop.length * _largest([*handed, *(body.results[i] for i in early if i < a)]) > room:
+            return None
+        stacks = self._at_once(dataclasses.replace(loop, body=first, carries=0), inputs[a:], room)
+        second = dataclasses.replace(loop, body=rest, carries=len(carries), sliced=len(handed))
+        outputs = dict(zip(late, apply(second, *(inputs[i] for i in carries), *stacks[: len(handed)]), strict=True))
+        last = 0 if loop.reverse else loop.length - 1
+        for i, stack in zip(early, stacks[len(handed) :], strict=True):
+            outputs[i] = view(stack, Layout.dense(stack.shape).indexed(0, last)) if i < a else stack
+        return [outputs[i] for i in sorted(outputs)]
+
+    def _at_once(self, loop: Scan, inputs: Sequence[Value], room: float) -> Sequence[Value]:
+        """The stacks that a loop without carries gives. It stays a loop if a temporary would outgrow `room` bytes."""
+        if loop.counter not in free_symbols(*loop.body.steps):
+            parameters = tuple(Value(x.type) for x in inputs)
+            batch = Function(parameters, tuple(batched(loop.body, parameters, Batch(loop.length, self.differentiated))))
+            if _largest(x for s in every_step(batch) if not isinstance(s.operation, View) for x in s.outputs) <= room:
+                return batch(*inputs)
+        return apply(loop, *inputs)
+
+
+def _reached(function: Function, sources: Iterable[Value]) -> set[Value]:
+    """The sources, and all that depends on them."""
+    reached = set(sources)
+    for step in function.steps:
+        reached.update(() if reached.isdisjoint(step.inputs) else step.outputs)
+    return reached
+
+
+def _largest(values: Iterable[Value]) -> float:
+    return max((nominal(x.type.size) * x.dtype.itemsize for x in values), default=0)
