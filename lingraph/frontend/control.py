@@ -182,7 +182,9 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
         lambda *xs: [Tracer.of(_truth(call(cond_fun, tree.build(xs)), "the condition"))], carries, cond_fun
     )
     closed, captured = bodies.close(condition, body)
-    return tree.build(_final(apply(While(*closed), *(carry.value for carry in carries), *captured), carries))
+    return tree.build(
+        _final(apply(While(closed[0], closed[1]), *(carry.value for carry in carries), *captured), carries)
+    )
 
 
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:

@@ -54,7 +54,7 @@ def _library_frames() -> tuple[list[FrameType], FrameType | None]:
     stack = list(frames(sys._getframe(1)))
     # An installed package's code counts as the user's if it is what lingraph was given to trace.
     above = itertools.dropwhile(lambda frame: is_library_package(package_of_frame(frame)), stack)
-    traced = itertools.takewhile(lambda frame: package_of_frame(frame) != "lingraph", above)
+    traced = itertools.takewhile(lambda frame: frame.f_globals.get("__name__") != "lingraph.frontend.tracing", above)
     has_own = any(not is_installed_package(package_of_frame(frame)) for frame in traced)
     is_theirs = is_installed_package if has_own else is_library_package
     below = list(itertools.takewhile(lambda frame: is_theirs(package_of_frame(frame)), stack))

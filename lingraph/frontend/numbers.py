@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from lingraph.core.guards.observer import unobserved
 from lingraph.core.values import BOOL, INDEX
 from lingraph.frontend import counters, scope
 from lingraph.frontend.scope import refusal, user_line
@@ -30,7 +31,7 @@ def operate(ufunc: np.ufunc, *operands: Any) -> Any:
     """What the operator for `ufunc` does. Unlike NumPy's function, it gives a Python number for Python numbers."""
     if not all(type(x) in (bool, int, float, complex) or (isinstance(x, Tracer) and x.weak) for x in operands):
         return dispatch_quickly(ufunc, *operands)
-    if (known := counters.operate(ufunc, operands)) is not None:
+    if (known := unobserved(counters.operate, ufunc, operands)) is not None:
         return known
     if ufunc not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor):  # Python counts with its truths
         operands = tuple(map(_as_count, operands))

@@ -135,6 +135,11 @@ class Outcome:
             problem = f"{_label(path)} grows at each call, so it can only be appended to. Keep a window in an array"
             scope.current().trace.partial_lists[id(parts[path])] = PartialList(parts[path], problem)
 
+    @property
+    def copies(self) -> list[Any]:
+        """The lists, dicts and objects among the `arguments`."""
+        return [watch.owner for watch in self._containers.values()]
+
     def of(self, result: Any) -> tuple[tuple[Value, ...], Tree, Effects]:
         """The graph's results, the tree of the function's result, and the effects."""
         stores = {path: self._stored(path, watch) for path, watch in self._containers.items() if not watch.holds()}

@@ -9,8 +9,9 @@ import numpy as np
 
 from lingraph.core.errors import TracingError
 from lingraph.core.guards.guard import Guard
+from lingraph.core.guards.observer import unobserved
 from lingraph.core.guards.search import Search
-from lingraph.core.guards.watches import MISSING
+from lingraph.core.guards.watches import MISSING, Watch
 from lingraph.core.structure import free_symbols, origins
 from lingraph.core.values import Function, Value, close_over
 from lingraph.frontend import scope
@@ -81,6 +82,7 @@ class Attempt:
     def __init__(self, call: Call, may_roll: bool) -> None:
         self.call, self._may_roll, self.has_rolled = call, may_roll, False
         self._needed: set[Path] = set()
+        self._copies: dict[int, Any] = {}
 
     def run(self) -> None:
         while True:
@@ -118,8 +120,13 @@ class Attempt:
         call, places = self.call, self.call.needs.places
         # The search must not meet what the places really hold, since it would watch that.
         with holding(places, dict.fromkeys(call.containers.get((PLACES,), ()))):
-            keys = {place.place for _, place in places}
-            return trace_function(call.source.function, call.untraced(), self._trace, Trace.with_contents, keys)
+            return trace_function(
+                call.source.function, call.untraced(), self._trace, Trace.with_contents, self._handles
+            )
+
+    def _handles(self, watch: Watch) -> bool:
+        """Whether the watch is on a place, or on a copy that the function got."""
+        return id(watch.owner) in self._copies or any(watch.place == x.place for _, x in self.call.needs.places)
 
     def _trace(self) -> Trace:
         call = self.call
@@ -129,6 +136,7 @@ class Attempt:
             trace.numbers = {x for x in parameters if not x.shape or (x.dtype.kind in "iub" and _is_small(x))}
             trace.numbers -= {x for x, kind in zip(parameters, call.kinds, strict=True) if kind.on_gpu}
             outcome = Outcome(call, [*map(_stand_in, parameters, call.kinds)])
+            self._copies |= {id(y): y for x in outcome.copies for y in (x, getattr(x, "__dict__", x))}
             try:
                 results, tree, effects = outcome.of(_run(call, outcome.arguments))
             finally:
@@ -138,7 +146,7 @@ class Attempt:
                 }
             _check_memory(own)
             (function,), captured = close_over([Function(parameters, results)], lambda value: value.step is None)
-            if not trace.constants.keys() >= set(captured) or free_symbols(*function.steps):
+            if not trace.constants.keys() >= set(captured) or unobserved(free_symbols, *function.steps):
                 raise refusal("an array from inside a loop, branch or grad was used outside it; return it from there")
         return Trace(function, tuple(trace.constants[value] for value in captured), tree, effects)
 

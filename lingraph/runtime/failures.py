@@ -31,7 +31,8 @@ def raise_failure(
     `scope` holds the map and loop variables that select the node's operands, and `index` its batch entry.
     """
     node = relocate(node)
-    variables = ", ".join(f"{name} = {value}" for name, value in zip(scope_names.split(","), scope, strict=False))
+    names = ("trip" if name.startswith("lg_trip") else name for name in scope_names.split(","))
+    variables = ", ".join(f"{name} = {value}" for name, value in zip(names, scope, strict=False))
     where = f"{node} at {variables}" if variables else node
     matrix = f"the matrix at {batch_index(index)}" if index else "the matrix"
     if cause == SINGULAR:

@@ -1,4 +1,4 @@
-"""Side effects are refused with their line, and leave the user's objects as they were. These need no compiler."""
+"""Side effects happen at each call, or are refused with their line and leave the user's objects as they were."""
 
 import collections
 import copy
@@ -95,21 +95,34 @@ class State:
         self.table[len(self.table)] = 1
 
 
-WRITES = {"assigns": "self.x", "counts": "self.count", "fills": "self.none", "creates": "self.new"}
-WRITES |= {"deletes": "self.count", "sets": "self.count", "shares": "State.shared", "scales": "self.x"}
-WRITES |= {"logs": "self.history", "pops": "self.table", "stores": r"self.table\['b'\]", "slides": "self.window"}
-WRITES |= {"notes": "self.seen", "grows": r"self.table\[1\]"}
+REFUSED = {"slides": "self.window", "notes": "self.seen"}
+REPEATED = "assigns", "counts", "fills", "creates", "deletes", "sets", "shares", "scales", "logs", "pops", "stores"
 
 
-@pytest.mark.parametrize("name", WRITES)
-def test_a_write_is_refused_and_undone(name):
+@pytest.mark.parametrize("name", [*REFUSED, *REPEATED, "grows"])
+def test_tracing_leaves_an_object_as_it_was(name):
     state = State()
     parts, method = dict(vars(state)), getattr(state, name)
-    with pytest.raises(lg.TracingError, match=line_of(method, 1) + f"this changes {WRITES[name]}"):
-        trace(method)
+    if name in REFUSED:
+        with pytest.raises(lg.TracingError, match=line_of(method, 1) + f"this changes {REFUSED[name]}"):
+            trace(method)
+    else:
+        assert lg.jit(method).lower(X).trace.effects.description == "changes an argument or an object"
     assert all(getattr(state, name) is part for name, part in parts.items())
     np.testing.assert_equal(vars(state), vars(State()))
     assert State.shared == 0
+
+
+@pytest.mark.parametrize("name", REPEATED)
+def test_a_write_happens_at_each_call(name, monkeypatch):
+    def after_calls(wrap):
+        monkeypatch.setattr(State, "shared", 0)
+        state = State()
+        method = wrap(getattr(state, name))
+        results = [method(k * X) for k in range(1, 2 if name in ("deletes", "pops") else 4)]
+        return results, vars(state) | {"none": state.none and vars(state.none)}, State.shared
+
+    np.testing.assert_equal(after_calls(lg.jit), after_calls(lambda method: method))
 
 
 def test_an_error_leaves_no_tracer_behind():
@@ -127,9 +140,8 @@ def test_a_variable_of_the_enclosing_function():
         total += 1
         return x * total
 
-    with pytest.raises(lg.TracingError, match=line_of(f, 2) + "this changes total"):
-        trace(f)
-    assert total == 0
+    jitted = lg.jit(f)
+    np.testing.assert_equal([jitted(X), jitted(X), total], [X, 2 * X, 2.0])
 
 
 def test_a_tally_only_warns():
@@ -144,9 +156,8 @@ def test_a_tally_only_warns():
     with pytest.warns(RuntimeWarning, match="changes when the function is traced") as caught:
         trace(f)
     assert (count, log, calls, len(caught)) == (1, ["body"], {"f": 1}, 3)
-    with pytest.raises(lg.TracingError, match="this changes log"):
-        trace(lambda x: log.append(x))
-    assert log == ["body"]
+    lg.jit(lambda x: log.append(2 * x))(X)
+    np.testing.assert_equal(log, ["body", 2 * X])
 
 
 def test_caches_may_be_filled():
@@ -169,7 +180,7 @@ def test_caches_may_be_filled():
     assert "weights" in vars(model)
 
 
-def test_a_first_call_that_differs_from_the_others_is_refused():
+def test_a_first_call_that_differs_from_the_others():
     state = State()
 
     def f(x):
@@ -178,9 +189,8 @@ def test_a_first_call_that_differs_from_the_others_is_refused():
             return x
         return -x
 
-    with pytest.raises(lg.TracingError, match=line_of(f, 2) + r"this changes state\.none"):
-        trace(f)
-    assert state.none is None
+    jitted = lg.jit(f)
+    np.testing.assert_equal([jitted(X), jitted(X), state.none], [X, -X, 1])
 
 
 @pytest.mark.parametrize(
@@ -353,7 +363,7 @@ def test_the_global_generator_may_be_seeded_first(start):
 
 
 def test_timings_and_counts_of_calls_only_warn():
-    times, runs, state = {}, collections.defaultdict(list), State()
+    times, runs = {}, collections.defaultdict(list)
 
     def timed(function):
         def wrapper(*args):
@@ -365,13 +375,15 @@ def test_timings_and_counts_of_calls_only_warn():
 
         return wrapper
 
-    def f(self, x):
-        self.count += 1
+    def f(x):
+        f.calls += 1
         return 2 * x
 
+    f.calls = 0
+
     with pytest.warns(RuntimeWarning, match="changes when the function is traced") as caught:
-        trace(functools.partial(timed(f), state))
-    assert (list(times), len(runs["f"]), state.count) == (["f"], 1, 1)
+        trace(timed(f))
+    assert (list(times), len(runs["f"]), f.calls) == (["f"], 1, 1)
     assert [warning.filename for warning in caught] == [__file__] * 3
 
 
@@ -384,10 +396,8 @@ def test_state_in_a_functions_attributes():
         counts.n = getattr(counts, "n", 0) + 1
         return x * counts.n
 
-    for f in (average, counts):
-        with pytest.raises(lg.TracingError, match=line_of(f, 1) + f"this changes {f.__name__}"):
-            trace(f)
-        assert not vars(f)
+    for f, expected in ((lg.jit(average), [X, 1.5 * X, 1.75 * X]), (lg.jit(counts), [X, 2 * X, 3 * X])):
+        np.testing.assert_equal([f(X) for _ in expected], expected)
 
 
 @pytest.mark.parametrize(

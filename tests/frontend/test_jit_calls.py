@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import math
 from typing import ClassVar
 
 import dace
@@ -138,39 +137,27 @@ def test_a_later_compilation_generates_no_code(monkeypatch):
     assert_close(make(OFFSET)(dense(4, 3)), dense(4, 3)[0] + dense(4, 3).sum(0) * OFFSET)
 
 
-def writes(a):
-    a[0] = 1
-
-
 def unrolls(a):
-    for _ in range(10**6):
-        a = a + 1
+    for k in range(10**6):
+        a = a + len(str(k))
 
 
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (lambda a: a if a.sum() > 0 else -a, "lg.cond"),
-        (writes, "write to an argument.*copy"),
         (lambda a: np.sort(a), "np.sort can't be traced"),
         (lambda a: np.add.outer(a, a), r"np\.add\.outer can't be traced\. Compute"),
         (lambda a: expit(a), "scipy.special.expit can't be traced"),
         (lambda a: scipy.special.softmax(a), r"scipy.special.softmax can't take a traced array\. Compute"),
         (lambda a: scipy.linalg.inv(a), "scipy.linalg.inv can't take a traced array; np.linalg.inv can"),
         (scipy.linalg.lu_factor, "call lg.linalg.lu_factor"),
-        (lambda a: math.exp(a[0, 0]), "math.exp can't take a traced value; np.exp can"),
-        (lambda a: round(a[0, 0]), "np.rint"),
-        (lambda a: a.tolist(), "ndarray.tolist"),
         (lambda a: np.sum(a, where=True), "np.sum.*where"),
         (lambda a: scipy.linalg.solve_triangular(a, a), "lg.linalg.solve_triangular"),
         (lambda a: scipy.linalg.cho_factor(a), "lg.linalg.cho_factor"),
-        (lambda a: np.array([a[0, 0], a[1, 1]]), "np.stack"),
-        (lambda a: np.zeros(a.argmax()), "static_argnums"),
-        (lambda a: np.zeros(3).__setitem__(0, a[0, 0]), "zeros_like"),
+        (lambda a: np.zeros(a.argmax()), "an argument of its own"),
         (lambda a: a[a > 0], "np.where"),
-        (lambda a: np.zeros((3, 3)).__iadd__(a), "zeros_like"),
         (lambda a: a.astype("float16"), "float16"),
-        (unrolls, "lg.scan"),
+        (unrolls, "because a loop unrolls.*no digits"),
     ],
 )
 def test_a_refusal_gives_the_line_and_the_way_out(f, message):
@@ -198,7 +185,7 @@ def test_what_numpy_refuses_raises_the_same_type(f):
         lg.jit(f)(dense(3, 3))
 
 
-@pytest.mark.parametrize("bad", ["text", np.ma.array([1.0]), np.zeros(2, "float16"), object()])
+@pytest.mark.parametrize("bad", [np.ma.array([1.0]), np.zeros(2, "float16"), object()])
 def test_an_argument_that_is_no_array_of_numbers(bad):
     with pytest.raises(TypeError, match=r"masked|can't be traced"):
         lg.jit(lambda a: a)(bad)

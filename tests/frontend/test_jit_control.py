@@ -126,7 +126,10 @@ def test_vmap_axes_follow_the_arguments_structure():
         ("must return a pair", lambda a: lg.scan(lambda c, x: c, a[0], a)),
         ("must agree", lambda a: lg.cond(a[0, 0] > 0, lambda: a, lambda: a[0])),
         ("single truth value", lambda a: lg.cond(a > 0, lambda: a, lambda: a)),
-        ("outside this body", lambda a: (lambda y: lg.cond(a[0, 0] > 0, lambda: y.fill(0), lambda: None))(a.copy())),
+        (
+            "an array from outside a function",
+            lambda a: (lambda y: lg.cond(a[0, 0] > 0, lambda: y.fill(0), lambda: None))(a.copy()),
+        ),
         (
             "inside a loop or branch",
             lambda a: (lambda seen: (lg.scan(lambda c, x: (c, seen.append(x)), 0, a), seen))([]),

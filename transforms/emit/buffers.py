@@ -1,5 +1,6 @@
 """Decides where each value of a function lies, and which steps work in place."""
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -10,6 +11,7 @@ from lingraph.core.sizes import nominal
 from lingraph.core.structure import Assume, Blank, Scan, Update, View, While
 from lingraph.core.values import Function, Op, Step, Value
 from lingraph.library_nodes.common.cpp import identifier
+from lingraph.library_nodes.elementwise import Elementwise
 from lingraph.transforms.emit.storage import Place, Storage, column_major, fits_on_stack
 
 
@@ -65,18 +67,26 @@ class BufferAssignment:
         self.residents: Counter[str] = Counter()
         self.own = {place.array for place in arguments[:owned]}
         self.wanted = _wanted(function, targets, self.uses)
+        #: The step whose result the Update at hand writes, if that hasn't been computed.
+        self._deferred: Step | None = None
         for value, place in zip(function.parameters, arguments, strict=True):
             self._settle(value, place)
 
     def emit(self) -> list[Place]:
         """Emits the function's steps, and gives the places of its results."""
         self._retire(self.function.parameters)
-        for step in sorted(self.function.steps, key=_turn):
+        steps = sorted(self.function.steps, key=_turn)
+        for step, following in itertools.pairwise([*steps, None]):
+            assert step
+            if following and self._can_write_into(step, following):
+                self._deferred = step
+                continue
             for value, place in zip(step.outputs, self._step(step), strict=True):
                 if place:
                     self._settle(value, place)
-            self.uses.subtract(step.inputs)
-            self._retire((*step.inputs, *step.outputs))
+            used, self._deferred = [*step.inputs, *(self._deferred.inputs if self._deferred else ())], None
+            self.uses.subtract(used)
+            self._retire((*used, *step.outputs))
         kept = []
         for value, target in zip(self.function.results, self.targets, strict=True):
             if target:
@@ -86,6 +96,17 @@ class BufferAssignment:
         self.uses.subtract(self.function.results)
         self._retire(self.function.results)
         return kept
+
+    def _can_write_into(self, step: Step, update: Step) -> bool:
+        """Whether an elementwise step can put its result where the next step would copy it to."""
+        node, value = step.operation, step.outputs[0]
+        if not isinstance(node, Elementwise) or not isinstance(update.operation, Update) or node.can_fail():
+            return False
+        base, part = update.inputs
+        fits = part is value and self.uses[value] == 1 and value.shape == update.operation.layout.shape
+        if not fits or value.dtype != base.dtype or _is_for_gpu(value) or self.storage.is_on_gpu(self.places[base]):
+            return False
+        return value.type.size != 0 and all(self.places[x].array != self.places[base].array for x in step.inputs)
 
     def _settle(self, value: Value, place: Place) -> None:
         self.places[value] = self.storage.hold(place)
@@ -134,6 +155,8 @@ class BufferAssignment:
 
     def _step(self, step: Step) -> Sequence[Place | None]:
         operation, emitter = step.operation, self.emitter
+        if isinstance(operation, Update):
+            return [self._update(step, operation.layout)]
         inputs = [self.places[value] for value in step.inputs]
         match operation:
             case View(layout):
@@ -143,16 +166,21 @@ class BufferAssignment:
                 return inputs
             case Blank():
                 return [self._fresh(step.outputs[0])]
-            case Update(layout):
-                base = self._successor(step.inputs[0], step.outputs[0])
-                emitter.copy(self.places[step.inputs[1]], Place(base.array, _within(layout, base)))
-                return [base]
         if not isinstance(operation, Operation):
             return self._control_flow(step)
         outputs = [self._output(operation, step, value) for value in step.outputs]
         if any(place and place.layout.size for place in outputs) or operation.can_fail():
             emitter.run(operation, inputs, outputs)
         return outputs
+
+    def _update(self, step: Step, layout: Layout) -> Place:
+        base = self._successor(step.inputs[0], step.outputs[0])
+        target = Place(base.array, _within(layout, base))
+        if self._deferred and isinstance(node := self._deferred.operation, Operation):
+            self.emitter.run(node, [self.places[x] for x in self._deferred.inputs], [target])
+        else:
+            self.emitter.copy(self.places[step.inputs[1]], target)
+        return base
 
     def _control_flow(self, step: Step) -> list[Place]:
         operation, emitter, carried = step.operation, self.emitter, carried_in_place(step.operation)

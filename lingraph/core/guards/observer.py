@@ -161,7 +161,8 @@ class Observer:
             return self._on_muted_event
         key, original = (id(code), id(frame.f_globals)), original_of(code)
         is_new = key not in self._entered
-        if (is_new or origin == LIBRARY) and origin != USER and not original and not self._is_for_the_function(frame):
+        is_users = original or (origin == USER and "__name__" in frame.f_globals)  # SymPy evaluates nameless code
+        if (is_new or origin == LIBRARY) and not is_users and not self._is_for_the_function(frame):
             return None
         if is_new:
             self._entered[key] = code

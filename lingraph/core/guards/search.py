@@ -30,6 +30,7 @@ Arguments = Mapping[int | str, Any]
 
 #: With these, code can read variables that its bytecode doesn't name.
 UNWATCHABLE = {"globals", "eval", "exec", "__import__"}
+NAMESPACES = types.ModuleType, types.FunctionType, type
 
 
 class Search(Escapes):
@@ -216,7 +217,9 @@ class Search(Escapes):
                         return
                     break
             route = route.to(step)
-            if is_last and self._tally(binding, use, route):
+            # An object's own count is a part of its state, where a variable's may be meant to count traces.
+            is_state = type(binding.value) is int and isinstance(step, str) and not is_a(item, NAMESPACES)
+            if is_last and not is_state and self._tally(binding, use, route):
                 return
             item = self._watch(binding, route).value
         else:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from lingraph.core.layout import Layout
 from lingraph.core.structure import Blank
 from lingraph.core.values import ArrayType, apply
-from lingraph.frontend.constants import supported
+from lingraph.frontend.constants import constant, supported
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.rows import runs
 from lingraph.frontend.numpy.ufuncs import astype, where
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, in_place, traces, value_of
+from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, in_place, load, traces, value_of
 from lingraph.library_nodes.elementwise import band, full
 
 #: Among more parts than this, the rows of one array are looked for.
@@ -72,12 +74,29 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = Non
 def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Tracer:
     if isinstance(arrays, Tracer):
         return astype(shapes.moveaxis(arrays, 0, axis), dtype or arrays.dtype)
+    if axis == 0 and dtype is None and (table := _table_of_numbers(arrays)) is not None:
+        return table
     if len(arrays) > FEW and all(isinstance(a, list | tuple) and 0 < len(a) == len(arrays[0]) <= FEW for a in arrays):
         parts = [stack([stack(column) for column in zip(*arrays, strict=True)], 1)]
     else:
         parts = [*map(as_tracer, arrays)]
         parts = runs(parts) if len(parts) > FEW else [shapes.expand_dims(part, 0) for part in parts]
     return concatenate([shapes.moveaxis(part, 0, axis) for part in parts], axis, dtype=dtype)
+
+
+def _table_of_numbers(rows: Sequence[Any]) -> Tracer | None:
+    """A small vector or matrix that is written out entry by entry: its plain numbers, with the traced ones put in."""
+    is_matrix = all(isinstance(row, list | tuple) and len(row) == len(rows[0]) for row in rows)
+    entries = [*map(load, itertools.chain(*rows) if is_matrix else rows)] if 0 < len(rows) <= FEW else []
+    if not entries or not all(np.isscalar(x) or (isinstance(x, Tracer) and not x.shape) for x in entries):
+        return None
+    dtype = np.result_type(*(as_tracer(x).dtype for x in entries))
+    plain = np.array([0 if isinstance(x, Tracer) else x for x in entries], dtype)
+    table = Tracer.of(constant(plain.reshape(len(rows), -1) if is_matrix else plain))
+    for position, entry in enumerate(entries):
+        if isinstance(entry, Tracer):
+            table.viewed(Layout.dense((), position)).write(entry.value)
+    return table
 
 
 @traces(np.vstack)

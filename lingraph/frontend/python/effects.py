@@ -11,7 +11,7 @@ import itertools
 import os
 import sys
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -22,13 +22,14 @@ from lingraph.core.guards.findings import Route
 from lingraph.core.guards.guard import Guard
 from lingraph.core.guards.origins import Original, is_library_package, original_of
 from lingraph.core.guards.search import Arguments, Search
-from lingraph.core.guards.watches import Reading, Stream
+from lingraph.core.guards.watches import Binding, Reading, Stream, Watch
 from lingraph.frontend import scope
 from lingraph.frontend.python.observation import Observation, holds_a_tracer
 from lingraph.frontend.python.places import Unplaced, places_of
 from lingraph.frontend.python.runtime import call
 
 T = TypeVar("T")
+WatchTest = Callable[[Watch], bool]
 
 
 class Advice(NamedTuple):
@@ -49,20 +50,21 @@ IN_BODY = Advice(
 
 
 def trace_function(
-    function: Any, arguments: Arguments, trace: Callable[[], T], identity: Callable[[T], Any], places: Set[Hashable]
+    function: Any, arguments: Arguments, trace: Callable[[], T], identity: Callable[[T], Any], is_handled: WatchTest
 ) -> tuple[T, Guard, Search]:
     """Gives what `trace`, which calls `function`, does, a guard on all that it could read, and the search for that.
 
-    `identity` is equal for two traces that compute the same. `trace` itself takes care of the `places`.
+    `identity` is equal for two traces that compute the same. `trace` itself takes care of the state that `is_handled`.
     """
-    first = last = Run(function, arguments, trace, places)
+    first = last = Run(function, arguments, trace, is_handled)
     counted, filled = first.allowed_changes(may_fill=True)
     if filled or first.unexplained_draws or first.search.clocks or first.search.volatile:
         last = first.repeated(identity, filled)
     for site, label in {(change.route.site, change.route.label): None for change in counted}:
         _warn(f"{site or scope.user_line()}: {label} changes when the function is traced, and not at each call")
-    tables = (x for x, _ in last.search.write_only.values() if places and isinstance(getattr(x, "value", 0), dict))
-    watches = [x for x in (*last.search.guarded(), *tables) if x.place not in places]
+    # A place may be an item of a dict that is only written to, and that dict must stay the same one.
+    tables = (x for x, _ in last.search.write_only.values() if isinstance(x, Binding) and isinstance(x.value, dict))
+    watches = [x for x in (*last.search.guarded(), *tables) if not is_handled(x)]
     return last.result, Guard([*watches, *last.observer.files.values()]), last.search
 
 
@@ -99,11 +101,11 @@ class Run(Observation, Generic[T]):
         function: Any,
         arguments: Arguments,
         trace: Callable[[], T],
-        places: Set[Hashable] = frozenset(),
+        is_handled: WatchTest = lambda _: False,
         is_repeat: bool = False,
     ) -> None:
         super().__init__(function, arguments, is_repeat)
-        self.function, self.arguments, self.trace, self.places = function, arguments, trace, places
+        self.function, self.arguments, self.trace, self.is_handled = function, arguments, trace, is_handled
         self.advice = IN_BODY if self.outer else IN_FUNCTION
         try:
             self.result = self.run(trace)
@@ -137,7 +139,7 @@ class Run(Observation, Generic[T]):
     def repeated(self, identity: Callable[[T], Any], doubtful: list[Change]) -> Run[T]:
         """A function that fills a cache, or has a clock in reach, must give the same graph a second time."""
         first = identity(self.result)
-        again = Run(self.function, self.arguments, self.trace, self.places, is_repeat=True)
+        again = Run(self.function, self.arguments, self.trace, self.is_handled, is_repeat=True)
         is_same = identity(again.result) == first or self._was_disturbed()
         further = [x for x in again.changes if not (x.is_private or x.is_lasting or again._is_tally(x))]
         further += (x for x in again.unexplained_draws if not is_same or may_draw_from(again.search, x))
@@ -157,7 +159,7 @@ class Run(Observation, Generic[T]):
         raise self._clock_refusal(route.site or scope.user_line(), f"seems to depend on {route.label}")
 
     def all_changes(self) -> list[Change]:
-        return [change for change in super().all_changes() if change.watch.place not in self.places]
+        return [change for change in super().all_changes() if not self.is_handled(change.watch)]
 
     def _ask_for_places(self, changes: list[Change]) -> None:
         found = [places_of(self.search, change) for change in changes]
@@ -170,8 +172,9 @@ class Run(Observation, Generic[T]):
 
     def _was_disturbed(self) -> bool:
         """Whether another thread has changed what the trace read."""
-        ours = {change.watch.place for change in self.changes} | {*self.places}
-        return self.observer.has_company and any(x.place not in ours and not x.holds() for x in self.search.guarded())
+        ours = {change.watch.place for change in self.changes}
+        others = (x for x in self.search.guarded() if x.place not in ours and not self.is_handled(x))
+        return self.observer.has_company and not all(x.holds() for x in others)
 
     def check(self) -> None:
         """A body may use what the whole function may, and what that has made, unless it would be used up."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from lingraph.core.guards.observer import unobserved
 from lingraph.core.guards.watches import MISSING
 from lingraph.core.values import BOOL, INDEX
 from lingraph.frontend.checks import require
@@ -27,6 +28,8 @@ def overload_for(function: Any, given: tuple[Any, ...]) -> Callable[..., Any] | 
     """What takes the place of a function that is called with these arguments, if anything does."""
     if overload := ALWAYS.get(id(function)):
         return overload
+    if function is np.random.RandomState and len(given) == 1 and given[0] is not None:
+        return _random_state
     is_array_method = type(function) is types.BuiltinMethodType and type(function.__self__) is np.ndarray
     is_numpys = isinstance(function, np.ufunc | type(np.sum)) and function in HANDLERS
     if not (is_array_method or is_numpys or id(function) in ON_TRACERS) or not holds_a_tracer(given):
@@ -151,6 +154,11 @@ def _stand_in(item: Any) -> Any:
 
 def _of_stand_in(function: Any) -> Callable[..., Any]:
     return lambda item, *others: function(_stand_in(item), *others)
+
+
+def _random_state(seed: Any) -> np.random.RandomState:
+    """NumPy takes entropy before it applies a seed, which the guards would take for a generator with none."""
+    return unobserved(np.random.RandomState, seed)
 
 
 def _print(*items: Any, **kwargs: Any) -> None:

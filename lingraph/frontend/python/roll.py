@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -94,17 +93,18 @@ class Roll:
 
     def _after(self, slot: Slot, end: Snapshot) -> Merge:
         if isinstance(end.item, Tracer) and end.item.index is not None and self.state.count is not None:
-            end = Snapshot(counters.counted(end.item.index.subs(self.state.counter, self.state.count - 1)), True)
+            end = Snapshot(
+                counters.counted(end.item.index.subs(self.state.counter, self._first + self.state.count - 1)), True
+            )
         return Merge([end], slot.label, self._where)
 
     def _scan(self, trip: Trip, carries: list[Carry], stacked: list[Value]) -> tuple[Value, ...]:
         parameters, firsts, nexts = ([carry[i] for carry in carries] for i in range(3))
         (body,), captured = trip.region.close(Function(tuple(parameters), (*nexts, *stacked)))
-        length = self.state.count if counters.lowest(self.state.count) >= 0 else not_negative(self.state.count)
-        scan = Scan(
-            body, max(length, 0) if is_fixed(length) else length, len(carries), 0, counter=self.state.counter.name
-        )
-        return apply(dataclasses.replace(scan, is_traced=True), *firsts, *captured)
+        count = self.state.count
+        length = max(count, 0) if is_fixed(count) else count if counters.lowest(count) >= 0 else not_negative(count)
+        scan = Scan(body, length, len(carries), 0, counter=self.state.counter.name, first=self._first, is_traced=True)
+        return apply(scan, *firsts, *captured)
 
     def _while(self, trip: Trip, carries: list[Carry]) -> tuple[Value, ...]:
         position, stopped = trip.position.value, Value(ArrayType((), BOOL))

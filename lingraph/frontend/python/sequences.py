@@ -162,7 +162,7 @@ def bind_walk(function: Any, /, *args: Any, **kwargs: Any) -> Walk | None:
     if function is range and any(isinstance(x, Tracer) for x in args) and len(args) < 4 and not kwargs:
         return _range(*map(as_integer, args))
     if function is itertools.count and all(type(x) is int for x in args) and len(args) < 3 and not kwargs:
-        start, step = [*args, *[0, 1][len(args) :]]
+        start, step = args + (0, 1)[len(args) :]
         return Walk(lambda: None, lambda position: start + step * position)
     walks = [walk for x in (args[:1] if function is enumerate else args) if (walk := walk_of(x))]
     if function is enumerate and walks and len(args) + len(kwargs.keys() & {"start"}) == len(args) + len(kwargs) < 3:

@@ -32,7 +32,7 @@ class Trip:
         try:
             with region(body, walk) as self.region:
                 self.region.scope.could_unroll |= could_unroll and state.count is not None
-                self._start()
+                self._start(first)
                 self.stop = self.region.run(lambda: body(walk.item(self.position + first)))
                 self.region.take_stock([x.slot if isinstance(x, Appends) else x for x in slots])
                 self._finish()
@@ -41,13 +41,13 @@ class Trip:
                 slot.leave() if isinstance(slot, Appends) else slot.set(item)
         self._has_read_a_maybe = trace.doubtful_reads != reads
 
-    def _start(self) -> None:
+    def _start(self, first: int) -> None:
         state = self._state
         if state.count is None:
             self.position: Any = Tracer.of(Value(ArrayType((), INDEX)), weak=True)
         else:
-            self.region.scope.ranges[state.counter] = 0, state.count - 1
-            self.position = counters.counted(state.counter)
+            self.region.scope.ranges[state.counter] = first, first + state.count - 1
+            self.position = counters.counted(state.counter - first)
         self.merges = state.merges()
         self._values = {place: [x.tracer.cell.value for x in merge.columns] for place, merge in self.merges.items()}
         self.parameters = {cell: Value(cell.type) for cell, stale in state.cells.items() if not stale}

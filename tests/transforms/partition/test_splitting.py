@@ -73,7 +73,7 @@ def test_a_block_of_any_view_is_a_view_of_a_block(monkeypatch):
 
 def traced(function, *args):
     f = lg.jit(function)
-    graph, constants, _ = f.lower(*args).trace
+    graph, constants, *_ = f.lower(*args).trace
     return prepared(graph, Options()), (*args, *constants)
 
 

@@ -178,7 +178,7 @@ def _stack(value: Value, trips: Trips) -> Value | None:
     """What the value is on each trip."""
     if value.step and isinstance(value.operation, View):
         layout = trips.stacked(value.operation.layout)
-        return layout and view(value.step.inputs[0], layout)
+        return view(value.step.inputs[0], layout) if layout else None
     if value.type != ArrayType((), INDEX) or not (line := trips.line(expression_of(value))):
         return None
     return (Term(iota(trips.length)) * line[1] + Term(full((), line[0], INDEX))).value

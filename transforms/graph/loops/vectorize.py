@@ -7,14 +7,18 @@ from collections.abc import Iterable, Sequence
 
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import is_fixed, nominal
-from lingraph.core.structure import Assume, Cond, Scan, View, While, every_step, free_symbols, view
+from lingraph.core.structure import Assume, Blank, Cond, Scan, Update, View, While, every_step, free_symbols, view
 from lingraph.core.values import Function, Op, Step, Value, apply, close_over
+from lingraph.library_nodes.base import Primitive
 from lingraph.library_nodes.elementwise import Elementwise
 from lingraph.transforms.graph.batching import Batch, batched
 from lingraph.transforms.graph.loops.localize import Localized, localized
 
 #: A batch may make temporaries of this many bytes, or of twice the loop's largest input or output.
 LARGEST_BATCH = 32 << 20
+#: In bytes, the largest matrix that a batch keeps in vector lanes.
+LARGEST_TILE = 2048
+LIGHT = Elementwise, View, Assume, Update, Blank
 
 
 def vectorize(function: Function, differentiated: bool = False) -> Function:
@@ -60,33 +64,33 @@ class Vectorizer:
         return localized(operation, inputs)
 
     def _fissioned(self, loop: Op, inputs: Sequence[Value]) -> list[Value] | None:
-        """Loop fission: what depends on no carry is done for all trips at once, and a loop does the rest.
-
-        None unless that rest is only elementwise, and the other part is more than that.
-        """
+        """Loop fission: what depends on no carry is done for all trips at once, and a loop does the rest, if any."""
         if not isinstance(loop, Scan):
             return None
-        body, a = loop.body, loop.carries
+        body, a, b = loop.body, loop.carries, loop.carries + loop.sliced
         ordered = _reached(body, body.parameters[:a])
+        counted = (x for step in body.steps if loop.counter in free_symbols(step) for x in step.outputs)
+        free = _reached(body, [*body.parameters[a:b], *counted]) - ordered
         # Of a carry that no trip reads, only the last value counts.
         late = [i for i, x in enumerate(body.results) if x in ordered or (i < a and body.users[body.parameters[i]])]
-        heavy = [
-            x.outputs[0] in ordered for x in body.steps if not isinstance(x.operation, Elementwise | View | Assume)
-        ]
-        if late and (any(heavy) or not heavy):
-            return None
-        carries = [i for i in late if i < a]
+        early, carries = [i for i in range(len(body.results)) if i not in late], [i for i in late if i < a]
         rest = Function(tuple(body.parameters[i] for i in carries), tuple(body.results[i] for i in late))
-        (rest,), handed = close_over([rest], lambda value: value not in ordered)
-        early = [i for i in range(len(body.results)) if i not in late]
-        first = Function(body.parameters[a:], (*handed, *(body.results[i] for i in early)))
+        (rest,), taken = close_over([rest], lambda value: value in free or not value.step)
+        handed = [x for x in taken if x in free]
         arrays = (x.step.inputs[0] if x.step and isinstance(x.operation, View) else x for x in inputs)
         room = max(LARGEST_BATCH, 2 * _largest([*arrays, *apply(loop, *inputs)]))
-        if loop.length * _largest([*handed, *(body.results[i] for i in early if i < a)]) > room:
+        stored = _largest([*handed, *(body.results[i] for i in early if i < a)])
+        if loop.length * stored > room or (late and not _pays(body, free, ordered)):
             return None
+
+        first = Function(body.parameters[a:], (*handed, *(body.results[i] for i in early)))
         stacks = self._at_once(dataclasses.replace(loop, body=first, carries=0), inputs[a:], room)
+        given = dict(zip(body.parameters, inputs, strict=True)) | dict(zip(handed, stacks, strict=False))
+        inner = dict(zip(taken, rest.parameters[len(carries) :], strict=True))
+        order = [*handed, *(x for x in taken if x not in free)]
+        rest = Function((*rest.parameters[: len(carries)], *map(inner.__getitem__, order)), rest.results)
         second = dataclasses.replace(loop, body=rest, carries=len(carries), sliced=len(handed))
-        outputs = dict(zip(late, apply(second, *(inputs[i] for i in carries), *stacks[: len(handed)]), strict=True))
+        outputs = dict(zip(late, apply(second, *(inputs[i] for i in carries), *(given[x] for x in order)), strict=True))
         last = 0 if loop.reverse else loop.length - 1
         for i, stack in zip(early, stacks[len(handed) :], strict=True):
             outputs[i] = view(stack, Layout.dense(stack.shape).indexed(0, last)) if i < a else stack
@@ -100,6 +104,17 @@ class Vectorizer:
             if _largest(x for s in every_step(batch) if not isinstance(s.operation, View) for x in s.outputs) <= room:
                 return batch(*inputs)
         return apply(loop, *inputs)
+
+
+def _pays(body: Function, free: set[Value], ordered: set[Value]) -> bool:
+    """Whether to split a loop that has to stay. That hides each half from the algebra of the other.
+
+    So the rest must be elementwise, or the part that leaves must be on small matrices, which gain from vector lanes.
+    """
+    heavy = [x for step in body.steps if not isinstance(step.operation, LIGHT) for x in step.outputs]
+    leaving = [y for x in heavy if x in free and x.step for y in (x, *x.step.inputs)]
+    is_small = _largest(leaving) <= LARGEST_TILE and any(isinstance(x.operation, Primitive) for x in leaving)
+    return bool(leaving) and (is_small or ordered.isdisjoint(heavy))
 
 
 def _reached(function: Function, sources: Iterable[Value]) -> set[Value]:
