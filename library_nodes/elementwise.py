@@ -1,5 +1,6 @@
 """Elementwise work, alone or feeding a reduction."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -224,8 +225,14 @@ def literal_of(value: Value) -> Any:
 def evaluate(function: str, dtype: np.dtype, *operands: Value, origin: str = "", shape: Shape = ()) -> Value:
     """The scalar `function` of the operands, elementwise, with a result of `dtype`."""
     line = Line(function, dtype, tuple(f"_x{i}" for i in range(len(operands))))
-    (node := Elementwise(function, formula.write([line]), shape)).origin = origin
-    return node(*operands)[0]
+    return _one_line(function, line, tuple(shape), origin)(*operands)[0]
+
+
+@functools.lru_cache(4096)
+def _one_line(name: str, line: Line, shape: Shape, origin: str = "") -> Elementwise:
+    """Steps share these nodes, since making one takes longer than all else in tracing."""
+    (node := Elementwise(name, formula.write([line]), shape)).origin = origin
+    return node.frozen()
 
 
 def cast(value: Value, dtype: np.dtype) -> Value:
@@ -237,14 +244,12 @@ def full(shape: Shape, number: Any, dtype: np.dtype) -> Value:
     text = str(number if symbols_in(number) else as_number(np.array(number, dtype).item()))
     if dtype.kind == "c" and not symbols_in(number):
         text = repr(np.array(number, dtype).item())  # with the sign of an imaginary zero
-    return Elementwise("full", formula.write([Line("literal", dtype, (text,))]), shape)()[0]
+    return _one_line("full", Line("literal", dtype, (text,)), tuple(shape))()[0]
 
 
 def iota(extent: Size, trailing: int = 0) -> Value:
     """0, 1, 2, ... along an axis that has `trailing` axes of extent 1 after it."""
-    return Elementwise(
-        "iota", formula.write([Line("iota", INDEX, (str(-1 - trailing),))]), (extent, *[1] * trailing)
-    )()[0]
+    return _one_line("iota", Line("iota", INDEX, (str(-1 - trailing),)), (extent, *[1] * trailing))()[0]
 
 
 def positions_in(table: Batched, indices: Batched) -> Value:

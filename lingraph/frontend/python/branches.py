@@ -17,7 +17,7 @@ from lingraph.core.values import BOOL, Function, Value, ancestors, apply
 from lingraph.frontend import scope
 from lingraph.frontend.cells import Cell, Stale
 from lingraph.frontend.checks import require, token
-from lingraph.frontend.python.merge import Maybe, Merge, before, link
+from lingraph.frontend.python.merge import Maybe, Merge, link
 from lingraph.frontend.python.regions import Region, region, seal, wake
 from lingraph.frontend.python.sequences import PartialList
 from lingraph.frontend.tracer import Tracer, load, value_of
@@ -115,8 +115,8 @@ def _join(choice: Value, arms: Sequence[Arm]) -> Any:
     result = Merge([arm.result for arm in arms], "the value", where)
     merges, slots = [result], {place: slot for each in regions for place, (slot, _) in each.slots.items()}
     receivers = []
-    for place, slot in slots.items():
-        ends = [each.slots[place][1] if place in each.slots else before(slot.get()) for each in regions]
+    for slot in slots.values():
+        ends = [each.end_of(slot) for each in regions]
         if slot.is_list and len({len(end.item) for end in ends}) > 1:
             PartialList.of_unknown_length(slot, where)
         else:

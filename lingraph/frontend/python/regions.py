@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from lingraph.frontend import scope
 from lingraph.frontend.cells import Cell, Shadow, Stale, shadow_of
 from lingraph.frontend.python.merge import Merge, Snapshot, is_same, snapshot
 from lingraph.frontend.python.observation import Observation
+from lingraph.frontend.python.reach import EVERY_NAME, reachable
 from lingraph.frontend.trees import parts_of
 
 
@@ -85,6 +86,18 @@ class Region:
         with self._observation.opened():
             return snapshot(item, self.scope.start, self.is_old)
 
+    def end_of(self, slot: Slot) -> Snapshot:
+        """What the slot held as the run ended. If it wasn't assigned, what is in it may still have changed."""
+        if slot.place in self.slots:
+            return self.slots[slot.place][1]
+        cells, items = {cell: cell.content for cell in self.cells}, [(x, x.get()) for x, _ in self.slots.values()]
+        older = {id(x) for x in reachable([slot.get()], EVERY_NAME)}
+        _put(self.cells, [(x, end.item) for x, end in self.slots.values()])
+        try:
+            return snapshot(slot.get(), self.scope.start, lambda item: self.is_old(item) or id(item) in older)
+        finally:
+            _put(cells, items)
+
     def is_old(self, item: Any) -> bool:
         """Whether a container was there before the run."""
         return (
@@ -119,12 +132,18 @@ class Region:
     def undo(self) -> None:
         if self._observation:
             self._observation.undo()
-        for cell, old in self.scope.journal.items():
-            cell.content = old
+        _put(self.scope.journal, [])
 
     def close(self, *bodies: Function) -> tuple[list[Function], list[Value]]:
         """The bodies with parameters for what they use from before this region, and those values."""
         return close_over(bodies, lambda value: value.step is None or value.step.serial < self.scope.start)
+
+
+def _put(cells: Mapping[Cell, Any], items: Sequence[tuple[Slot, Any]]) -> None:
+    for cell, content in cells.items():
+        cell.content = content
+    for slot, item in items:
+        slot.set(item)
 
 
 @contextlib.contextmanager

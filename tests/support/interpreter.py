@@ -1,0 +1,113 @@
+"""Runs a value graph in NumPy, so that many programs can be tested without a compiler. It knows only some nodes."""
+
+import numpy as np
+
+import lingraph as lg
+from lingraph.core.properties import as_number
+from lingraph.core.structure import Assume, Blank, Cond, Let, Scan, Update, View, While
+from lingraph.frontend.jit import Compiled, _finisher
+from lingraph.library_nodes.elementwise import Elementwise
+from lingraph.library_nodes.reduce import COMBINERS, Reduce
+from lingraph.library_nodes.scatter import Scatter
+
+
+def interpreted(function, after="vectorize"):
+    """As `lg.jit(function)`, with the graph that a pass gives. It traces at each call."""
+
+    def call(*args):
+        lowered = lg.jit(function).lower(*args)
+        graph, effects = lowered.stages.after(after), lowered.trace.effects
+
+        def program(*arrays):
+            with np.errstate(all="ignore"):
+                results = run(graph, [np.array(x) for x in arrays], {})
+            count = len(results) - len(effects.in_place)
+            for leaf, result in zip(effects.in_place, results[count:], strict=True):
+                arrays[leaf][...] = result
+            return [np.array(x, ndmin=1) for x in results[:count]]
+
+        return Compiled(program, lowered.trace.constants, effects, _finisher(lowered.trace))(lowered.call)
+
+    return call
+
+
+def run(function, arguments, symbols):
+    known = dict(zip(function.parameters, arguments, strict=True))
+    for step in function.steps:
+        types = [([size(n, symbols) for n in x.shape], x.dtype) for x in step.outputs]
+        results = outputs(step.operation, [known[x] for x in step.inputs], types, symbols)
+        for value, result, (shape, dtype) in zip(step.outputs, results, types, strict=True):
+            known[value] = np.broadcast_to(np.asarray(result).astype(dtype), shape)
+    return [known[x] for x in function.results]
+
+
+def size(expression, symbols):
+    free = getattr(expression, "free_symbols", ())
+    return int(expression.xreplace({x: symbols[x.name] for x in free})) if free else expression
+
+
+def positions(layout, array, symbols):
+    grids = np.indices([size(n, symbols) for n in layout.shape])
+    found = np.tensordot([size(n, symbols) for n in layout.strides], grids, 1).astype(int) + size(layout.offset, symbols)
+    assert ((found >= 0) & (found < array.size)).all(), "a view reaches outside its array"
+    return found
+
+
+def outputs(node, inputs, types, symbols):
+    match node:
+        case View(layout):
+            return [inputs[0].ravel()[positions(layout, inputs[0], symbols)]]
+        case Update(layout):
+            flat = inputs[0].flatten()
+            flat[positions(layout, flat, symbols)] = inputs[1]
+            return [flat.reshape(inputs[0].shape)]
+        case Blank() | Assume():
+            return inputs or [77]
+        case Cond():
+            return run(node.if_true if inputs[0] else node.if_false, inputs[1:], symbols)
+        case Let(names, body):
+            return run(body, inputs[len(names) :], symbols | dict(zip(names, map(int, inputs), strict=False)))
+        case While(condition, body):
+            while run(condition, inputs, symbols)[0]:
+                inputs[: len(types)] = run(body, inputs, symbols)
+            return inputs[: len(types)]
+        case Scan():
+            return scan(node, inputs, types, symbols)
+        case Scatter():
+            result = inputs[0].copy()
+            np.add.at(result, *inputs[1:]) if node.add else np.put(result, *inputs[1:])
+            return [result]
+        case Reduce():
+            return [getattr(np, COMBINERS[node.kind]).reduce(inputs[0], node.axes and tuple(node.axes))]
+    assert isinstance(node, Elementwise), node
+    return [elementwise(node, inputs, types[0][0], symbols)]
+
+
+def scan(loop, inputs, types, symbols):
+    a, b = loop.carries, loop.carries + loop.sliced
+    carries, stacks = inputs[:a], [np.zeros(*type_) for type_ in types[a:]]
+    for i in range(size(loop.length, symbols))[:: -1 if loop.reverse else 1]:
+        inner = symbols | {loop.counter: size(loop.first, symbols) + i}
+        results = run(loop.body, [*carries, *(x[i] for x in inputs[a:b]), *inputs[b:]], inner)
+        carries = results[:a]
+        for stack, row in zip(stacks, results[a:], strict=True):
+            stack[i] = row
+    return [*carries, *stacks]
+
+
+def elementwise(node, inputs, shape, symbols):
+    (line,) = node.lines
+    match line.function:
+        case "literal":
+            return size(as_number(", ".join(line.arguments)), symbols)
+        case "iota":
+            return np.indices(shape)[int(line.arguments[0])]
+        case "index" if ((inputs[0] < -inputs[1]) | (inputs[0] >= inputs[1])).any():
+            raise IndexError(node.origin)
+        case "index":
+            return inputs[0] % inputs[1]
+        case "promise" if not inputs[1].all():
+            raise ValueError(node.origin)
+        case "promise" | "cast" | "exact" | "stop_gradient":
+            return inputs[0]
+    return getattr(np, line.function)(*inputs)
