@@ -25,6 +25,7 @@ from lingraph.frontend.tracer import Tracer, as_tracer, load
 from lingraph.frontend.trees import Atom, Path, Static, Tree, flatten, parts_of, store
 from lingraph.runtime.cuda import device
 
+CHANGING_SIZE = "is a size, and changes"
 _IMMUTABLE = str, bytes, enum.Enum, np.dtype, type, slice, range, frozenset, types.NoneType, types.EllipsisType
 
 
@@ -176,7 +177,7 @@ class Outcome:
         for key, part in changed.items():
             if (*path, key) in self._call.needs.static and type(watch.parts.get(key)) in (int, float):
                 raise refusal(
-                    f"{_label((*path, key))} is a size, and changes to {part}, so each call would be compiled anew. "
+                    f"{_label((*path, key))} {CHANGING_SIZE} to {part}, so each call would be compiled anew. "
                     "Keep the size fixed, and select with np.where"
                 )
         if (partial := scope.current().trace.partial_lists.get(id(watch.owner))) and not partial.is_readable:
@@ -188,6 +189,8 @@ class Outcome:
         return type(watch.owner) is list and min(watch.changed()) >= len(watch.parts)  # type: ignore[type-var,operator]
 
     def _rule(self, _: Path, part: Any) -> Any:
+        if _is_placeholder(part):
+            return Static(part)
         return Atom(part) if self._path_of(part) else load(part)
 
     def _path_of(self, part: Any) -> Path | None:
@@ -196,7 +199,8 @@ class Outcome:
     def _check_static(self, tree: Tree) -> None:
         if not isinstance(tree.kind, Static) or (item := tree.kind.item) is MISSING or isinstance(item, _IMMUTABLE):
             return
-        if id(item) not in scope.searches.get()[0][1].objects and not isinstance(item, np.ufunc | type(np.sum)):
+        is_known = id(item) in scope.searches.get()[0][1].objects or isinstance(item, np.ufunc | type(np.sum))
+        if not is_known and not _is_placeholder(item):
             raise refusal(f"a {type(item).__name__} that the function makes can't leave it; return arrays instead")
 
     def _picks(
@@ -219,6 +223,11 @@ class Outcome:
                 picks.append(("number" if is_stored and tracer.weak else "result", len(values)))
                 values.append(tracer.value)
         return values, picks
+
+
+def _is_placeholder(item: Any) -> bool:
+    """Whether it is an array of None, which some classes keep for a value that they don't have yet."""
+    return type(item) is np.ndarray and item.dtype.hasobject and all(x is None for x in item.flat)
 
 
 def _unassumed(value: Value) -> Value:

@@ -47,6 +47,8 @@ class Trace:
     #: The parameters that stand for Python's numbers, and those of them whose values were needed.
     numbers: set[Value] = field(default_factory=set)
     needed: set[Value] = field(default_factory=set)
+    #: The carries of loops that would be plain Python integers if those unrolled.
+    plain_integers: set[Value] = field(default_factory=set)
     #: Whether a loop that could unroll may stay a loop, and whether any did.
     may_roll: bool = True
     has_rolled: bool = False

@@ -192,8 +192,7 @@ class Tracer:
         """Its value is needed now. If that follows from integer arguments alone, they are noted, to become static."""
         if not (own := scope.innermost()) or not isinstance(value := self.cell.content, Value):
             return False
-        sources = {x for x in (value, *(x for step in ancestors([value]) for x in step.inputs)) if not x.step}
-        sources -= own.trace.constants.keys()
+        sources = parameters_behind(value) - own.trace.constants.keys()
         if sources <= own.trace.numbers and (floats or all(x.dtype.kind in "iub" for x in sources)):
             own.trace.needed |= sources
         return bool(own.trace.needed)
@@ -234,6 +233,10 @@ class Tracer:
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"
+
+
+def parameters_behind(*values: Value) -> set[Value]:
+    return {x for x in (*values, *(x for step in ancestors(values) for x in step.inputs)) if not x.step}
 
 
 def _flat(value: Value) -> Value:

@@ -16,7 +16,7 @@ from lingraph.core.structure import free_symbols, origins
 from lingraph.core.values import Function, Value, close_over
 from lingraph.frontend import scope
 from lingraph.frontend.call import PLACES, Call
-from lingraph.frontend.outcome import Effects, Grown, Outcome
+from lingraph.frontend.outcome import CHANGING_SIZE, Effects, Grown, Outcome
 from lingraph.frontend.python import runtime
 from lingraph.frontend.python.effects import trace_function
 from lingraph.frontend.python.places import Unplaced, holders_of, holding
@@ -70,7 +70,8 @@ def _retried(first: Attempt, error: Exception) -> Attempt:
         try:
             attempt.run()
         except Exception as other:  # noqa: BLE001
-            error = error if static or scope.TOO_LONG in str(other) else other
+            is_our_doing = any(cause in str(other) for cause in (scope.TOO_LONG, CHANGING_SIZE))
+            error = error if is_our_doing else other
         else:
             return attempt
     raise error

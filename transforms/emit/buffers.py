@@ -12,6 +12,7 @@ from lingraph.core.structure import Assume, Blank, Scan, Update, View, While
 from lingraph.core.values import Function, Op, Step, Value
 from lingraph.library_nodes.common.cpp import identifier
 from lingraph.library_nodes.elementwise import Elementwise
+from lingraph.library_nodes.scatter import Scatter
 from lingraph.transforms.emit.storage import Place, Storage, column_major, fits_on_stack
 
 
@@ -135,8 +136,7 @@ class BufferAssignment:
     def _successor(self, old: Value, new: Value) -> Place:
         """A place for `new` that starts out holding `old`."""
         place = self.places[old]
-        if place.array in self.own and self.uses[old] == 1 and not fits_on_stack(old.type):
-            self._evacuate(old)
+        self._evacuate(old)
         if place != self.wanted.get(new) and (new in self.wanted or not self._is_spent(old)):
             place = self._fresh(new)
             self.emitter.copy(self.places[old], place)
@@ -145,6 +145,8 @@ class BufferAssignment:
     def _evacuate(self, whole: Value) -> None:
         """Copies out the small views of an array that are still needed, so that it can be overwritten in place."""
         array = self.places[whole].array
+        if array not in self.own or self.uses[whole] > 1 or fits_on_stack(whole.type):
+            return
         views = [value for value, place in self.places.items() if place.array == array and value is not whole]
         if 2 * sum(nominal(value.type.size) for value in views) <= nominal(whole.type.size):
             for value in views:
@@ -157,6 +159,8 @@ class BufferAssignment:
         operation, emitter = step.operation, self.emitter
         if isinstance(operation, Update):
             return [self._update(step, operation.layout)]
+        if isinstance(operation, Scatter):
+            self._evacuate(step.inputs[0])
         inputs = [self.places[value] for value in step.inputs]
         match operation:
             case View(layout):

@@ -188,7 +188,7 @@ class Escapes(Findings, abc.ABC):
         elif kinds.is_foreign_array(item):
             self._foreign(item, route)
             return
-        elif any(base not in kinds.TRANSPARENT and kinds.is_native(base) for base in kind.__mro__):
+        elif not is_a(item, tuple) and any(x not in kinds.TRANSPARENT and kinds.is_native(x) for x in kind.__mro__):
             self._foreign(item, route)
         else:
             self._items(item, route)

@@ -43,6 +43,14 @@ def asfortranarray(a: Any, dtype: Any = None) -> Tracer:
     return shapes.transpose(ascontiguousarray(shapes.transpose(a), dtype))
 
 
+def require(a: Any, dtype: Any = None, requirements: Any = None) -> Tracer:
+    needs = {name.upper() for name in requirements or ()}
+    convert = asfortranarray if needs & {"F", "F_CONTIGUOUS"} else asarray
+    convert = ascontiguousarray if needs & {"C", "C_CONTIGUOUS", "CONTIGUOUS"} and np.ndim(a) else convert
+    is_copied = needs & {"O", "OWNDATA"} or (needs & {"W", "WRITEABLE"} and as_tracer(a).cell.frozen)
+    return array(a, dtype) if is_copied else convert(a, dtype)
+
+
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Tracer:
     return assembly.full_like(fill_value, fill_value, dtype, shape=shape)
 
@@ -95,6 +103,7 @@ ON_TRACERS: dict[Any, Callable[..., Any]] = {
     **{dtype.type: functools.partial(_scalar, dtype) for dtype in (*NUMBERS, BOOL)},
     **{getattr(np, x.__name__): x for x in (array, asarray, ascontiguousarray, asfortranarray, full, copyto)},
     np.asanyarray: asarray,
+    np.require: require,
     np.linspace: linspace,
     np.arange: arange,
 }

@@ -32,7 +32,7 @@ class Appends(Slot):
         self._kept = min(len(self._before), TAIL)
         #: How many items a trip appends, or None if the list's final length depends on data.
         self._added: int | None = 0
-        self._own: PartialList | None = None
+        self._own: Any = None
         self._visible: Sequence[Any] = self._before
         #: The stack of each leaf of a trip's items.
         self.values: list[Value] = []
@@ -84,7 +84,7 @@ class Appends(Slot):
 
     def collect(self, run: Region, written: Collection[Cell]) -> None:
         """Stacks what a trip has appended. `written` are the arrays that later trips change."""
-        items, self.values, self._leaves = self._list[len(self._visible) :], [], []
+        items, self.values, self._leaves = self._new_items(run), [], []
         if self._added is None or not items:
             return
         if not (found := columns_of(items)) or any(run.is_old(x) for x in containers_in(tuple(items))):
@@ -95,6 +95,12 @@ class Appends(Slot):
             raise refusal(f"{self._where} appends an array to {self.label} that it goes on to change. Append a .copy()")
         self._leaves = [as_tracer(column[0]) for column in columns]
         self.values = [stack(column).value for column in columns]
+
+    def _new_items(self, run: Region) -> list[Any]:
+        return self._list[len(self._visible) :]
+
+    def _fill(self, items: list[Any]) -> None:
+        self._list += items
 
     def finish(
         self, outputs: Iterator[Value], trips: Size, after: Sequence[Merge], is_older: Callable[[Cell], bool]
@@ -110,8 +116,8 @@ class Appends(Slot):
             for cell in (*filter(is_older, same), *(x.tracer.cell for x in columns if x.cells[-1] in same)):
                 whole.cell.link(cell)
         rows = [_rows(whole, like) for whole, like in zip(stacks, self._leaves, strict=True)]
-        self._list += [self._tree.build(map(next, rows)) for _ in range(trips * self._added)]
-        if containers_in(self._list[-1] if self._added else ()):  # a variable may hold the last, but has a copy
+        self._fill(items := [self._tree.build(map(next, rows)) for _ in range(trips * self._added)])
+        if containers_in(tuple(items[-1:])):  # a variable may hold the last, but has a copy
             problem = f"an object that {self._where} appended to {self.label} is changed later. Append a copy"
             scope.current().trace.seals += ((Unchanged(x), problem) for merge in after for x, _ in merge.copies)
 

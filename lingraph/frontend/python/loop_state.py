@@ -14,6 +14,7 @@ from lingraph.frontend.cells import Cell, Stale
 from lingraph.frontend.python.appends import Appends
 from lingraph.frontend.python.merge import Merge, Snapshot, before
 from lingraph.frontend.python.regions import Region, Slot, wake
+from lingraph.frontend.python.stores import Stores
 from lingraph.frontend.scope import refusal
 
 
@@ -44,12 +45,14 @@ class LoopState:
             is_news |= cell not in self.cells or stale is not self.cells[cell]
             self.cells[cell] = stale
         for place, (slot, end) in run.slots.items():
-            if place not in self.slots and place not in self.lists and Appends.fits(slot, end):
+            if place not in self.slots and Appends.fits(slot, end):
                 self.lists[place] = Appends(slot, self.where)
+            elif place not in self.slots and len(self._runs) == 1 and Stores.fits(slot, end):
+                self.lists[place] = Stores(slot, self.where, end)
             if appends := self.lists.get(place):
                 is_news |= appends.learn(end, trips, is_counted=is_fixed(self.count))
                 slot, end = appends, appends.tail(end)  # noqa: PLW2901
-            if place not in self.slots:
+            if place not in self.slots or (appends and len(end.item) != len(self.slots[place][1][0].item)):
                 self.slots[place] = slot, [before(slot.get())]
             self.slots[place][1].append(end)
         return is_news

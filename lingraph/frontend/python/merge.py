@@ -90,7 +90,9 @@ def snapshot(item: Any, start: int, is_old: Callable[[Any], bool], within: tuple
 
 def is_array(item: Any) -> bool:
     """Whether it has memory that a write can change, as a number hasn't."""
-    return type(item) is np.ndarray or (isinstance(item, Tracer) and bool(item.shape or item.boxed))
+    if type(item) is np.ndarray:
+        return item.dtype.kind in "biufc"
+    return isinstance(item, Tracer) and bool(item.shape or item.boxed)
 
 
 def is_same(a: Any, b: Any) -> bool:

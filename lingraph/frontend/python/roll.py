@@ -17,7 +17,7 @@ from lingraph.frontend.python.regions import Slot, seal
 from lingraph.frontend.python.sequences import Walk
 from lingraph.frontend.python.trip import Trip
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import Tracer, value_of
+from lingraph.frontend.tracer import Tracer, parameters_behind, value_of
 from lingraph.library_nodes.elementwise import evaluate, full
 
 #: What a body changes is known after two or three runs. This many means that it never settles.
@@ -31,8 +31,8 @@ class Roll:
 
     def __init__(self, walk: Walk, body: Callable[[Any], Any], first: int, where: str) -> None:
         self._walk, self._body, self._first, self._where = walk, body, first, where
-        length = walk.length()
-        self._trips = None if length is None else length - first
+        self._length = walk.length()
+        self._trips = self._length - first if first and self._length is not None else self._length
         self.state = LoopState(counters.affine(self._trips), where)
 
     def run(self, could_unroll: bool, may_lose_track: bool) -> None:
@@ -55,16 +55,18 @@ class Roll:
             for parameter, column in zip(trip.parameters_for(place, merge), merge.columns, strict=True)
         ]
         carries += ((x, cell.value, trip.region.cells[cell]) for cell, x in trip.parameters.items())
+        checks, stacked = trip.region.scope.checks, [x for each in self.state.lists.values() for x in each.values]
         is_sure = self._trips is None or (
             (count := counters.affine(self._trips)) is not None and counters.lowest(count) > 0
         )
         if is_sure:  # only the last trip says what the slots hold afterwards
             merges = {place: self._after(slot, ends[-1]) for place, (slot, ends) in self.state.slots.items()}
+            ends = (column.value(-1) for merge in merges.values() for column in merge.columns)
+            carries = _without_unread_firsts(carries, [value_of(trip.stop), *checks, *stacked, *ends])
         columns = [column for merge in merges.values() for column in merge.columns]
         for column in columns if is_sure else ():
             if not any(column.value(-1) is new for *_, new in carries):
                 carries.append(_carry(full(column.tracer.shape, 0, column.tracer.dtype), column.value(-1)))
-        checks, stacked = trip.region.scope.checks, [x for each in self.state.lists.values() for x in each.values]
         if checks and is_fixed(self.state.count):  # as a carry, it would make each trip wait for the last
             stacked.append(token(checks))
         elif checks:
@@ -108,14 +110,20 @@ class Roll:
 
     def _while(self, trip: Trip, carries: list[Carry]) -> tuple[Value, ...]:
         position, stopped = trip.position.value, Value(ArrayType((), BOOL))
-        own = [(position, full((), 0, INDEX), evaluate("add", INDEX, position, full((), 1, INDEX)))]
+        own = [(position, full((), self._first, INDEX), evaluate("add", INDEX, position, full((), 1, INDEX)))]
         own.append((stopped, full((), False, BOOL), value_of(trip.stop, BOOL)))
         again = evaluate("logical_not", BOOL, stopped)
         if self._trips is not None:
-            again = evaluate("logical_and", BOOL, again, evaluate("less", BOOL, position, value_of(self._trips, INDEX)))
+            again = evaluate("logical_and", BOOL, again, evaluate("less", BOOL, position, value_of(self._length, INDEX)))
         parameters, firsts, nexts = zip(*own, *carries, strict=True)
         bodies, captured = trip.region.close(Function(parameters, (again,)), Function(parameters, nexts))
         return apply(While(bodies[0], bodies[1], is_bounded=self._trips is not None), *firsts, *captured)[len(own) :]
+
+
+def _without_unread_firsts(carries: list[Carry], results: list[Value]) -> list[Carry]:
+    """A variable that each trip sets anew must not seem to depend on what an enclosing loop's last trip left in it."""
+    read = parameters_behind(*results, *(new for *_, new in carries))
+    return [(x, first if x in read else full(x.shape, 0, x.dtype), new) for x, first, new in carries]
 
 
 def _carry(first: Value, new: Value) -> Carry:

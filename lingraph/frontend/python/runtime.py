@@ -211,8 +211,6 @@ class _Items:
 
     def __getitem__(self, key: Any) -> Any:
         item = self._item
-        if partial := scope.current().trace.partial_lists.get(id(item)):
-            return _fresh(partial.item(key))
         if (item is np.r_ or item is np.c_) and holds_a_tracer(key):
             return concatenated(item, key)
         if type(item) in (np.ndarray, list, tuple, range):
@@ -220,6 +218,9 @@ class _Items:
         return _fresh((_method(item, "__getitem__") or functools.partial(operator.getitem, item))(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if partial := scope.current().trace.partial_lists.get(id(self._item)):
+            partial.store(key, value)
+            return
         item = load(self._item)
         if type(item) is np.ndarray and not item.dtype.hasobject:
             is_shared = bool((shadow := known_shadow(item)) and shadow.aliases)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -49,6 +50,8 @@ def walk_of(items: Any) -> Walk | None:
 
 def item_of(items: Any, key: Any) -> Any:
     """`items[key]` for a range, list, tuple or array, where the key may be traced."""
+    if partial := scope.current().trace.partial_lists.get(id(items)):
+        return partial.item(key)
     if isinstance(items, np.ndarray) and is_traced(key):
         return in_place(items)[key]
     if isinstance(items, Tracer | np.ndarray) or not isinstance(key, Tracer):
@@ -56,8 +59,14 @@ def item_of(items: Any, key: Any) -> Any:
     if key.shape or key.dtype.kind not in "iub":
         raise TypeError(f"{type(items).__name__} indices must be integers or slices, not {key}")
     if isinstance(items, range):
-        return items.start + items.step * key
-    return _chosen(items, as_integer(key))
+        return _along(items.start, items.step, as_integer(key))
+    return chosen(items, as_integer(key))
+
+
+def _along(start: Any, step: int, position: Any) -> Any:
+    """`start + step * position`, without the steps that change nothing, since each would be checked for overflow."""
+    distance = position if step == 1 else step * position
+    return distance if type(start) is int and start == 0 else start + distance
 
 
 def is_traced(key: Any) -> bool:
@@ -88,7 +97,8 @@ def _kind(leaf: Any) -> Any:
     return ((), np.dtype(type(leaf)), True, False) if type(leaf) in (bool, int, float, complex) else id(leaf)
 
 
-def _chosen(items: Sequence[Any], position: Tracer) -> Any:
+def chosen(items: Sequence[Any], position: Tracer) -> Any:
+    """The item of a list or tuple that a traced integer chooses."""
     found = columns_of(items)
     kinds = {tree.kind for _, tree in found[0].walk() if isinstance(tree.kind, type)} if found else set()
     if not found or not all(issubclass(kind, tuple | list | dict) for kind in kinds):
@@ -156,6 +166,9 @@ class PartialList(NamedTuple):
             raise refusal(self.problem)
         return self.items[position]
 
+    def store(self, key: Any, value: Any) -> None:
+        raise refusal(self.problem)
+
 
 def bind_walk(function: Any, /, *args: Any, **kwargs: Any) -> Walk | None:
     """The call as a walk, if it is one of `range`, `enumerate`, `zip`, `reversed` or `itertools.count`."""
@@ -163,11 +176,11 @@ def bind_walk(function: Any, /, *args: Any, **kwargs: Any) -> Walk | None:
         return _range(*map(as_integer, args))
     if function is itertools.count and all(type(x) is int for x in args) and len(args) < 3 and not kwargs:
         start, step = args + (0, 1)[len(args) :]
-        return Walk(lambda: None, lambda position: start + step * position)
+        return Walk(lambda: None, functools.partial(_along, start, step))
     walks = [walk for x in (args[:1] if function is enumerate else args) if (walk := walk_of(x))]
     if function is enumerate and walks and len(args) + len(kwargs.keys() & {"start"}) == len(args) + len(kwargs) < 3:
         (first,) = args[1:] or kwargs.values() or [0]
-        return Walk(walks[0].length, lambda position: (position + as_integer(first), walks[0].item(position)), *walks)
+        return Walk(walks[0].length, lambda position: (_along(as_integer(first), 1, position), walks[0].item(position)), *walks)
     if function is reversed and len(walks) == len(args) == 1 and (length := walks[0].length()) is not None:
         return Walk(lambda: length, lambda position: walks[0].item(length - 1 - position), *walks)
     lengths = [walk.length() for walk in walks]
@@ -189,4 +202,4 @@ def _range(*bounds: Any) -> Walk:
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     sign = 1 if range(0, 1, operator.index(step)) else -1
     length = (stop - start) * sign if step == sign else (stop - start + step - sign) // step
-    return Walk(lambda: length, lambda position: start + step * position)
+    return Walk(lambda: length, functools.partial(_along, start, step))

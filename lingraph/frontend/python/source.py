@@ -122,6 +122,8 @@ def _fingerprint(code: types.CodeType, skipped: set[int]) -> Iterator[Hashable]:
             continue
         if isinstance(each.argval, types.CodeType):
             yield from _fingerprint(each.argval, skipped)
+        elif name == "KW_NAMES":  # its place depends on whether the module imports what is called
+            yield code.co_consts[each.arg or 0]
         elif each.opcode in (*dis.hasname, *dis.hasconst) or "DEREF" in name or "FAST" in name:
             is_known = not name.startswith("LOAD_FAST") or each.argval not in (*code.co_cellvars, *code.co_freevars)
             if is_known and each.argval is not None and "<locals>" not in each.argrepr:

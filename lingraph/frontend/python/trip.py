@@ -33,7 +33,7 @@ class Trip:
             with region(body, walk) as self.region:
                 self.region.scope.could_unroll |= could_unroll and state.count is not None
                 self._start(first)
-                self.stop = self.region.run(lambda: body(walk.item(self.position + first)))
+                self.stop = self.region.run(lambda: body(walk.item(self.position)))
                 self.region.take_stock([x.slot if isinstance(x, Appends) else x for x in slots])
                 self._finish()
         finally:
@@ -47,9 +47,12 @@ class Trip:
             self.position: Any = Tracer.of(Value(ArrayType((), INDEX)), weak=True)
         else:
             self.region.scope.ranges[state.counter] = first, first + state.count - 1
-            self.position = counters.counted(state.counter - first)
+            self.position = counters.counted(state.counter)
         self.merges = state.merges()
         self._values = {place: [x.tracer.cell.value for x in merge.columns] for place, merge in self.merges.items()}
+        for place, (_, ends) in state.slots.items():
+            if len(ends) > 1 and type(ends[1].item) is int:
+                scope.current().trace.plain_integers.update(self._values[place])
         self.parameters = {cell: Value(cell.type) for cell, stale in state.cells.items() if not stale}
         for cell, stale in state.cells.items():
             cell.set(stale or self.parameters[cell])
@@ -58,7 +61,7 @@ class Trip:
         for place, merge in self.merges.items():
             self.region.copies |= {id(made) for made, _ in merge.copies}
             if appends := state.lists.get(place):
-                appends.enter(merge, self.position.index if is_fixed(state.count) else None)
+                appends.enter(merge, self.position.index - first if is_fixed(state.count) else None)
             else:
                 state.slots[place][0].receive(merge)
 
