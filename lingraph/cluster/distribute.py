@@ -123,7 +123,7 @@ class Distributed(Jitted):
             )
 
         chunks = tuple(x.chunksize if is_lazy(x) else None for x in given if is_lazy(x) or np.ndim(x))
-        call, planned, _ = self._plans.get(call, make, (chunks, workers))
+        call, planned = self._plans.get(call, make, (chunks, workers))
         return planned, [lazy[id(leaf)] if id(leaf) in lazy else np.asarray(leaf) for leaf in call.leaves]
 
     def _workers(self) -> Workers:

@@ -51,6 +51,15 @@ class Needs(NamedTuple):
     #: The attributes that it reads, or None if any may matter.
     names: frozenset[str] | None = None
 
+    def held(self) -> dict[str, Any]:
+        """What is in the places, by label."""
+        return {label: value for label, place in self.places for value in place.stored() if value is not MISSING}
+
+    def assign(self, values: dict[str, Any]) -> None:
+        for label, place in self.places:
+            if label in values:
+                place.assign(values[label])
+
     def rule(self, containers: dict[Path, Any]) -> Callable[[Path, Any], Any]:
         """A rule for `flatten`. It notes the lists, dicts and objects that it meets."""
         names = self.names or ()
@@ -92,8 +101,7 @@ class Source(NamedTuple):
         given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
         traced = {key: _prepared(a, key, needs) for key, a in given.items() if key not in static}
         if needs.places:
-            held = ((label, *place.stored()) for label, place in needs.places)
-            traced[PLACES] = {label: value for label, value in held if value is not MISSING}
+            traced[PLACES] = needs.held()
         containers: dict[Path, Any] = {}
         found, tree = flatten(traced, needs.rule(containers))
         leaves = [*map(_as_leaf, found)]

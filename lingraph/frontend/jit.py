@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -15,11 +14,11 @@ from lingraph.core.arguments import check_choice
 from lingraph.core.guards.guard import Guard
 from lingraph.frontend import scope
 from lingraph.frontend.call import Call, Needs, Source
+from lingraph.frontend.glue import MISSED, finisher, shortcut
 from lingraph.frontend.lazy import with_stand_ins
 from lingraph.frontend.lowered import Lowered
 from lingraph.frontend.outcome import Effects
 from lingraph.frontend.python import runtime
-from lingraph.frontend.tracing import Trace
 from lingraph.runtime.compile import program_of
 from lingraph.runtime.cuda import device
 from lingraph.runtime.packing import reduction
@@ -64,25 +63,25 @@ class Compiled(NamedTuple):
     program: Program
     constants: tuple[np.ndarray, ...]
     effects: Effects
-    #: Turns the program's results into the function's. It needs the call only if the effects aren't simple.
     finish: Callable[..., Any]
+    #: Makes a call that is like an earlier one, with far fewer steps. See `glue.py`.
+    shortcut: Callable[..., Any]
 
     @classmethod
     def of(cls, lowered: Lowered, old: Compiled | None = None) -> Compiled:
         """Compiles a lowered function, or reuses the program of `old`, which must have the same graph."""
         program = old.program if old else program_of(lowered.to_sdfg(), lowered.options.for_emitted())
-        finish, (_, constants, _, effects) = _finisher(lowered.trace), lowered.trace
-        if lowered.options.target != "cuda":
-            return cls(program, constants, effects, finish)
-        uploaded = tuple(map(device.cupy().asarray, constants))
-        device.wait_for_current_stream()
-        if any(kind.on_gpu for kind in lowered.call.kinds):
-            return cls(program, uploaded, effects, finish)
-        return cls(program, uploaded, effects, lambda arrays, *call: finish([*map(device.to_host, arrays)], *call))
+        call, trace, constants = lowered.call, lowered.trace, lowered.trace.constants
+        if lowered.options.target == "cuda":
+            constants = tuple(map(device.cupy().asarray, constants))
+            device.wait_for_current_stream()
+        quick = shortcut(call, trace, lowered.guard.holds, program.replay, constants)
+        return cls(program, constants, trace.effects, finisher(call, trace), quick)
 
     def __call__(self, call: Call) -> Any:
         self.effects.check(call)
-        return self.finish(self.effects.raising(self.program)(*call.leaves, *self.constants) or (), call)
+        results = self.effects.raising(self.program)(*call.leaves, *self.constants) or ()
+        return self.finish(results, call.leaves, call.containers)
 
 
 class TraceCache(Generic[T]):
@@ -95,8 +94,8 @@ class TraceCache(Generic[T]):
     def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         return self._source.call(args, kwargs, self._needs)
 
-    def get(self, call: Call, make: Callable[[Lowered, T | None], T], extra: Hashable = None) -> tuple[Call, T, Guard]:
-        """The cached item and its guard. If there is none, or the guard fails, it traces the call and runs `make`.
+    def get(self, call: Call, make: Callable[[Lowered, T | None], T], extra: Hashable = None) -> tuple[Call, T]:
+        """The cached item. If there is none, or its guard fails, it traces the call and runs `make`.
 
         `make` also gets the old item, if the new trace has the same graph. Tracing may take the call apart anew.
         """
@@ -107,7 +106,7 @@ class TraceCache(Generic[T]):
             made = make(lowered, known[0] if known and known[2] == (graph, call.kinds) else None)
             known = self._entries[call.key, extra] = made, lowered.guard, (graph, call.kinds)
             self._needs = call.needs
-        return call, *known[:2]
+        return call, known[0]
 
 
 class Jitted:
@@ -118,21 +117,15 @@ class Jitted:
             raise TypeError(f"jit takes a function, not {type(source.function).__name__}")
         functools.update_wrapper(self, source.function, updated=())
         self.source, self._compiled = source, TraceCache[Compiled](source)
-        #: The guard and program of the last call that had nothing but arrays and numbers, by position.
-        self._last: tuple[Any, ...] | None = None
+        self._shortcut: Callable[..., Any] = lambda args, kwargs: MISSED
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if scope.innermost():
             return runtime.call(self.source.function, *args, **kwargs)
-        if self._last and not kwargs:
-            holds, replay, constants, finish = self._last
-            if holds() and (results := replay(args + constants, kwargs)) is not None:
-                return finish(results)
-        call, compiled, guard = self._compiled.get(self._compiled.call(args, kwargs), Compiled.of)
-        is_plain = not kwargs and not call.static and len(args) == len(call.leaves) and compiled.effects.is_simple
-        if is_plain and all(map(operator.is_, args, call.leaves)):
-            replay = compiled.effects.raising(compiled.program.replay)
-            self._last = guard.holds, replay, compiled.constants, compiled.finish
+        if (result := self._shortcut(args, kwargs)) is not MISSED:
+            return result
+        call, compiled = self._compiled.get(self._compiled.call(args, kwargs), Compiled.of)
+        self._shortcut = compiled.shortcut
         return compiled(call)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -167,16 +160,3 @@ class Jitted:
         lowered = Lowered(self.source.call(args, {}))
         compiled = functools.cache(functools.partial(Compiled.of, lowered))
         return lambda *args: compiled()(self.source.call(args, {}, lowered.call.needs))
-
-
-def _finisher(trace: Trace) -> Callable[..., Any]:
-    """Turns a program's results into the function's. One without dimensions is a NumPy scalar, or a 0-d CuPy array."""
-    tree, effects, numbers = trace.tree, trace.effects, [not value.shape for value in trace.function.results]
-    if tree.kind is None and effects.is_simple and not numbers[0]:
-        return lambda arrays, _=None: arrays[0]
-
-    def finish(arrays: Sequence[np.ndarray], call: Call | None = None) -> Any:
-        results = [a[0] if number else a for a, number in zip(arrays, numbers, strict=False)]
-        return effects.apply(tree, results, call) if call and not effects.is_simple else tree.build(results)
-
-    return finish

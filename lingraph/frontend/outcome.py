@@ -15,14 +15,14 @@ from lingraph.core.guards.watches import MISSING
 from lingraph.core.structure import Assume
 from lingraph.core.values import Function, Value
 from lingraph.frontend import scope
-from lingraph.frontend.call import PLACES, Call
+from lingraph.frontend.call import Call
 from lingraph.frontend.checks import exception_for, token
 from lingraph.frontend.python.merge import is_array
 from lingraph.frontend.python.regions import Unchanged
 from lingraph.frontend.python.sequences import PartialList
 from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import Tracer, as_tracer, load
-from lingraph.frontend.trees import Atom, Path, Static, Tree, flatten, parts_of, store
+from lingraph.frontend.trees import Atom, Path, Static, Tree, flatten, parts_of
 from lingraph.runtime.cuda import device
 
 CHANGING_SIZE = "is a size, and changes"
@@ -43,28 +43,29 @@ class Effects(NamedTuple):
     copied: tuple[tuple[int, int], ...]
     #: The new parts of each container that changes, by its path.
     stores: Tree
-    #: What stands at each leaf of the result and the stores, if not simply the program's results in turn:
+    #: What stands at each leaf of the result and the stores:
     #: a result's position, a `leaf`'s, the path of a `container`, or a result that becomes a Python `number`.
-    picks: tuple[tuple[str, Any], ...] | None
+    picks: tuple[tuple[str, Any], ...]
     raises: Mapping[str, BaseException]
-    #: What the function reaches by name, by id. It must not be written through an argument.
+    #: The objects that the function reaches by name, by id, and the arrays. None may be written through an argument.
     outside: Mapping[int, Any] = {}
+    arrays: tuple[np.ndarray, ...] = ()
 
     @property
-    def is_simple(self) -> bool:
-        """Whether the program does it all."""
-        return self.picks is None and not self.outside
+    def is_checked(self) -> bool:
+        """Whether the call changes something, which must then not reach the function under two names."""
+        return bool(self.in_place or self.copied or self.stores.keys)
 
     @property
     def description(self) -> str:
-        if self.in_place or self.copied or self.stores.keys:
+        if self.is_checked:
             return "changes an argument or an object"
         return "raises an exception for some data" if self.raises else ""
 
     def beside(self, search: Findings) -> Effects:
-        is_pure = not (self.in_place or self.copied or self.stores.keys)
-        held = {key: x for key, x in search.objects.items() if isinstance(x, np.ndarray) or self.stores.keys}
-        return self if is_pure else self._replace(outside=held)
+        arrays = tuple(x for x in search.objects.values() if isinstance(x, np.ndarray))
+        held = dict(search.objects) if self.stores.keys else {}
+        return self._replace(outside=held, arrays=arrays) if self.is_checked else self
 
     def raising(self, run: Callable[..., Any]) -> Callable[..., Any]:
         """`run`, raising the user's own exceptions for its checks."""
@@ -76,48 +77,32 @@ class Effects(NamedTuple):
         except ValueError as failure:
             raise exception_for(failure, self.raises) from None
 
-    def check(self, call: Call) -> None:
-        """Refuses a call in which something that is changed has two names, since the trace took them for two things."""
+    def clash(self, leaves: Sequence[Any], containers: Mapping[Path, Any]) -> tuple[int | None, str] | None:
+        """What is wrong with a call, after the leaf that it concerns. The trace took two names for two things."""
         written = [*self.in_place, *(leaf for leaf, _ in self.copied)]
-        outside = [x for x in self.outside.values() if isinstance(x, np.ndarray)] if written else []
         for i in written:
-            array, others = call.leaves[i], [call.leaves[j] for j in {*self.read, *written} - {i}]
-            if any(device.overlap(array, x) and device.overlap(array, x, np.shares_memory) for x in others + outside):
-                name = [*call.leaf_names()][i].strip("_")
-                raise ValueError(
-                    f"{name} is written to, and shares memory with another array that is used; pass a copy"
-                )
+            array, others = leaves[i], (leaves[j] for j in {*self.read, *written} if j != i)
+            if any(_share_memory(array, x) for x in (*others, *self.arrays)):
+                return i, "is written to, and shares memory with another array that is used; pass a copy"
             if isinstance(array, np.ndarray) and not array.flags.writeable:
-                raise ValueError(f"{[*call.leaf_names()][i].strip('_')} is written to, but it is read-only")
-        for changed in (call.containers[path] for path in self.stores.keys):  # type: ignore[index]
-            if id(changed) in self.outside or sum(x is changed for x in call.containers.values()) > 1:
-                raise ValueError(f"a {type(changed).__name__} that is changed reaches the function twice; pass a copy")
+                return i, "is written to, but it is read-only"
+        given = [*map(id, containers.values())]
+        for path in self.stores.keys:
+            if id(changed := containers[path]) in self.outside or given.count(id(changed)) > 1:  # type: ignore[index]
+                return None, f"a {type(changed).__name__} that is changed reaches the function twice; pass a copy"
+        return None
 
-    def apply(self, tree: Tree, results: Sequence[Any], call: Call) -> Any:
-        """Makes the changes, and gives the function's result."""
-        sources: dict[str, Any] = {
-            "result": results,
-            "number": results,
-            "leaf": call.leaves,
-            "container": call.containers,
-        }
-        picks = self.picks if self.picks is not None else [("result", i) for i in range(len(results))]
-        leaves = (sources[kind][key].item() if kind == "number" else sources[kind][key] for kind, key in picks)
-        result, stores = tree.build(leaves), self.stores.build(leaves)
-        for leaf, position in self.copied:
-            array = call.leaves[leaf]
-            array[...] = (
-                device.to_host(results[position]) if isinstance(array, np.ndarray) and array.ndim else results[position]
-            )
-        for path, parts in stores.items():
-            if path == (PLACES,):
-                for label, value in parts.items():
-                    dict(call.needs.places)[label].assign(value)
-            elif isinstance(owner := call.containers[path], list):
-                owner[len(owner) * (path in call.needs.logs) :] = parts
-            else:
-                store(owner, parts)
-        return result
+    def check(self, call: Call) -> None:
+        if found := self.clash(call.leaves, call.containers):
+            leaf, problem = found
+            raise ValueError(problem if leaf is None else f"{[*call.leaf_names()][leaf].strip('_')} {problem}")
+
+
+def _share_memory(a: Any, b: Any) -> bool:
+    if type(a) is type(b) is np.ndarray and a.base is None and b.base is None:
+        return a is b
+    are_arrays = hasattr(a, "strides") and hasattr(b, "strides")
+    return are_arrays and device.overlap(a, b) and device.overlap(a, b, np.shares_memory)
 
 
 class Outcome:
@@ -161,13 +146,12 @@ class Outcome:
         copied = [i for i in written if len(paths[i]) > 1 and whole.can_fail()]
         in_place = [i for i in written if i not in copied]
         read = [i for i, x in enumerate(self._parameters) if whole.users[x] and self._call.kinds[i].layout]
-        is_direct = not copied and not stores and picks == [("result", i) for i in range(len(picks))]
         effects = Effects(
             tuple(in_place),
             tuple(read),
             tuple((leaf, position) for position, leaf in enumerate(copied, len(values))),
             stores_tree,
-            None if is_direct else tuple(picks),
+            tuple(picks),
             own.trace.raises if own.checks else {},
         )
         return (*values, *(finals[i] for i in (*copied, *in_place))), tree, effects

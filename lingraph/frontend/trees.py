@@ -126,6 +126,10 @@ def _slots(kind: type) -> list[str]:
     return [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
 
 
+def has_slots(kind: type) -> bool:
+    return bool(_slots(kind)) or not kind.__dictoffset__
+
+
 def attributes_of(item: Any) -> dict[Hashable, Any]:
     """What the object itself holds, in its dict and its slots."""
     slots = {name: value for name in _slots(type(item)) if (value := getattr(item, name, MISSING)) is not MISSING}

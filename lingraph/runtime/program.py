@@ -17,7 +17,7 @@ from lingraph.runtime.failures import raise_failure
 from lingraph.transforms.options import Options
 
 # What the caller does with an argument that it has seen before. Numbered as Role in native/plan.h.
-CONSTANT, FLOAT, READ, WRITTEN = range(4)
+CONSTANT, FLOAT, INTEGER, READ, WRITTEN = range(5)
 
 
 @functools.cache
@@ -33,6 +33,14 @@ def _caller() -> SimpleNamespace:
     return caller
 
 
+def _integer_scalars(sdfg: dace.SDFG) -> set[str]:
+    """The 64-bit integer arguments that size no array, so that no check depends on their values."""
+    sizes = {str(symbol) for array in sdfg.arrays.values() for symbol in array.free_symbols}
+    return {
+        name for name, x in sdfg.arrays.items() if isinstance(x, dace.data.Scalar) and x.dtype == dace.int64
+    } - sizes
+
+
 class Program:
     """A compiled graph. It takes arrays by name, writes its outputs in place, and returns the `__return` arrays."""
 
@@ -45,6 +53,7 @@ class Program:
         self._slots, self._library = built.slots, built.library
         self._signature.temporaries = built.temporaries
         self._returns_tuple = "__return_0" in self._signature.results
+        self._integers = _integer_scalars(sdfg)
         entry = ctypes.cast(built.library.lingraph_entry, ctypes.c_void_p).value
         self._handle = _caller().open(
             entry, options.on_failure == "raise", functools.partial(raise_failure, built.relocate)
@@ -85,6 +94,8 @@ class Program:
                 roles.append((WRITTEN if arrays[name].written else READ, slots[name], value.itemsize))
             elif name in slots and isinstance(value, float) and binding.values[name].dtype == np.float64:
                 roles.append((FLOAT, slots[name], 0))
+            elif name in slots and name in self._integers and type(value) is int:
+                roles.append((INTEGER, slots[name], 0))
             elif name not in arrays and isinstance(value, int | float | complex | np.generic):
                 roles.append((CONSTANT, -1, 0))
             else:

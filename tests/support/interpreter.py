@@ -5,7 +5,8 @@ import numpy as np
 import lingraph as lg
 from lingraph.core.properties import as_number
 from lingraph.core.structure import Assume, Blank, Cond, Let, Scan, Update, View, While
-from lingraph.frontend.jit import Compiled, _finisher
+from lingraph.frontend.glue import finisher
+from lingraph.frontend.jit import Compiled
 from lingraph.library_nodes.elementwise import Elementwise
 from lingraph.library_nodes.reduce import COMBINERS, Reduce
 from lingraph.library_nodes.scatter import Scatter
@@ -26,7 +27,8 @@ def interpreted(function, after="vectorize"):
                 arrays[leaf][...] = result
             return [np.array(x, ndmin=1) for x in results[:count]]
 
-        return Compiled(program, lowered.trace.constants, effects, _finisher(lowered.trace))(lowered.call)
+        finish = finisher(lowered.call, lowered.trace)
+        return Compiled(program, lowered.trace.constants, effects, finish, None)(lowered.call)
 
     return call
 
@@ -48,7 +50,9 @@ def size(expression, symbols):
 
 def positions(layout, array, symbols):
     grids = np.indices([size(n, symbols) for n in layout.shape])
-    found = np.tensordot([size(n, symbols) for n in layout.strides], grids, 1).astype(int) + size(layout.offset, symbols)
+    found = np.tensordot([size(n, symbols) for n in layout.strides], grids, 1).astype(int) + size(
+        layout.offset, symbols
+    )
     assert ((found >= 0) & (found < array.size)).all(), "a view reaches outside its array"
     return found
 

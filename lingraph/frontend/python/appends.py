@@ -97,7 +97,7 @@ class Appends(Slot):
         self.values = [stack(column).value for column in columns]
 
     def _new_items(self, run: Region) -> list[Any]:
-        return self._list[len(self._visible) :]
+        return list(self._list[len(self._visible) :])
 
     def _fill(self, items: list[Any]) -> None:
         self._list += items

@@ -114,7 +114,9 @@ class Roll:
         own.append((stopped, full((), False, BOOL), value_of(trip.stop, BOOL)))
         again = evaluate("logical_not", BOOL, stopped)
         if self._trips is not None:
-            again = evaluate("logical_and", BOOL, again, evaluate("less", BOOL, position, value_of(self._length, INDEX)))
+            again = evaluate(
+                "logical_and", BOOL, again, evaluate("less", BOOL, position, value_of(self._length, INDEX))
+            )
         parameters, firsts, nexts = zip(*own, *carries, strict=True)
         bodies, captured = trip.region.close(Function(parameters, (again,)), Function(parameters, nexts))
         return apply(While(bodies[0], bodies[1], is_bounded=self._trips is not None), *firsts, *captured)[len(own) :]

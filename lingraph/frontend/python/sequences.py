@@ -180,7 +180,9 @@ def bind_walk(function: Any, /, *args: Any, **kwargs: Any) -> Walk | None:
     walks = [walk for x in (args[:1] if function is enumerate else args) if (walk := walk_of(x))]
     if function is enumerate and walks and len(args) + len(kwargs.keys() & {"start"}) == len(args) + len(kwargs) < 3:
         (first,) = args[1:] or kwargs.values() or [0]
-        return Walk(walks[0].length, lambda position: (_along(as_integer(first), 1, position), walks[0].item(position)), *walks)
+        return Walk(
+            walks[0].length, lambda position: (_along(as_integer(first), 1, position), walks[0].item(position)), *walks
+        )
     if function is reversed and len(walks) == len(args) == 1 and (length := walks[0].length()) is not None:
         return Walk(lambda: length, lambda position: walks[0].item(length - 1 - position), *walks)
     lengths = [walk.length() for walk in walks]

@@ -57,7 +57,8 @@ class Stores(Appends):
         return bool(_changed(self._before, end.item))
 
     def enter(self, tail: Merge, position: Size | None) -> None:
-        self._trip, self._scope, self._previous = position, scope.current(), tail.item
+        self._trip: Any = position
+        self._scope, self._previous = scope.current(), tail.item
         self._stored: list[Any] = []
         self._was_carried, self._own = self._is_carried, self
         self._partial_lists[id(self._list)] = self
@@ -96,7 +97,7 @@ class Stores(Appends):
             position += self.length()
         if position is None or is_fixed(self._trip) or not counters.is_within(position, 0, self.length() - 1):
             raise refusal(self.problem)
-        (counter,) = self._trip.free_symbols  # type: ignore[union-attr]
+        (counter,) = self._trip.free_symbols
         self._step = self._step or (0 if is_fixed(position) else tidy(position.coeff(counter)))
         gap = tidy(position - self._start - self._step * self._trip)
         if not self._step or not is_fixed(gap) or gap % self._step:

@@ -126,10 +126,10 @@ inline PyObject* replay(PyObject* const* arguments) {
   Program& program = program_in(arguments[0]);
   const std::size_t count = program.plans.empty() ? 0 : program.plans[0]->slot_count();
   auto* slots = static_cast<void**>(alloca(count * sizeof(void*)));
-  auto* reals = static_cast<double*>(alloca(count * sizeof(double)));
+  auto* numbers = static_cast<Number*>(alloca(count * sizeof(Number)));
   for (std::size_t i = 0; i < program.plans.size(); ++i) {
     const auto plan = program.plans[i];  // another thread may drop it meanwhile
-    if (!plan->match(arguments[1], arguments[2], slots, reals)) continue;
+    if (!plan->match(arguments[1], arguments[2], slots, numbers)) continue;
     Reference results = plan->make_results(slots);
     return results && program.run(slots) ? results.release() : nullptr;
   }

@@ -11,7 +11,12 @@ namespace lg::caller {
 using python::Reference;
 
 // Numbered as in program.py.
-enum class Role { constant, real, read, written };
+enum class Role { constant, real, integer, read, written };
+
+union Number {
+  double real;
+  long long integer;
+};
 
 // Calls visit(name or null, value) for each argument in order, until it returns false.
 template <class F> bool each_argument(PyObject* args, PyObject* kwargs, F visit) {
@@ -53,7 +58,7 @@ struct Expected {
     // Zeros are equal whatever their sign, so of those only the very same object will do.
     if (role == Role::constant)
       return value == sample.get() || (python::equal(value, sample.get()) && PyObject_IsTrue(value));
-    if (role == Role::real) return true;
+    if (!is_array()) return true;
     const python::Array& array = python::as_array(value);
     const int needed = python::Array::aligned | (role == Role::written ? python::Array::writeable : 0);
     return array.dtype == sample.get() && array.rank == int(shape.size()) && (array.flags & needed) == needed &&
@@ -79,8 +84,8 @@ class Plan {
 
   std::size_t slot_count() const { return slots_.size(); }
 
-  // Fills `slots`, some with addresses in `reals`, if the arguments are like those remembered.
-  bool match(PyObject* args, PyObject* kwargs, void** slots, double* reals) const {
+  // Fills `slots`, some with addresses in `numbers`, if the arguments are like those remembered.
+  bool match(PyObject* args, PyObject* kwargs, void** slots, Number* numbers) const {
     if (std::size_t(PyTuple_Size(args) + PyDict_Size(kwargs)) != expected_.size()) return false;
     std::copy(slots_.begin(), slots_.end(), slots);
     const Expected* next = expected_.data();
@@ -88,8 +93,11 @@ class Plan {
       const Expected& argument = *next++;
       if (!argument.matches(name, value)) return false;
       if (argument.is_array()) slots[argument.slot] = python::as_array(value).data;
-      if (argument.role == Role::real) slots[argument.slot] = &(reals[argument.slot] = PyFloat_AsDouble(value));
-      return true;
+      if (argument.role == Role::real) slots[argument.slot] = &(numbers[argument.slot].real = PyFloat_AsDouble(value));
+      int overflows = 0;
+      if (argument.role == Role::integer)
+        slots[argument.slot] = &(numbers[argument.slot].integer = PyLong_AsLongLongAndOverflow(value, &overflows));
+      return !overflows;
     };
     return each_argument(args, kwargs, take) && !overlaps(slots);
   }

@@ -39,6 +39,7 @@ double PyFloat_AsDouble(PyObject*);
 int PyGILState_Ensure();
 void PyGILState_Release(int);
 long long PyLong_AsLongLong(PyObject*);
+long long PyLong_AsLongLongAndOverflow(PyObject*, int*);
 void* PyLong_AsVoidPtr(PyObject*);
 PyObject* PyLong_FromLongLong(long long);
 PyObject* PyObject_CallFunction(PyObject*, const char*, ...);
