@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
+from lingraph.core.guards.kinds import STAND_INS
 from lingraph.core.guards.observer import unobserved
 from lingraph.core.layout import Layout
 from lingraph.core.operation import Operation
@@ -233,6 +234,9 @@ class Tracer:
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"
+
+
+STAND_INS.add(Tracer)
 
 
 def parameters_behind(*values: Value) -> set[Value]:

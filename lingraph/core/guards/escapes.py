@@ -81,7 +81,9 @@ class Escapes(Findings, abc.ABC):
 
     def _escape_each(self, items: Iterable[Any], route: Route) -> None:
         for position, item in enumerate(items):
-            if type(item) not in NUMBERS and type(item) is not str:  # long lists of them are common
+            if type(item) in kinds.STAND_INS:
+                self.objects[id(item)] = item
+            elif type(item) not in NUMBERS and type(item) is not str:  # long lists of them are common
                 self._escape(item, route.to(Key(position)))
 
     def _open(self, item: Any, route: Route) -> None:

@@ -24,6 +24,8 @@ INERT = (
     *(types.WrapperDescriptorType, types.GenericAlias, types.UnionType, datetime.date, datetime.timedelta),
     type(np.sum),  # most of NumPy's functions
 )
+#: The classes whose objects stand for arrays during a trace, and hold none of the user's state.
+STAND_INS: set[type] = set()
 #: The attributes in which built-in wrappers keep what they wrap.
 WRAPPERS: dict[type, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lingraph.core.guards.observer import unobserved
 from lingraph.core.sizes import Size, is_fixed, tidy
 from lingraph.core.values import INDEX
 from lingraph.frontend import counters, scope
@@ -60,7 +61,7 @@ def item_of(items: Any, key: Any) -> Any:
         raise TypeError(f"{type(items).__name__} indices must be integers or slices, not {key}")
     if isinstance(items, range):
         return _along(items.start, items.step, as_integer(key))
-    return chosen(items, as_integer(key))
+    return unobserved(chosen, items, as_integer(key))
 
 
 def _along(start: Any, step: int, position: Any) -> Any:
@@ -84,7 +85,7 @@ def as_integer(number: Any) -> Any:
 
 def columns_of(items: Sequence[Any]) -> tuple[Tree, list[list[Any]]] | None:
     """The tree that all the items have, and the items' leaves at each place in it. None unless they are alike."""
-    rows = [flatten(item) for item in items]
+    rows = [([item], Tree(None)) if type(item) is Tracer else flatten(item) for item in items]
     if not rows or any(tree != rows[0][1] for _, tree in rows):
         return None
     columns = [[*map(load, column)] for column in zip(*(leaves for leaves, _ in rows), strict=True)]
