@@ -14,20 +14,16 @@ import lingraph as lg
 
 def kalman_filter(F, H, Q, R, ys):
     """The log-likelihood and the filtered states. A measurement of NaN is missing."""
-
-    def update(x, P, y):
-        S, e = H @ P @ H.T + R, y - H @ x
-        K = np.linalg.solve(S, H @ P).T
-        fit = -0.5 * (e @ np.linalg.solve(S, e) + np.linalg.slogdet(2 * np.pi * S)[1])
-        return x + K @ e, P - K @ S @ K.T, fit
-
-    def step(carry, y):
-        x, P, total = carry
+    x, P, total = H[0] * ys[0], 100 * np.eye(len(F)), 0.0
+    states = np.empty((len(ys), len(F)))
+    for k, y in enumerate(ys):
         x, P = F @ x, F @ P @ F.T + Q
-        x, P, fit = lg.cond(np.isnan(y).any(), lambda x, P, y: (x, P, 0.0), update, x, P, y)
-        return (x, P, total + fit), x
-
-    (_, _, total), states = lg.scan(step, (H[0] * ys[0], 100 * np.eye(len(F)), 0.0), ys)
+        if not np.isnan(y).any():
+            S, e = H @ P @ H.T + R, y - H @ x
+            K = np.linalg.solve(S, H @ P).T
+            x, P = x + K @ e, P - K @ S @ K.T
+            total -= 0.5 * (e @ np.linalg.solve(S, e) + np.linalg.slogdet(2 * np.pi * S)[1])
+        states[k] = x
     return total, states
 
 

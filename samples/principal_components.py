@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 import lingraph as lg
 
 
-@lg.jit(static_argnums=1)
+@lg.jit
 def principal_components(X, count):
     """The variance along each of the first axes, the axes, and the data's coordinates."""
     centred = X - X.mean(0)

@@ -14,7 +14,18 @@ from lingraph.core.layout import Layout
 from lingraph.core.values import BOOL, NUMBERS, ArrayType
 from lingraph.frontend import scope
 from lingraph.frontend.tracer import Tracer
-from lingraph.frontend.trees import SKIPPED, Atom, Path, Static, Tree, as_argument, flatten, is_simple
+from lingraph.frontend.trees import (
+    SKIPPED,
+    Atom,
+    Path,
+    Static,
+    Tree,
+    as_argument,
+    flatten,
+    is_leaf,
+    is_simple,
+    parts_of,
+)
 from lingraph.runtime.cuda import device
 from lingraph.runtime.parameters import require_dense
 from lingraph.transforms.options import Options
@@ -73,6 +84,8 @@ class Needs(NamedTuple):
                 return Static.by_content(part)
             if path and not isinstance(part, tuple) and (isinstance(part, list | dict) or is_simple(type(part))):
                 containers[path] = part
+            elif path[:1] == (PLACES,) and parts_of(part) is None and not is_leaf(part, is_attribute=True):
+                return Static(part)
             return [] if path in self.logs and type(part) is list else part
 
         return rule

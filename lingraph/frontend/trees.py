@@ -176,7 +176,7 @@ def as_argument(item: Any) -> Any:
     return np.array(item) if is_array else item
 
 
-def _is_leaf(item: Any, is_attribute: bool) -> bool:
+def is_leaf(item: Any, is_attribute: bool) -> bool:
     """An attribute is traced only if it can be as it is. Anything else is taken for an array if it could be one."""
     if type(item) in (bool, int, float, complex) or isinstance(item, Tracer | Deferred) or is_gpu_array(item):
         return True
@@ -202,7 +202,7 @@ def flatten(item: Any, rule: Callable[[Path, Any], Any] | None = None) -> tuple[
         if isinstance(node, Static) or node is SKIPPED:
             return None if node is SKIPPED else Tree(node)
         if isinstance(node, Atom) or (parts := parts_of(node)) is None:
-            if not isinstance(node, Atom) and not _is_leaf(node, is_attribute):
+            if not isinstance(node, Atom) and not is_leaf(node, is_attribute):
                 return Tree(Static(node))
             leaves.append(node.item if isinstance(node, Atom) else node)
             return Tree(None)

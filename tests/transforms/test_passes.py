@@ -41,7 +41,7 @@ def test_a_graph_prints_with_its_names_types_attributes_and_bodies():
 
 def test_the_stages_follow_each_other():
     lowered = lg.jit(la.solve).lower(A, B)
-    assert lowered.passes == ("cse", "dce", "algebra", "licm", "drop_assumptions", "fuse", "plan")
+    assert " ".join(lowered.passes) == "cse dce vectorize algebra licm drop_assumptions fuse parallelize plan"
     assert [*map(lowered.before, lowered.passes)] == [str(lowered), *map(lowered.after, lowered.passes[:-1])]
     assert lg.jit(la.solve, optimize=False, check_assumptions=True).lower(A, B).passes == (
         "check_assumptions",

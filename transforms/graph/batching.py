@@ -84,7 +84,16 @@ def _cond(cond: Cond, operands: Sequence[Batched], batch: Batch) -> Sequence[Val
     if batch.differentiated or cond.can_fail():
         return None
     both = zip(*(batched(branch, values, batch) for branch in cond.bodies.values()), strict=True)
-    return [evaluate("where", yes.dtype, choice.padded(yes.type.ndim - 1), yes, no) for yes, no in both]
+    return [_selected(choice, yes, no) for yes, no in both]
+
+
+def _selected(choice: Batched, yes: Value, no: Value) -> Value:
+    """An arm leaves the other's part of a gradient's tape blank, and that must not be read."""
+    for one, other in ((yes, no), (no, yes)):
+        source = one.step.inputs[0] if one.step and isinstance(one.operation, View) else one
+        if isinstance(source.operation, Blank):
+            return other
+    return evaluate("where", yes.dtype, choice.padded(yes.type.ndim - 1), yes, no)
 
 
 def _one_by_one(operation: Op, operands: Sequence[Batched], batch: Batch) -> Sequence[Value]:

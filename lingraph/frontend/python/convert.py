@@ -96,6 +96,8 @@ class Conversion(ast.NodeTransformer):
         outside = {x.name for x in own_accesses(code) if x.scope == "global"}.union(code.co_freevars)
         self._variables = [x for x in dict.fromkeys([*code.co_varnames, *code.co_cellvars]) if x not in outside]
         self._declarations: list[ast.stmt] = []
+        #: The comprehensions that are only added up, so that a zero can stand for an item that is left out.
+        self._summed: set[ast.ListComp] = set()
 
     def definition(self, node: Definition) -> Definition:
         if isinstance(node, ast.Lambda):
@@ -218,6 +220,9 @@ class Conversion(ast.NodeTransformer):
             node.args = [_variable("__class__"), _variable(self._code.co_varnames[0])]
         if _name(node) in CONSUMERS and node.args and isinstance(first := node.args[0], ast.GeneratorExp):
             node.args[0] = ast.copy_location(ast.ListComp(first.elt, first.generators), first)
+        is_sum = getattr(node.func, "id", "") == "sum" and "sum" not in self._variables
+        if is_sum and node.args and isinstance(node.args[0], ast.ListComp):
+            self._summed.add(node.args[0])
         visit = self._walk if binder == "bind_walk" else self._unloaded if _name(node) == "len" else self.visit
         arguments, keywords = [self.visit(node.func), *map(visit, node.args)], [*map(self.visit, node.keywords)]
         return _call("load", ast.copy_location(ast.Call(ast.Call(_runtime(binder), arguments, keywords), [], []), node))
@@ -233,11 +238,14 @@ class Conversion(ast.NodeTransformer):
         if not _can_defer(node) or any(isinstance(x, ast.Lambda) for x in ast.walk(node.elt)):
             return self.generic_visit(node)
         first, *others = node.generators
-        one = [ast.comprehension(self.visit(first.target), _variable(".items"), [*map(self._test, first.ifs)], 0)]
-        if others:
-            inner = self.visit(ast.copy_location(ast.ListComp(node.elt, others), node))
-            one.append(ast.comprehension(ast.Name(".item", ast.Store()), inner, [], 0))
-        made = ast.ListComp(_variable(".item") if others else self.visit(node.elt), one)
+        rest = ast.copy_location(ast.ListComp(node.elt, others), node)
+        self._summed.update([rest] if node in self._summed else [])
+        items = self.visit(rest) if others else ast.List([self.visit(node.elt)], ast.Load())
+        if first.ifs:
+            test = self._chain(ast.And(), [*map(self._test, first.ifs)])
+            items = _call("kept", test, _later(items), ast.Constant(node in self._summed))
+        one = ast.comprehension(self.visit(first.target), _variable(".items"), [], 0)
+        made = ast.ListComp(_variable(".item"), [one, ast.comprehension(ast.Name(".item", ast.Store()), items, [], 0)])
         return _call("collect", self._walk(first.iter), _later(made, ".items"))
 
     def _test(self, node: ast.expr) -> Any:

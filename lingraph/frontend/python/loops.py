@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -46,6 +47,17 @@ def collect(items: Iterable[Any], make: Callable[[tuple[Any]], list[Any]]) -> li
     body.site = make.__code__  # type: ignore[attr-defined]
     loop(items, body)
     return made
+
+
+def kept(test: Any, make: Callable[[], list[Any]], is_summed: bool) -> Any:
+    """The items of a comprehension that its `if` lets through."""
+    if not isinstance(test, Tracer):
+        return make() if test else []
+    if not is_summed:
+        raise scope.refusal(
+            "the length of this list depends on data. Write into an array of the greatest length, and count the items"
+        )
+    return [branch(test, lambda: functools.reduce(operator.add, make(), 0), lambda: 0)]
 
 
 def _site(body: Body) -> int:

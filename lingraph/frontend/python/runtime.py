@@ -25,7 +25,7 @@ from lingraph.frontend.numpy.constructors import concatenated
 from lingraph.frontend.python import sequences
 from lingraph.frontend.python.branches import both, branch, either, negation, truth
 from lingraph.frontend.python.convert import convert
-from lingraph.frontend.python.loops import collect, loop
+from lingraph.frontend.python.loops import collect, kept, loop
 from lingraph.frontend.python.merge import Maybe, is_array, is_same
 from lingraph.frontend.python.overloads import overload_for
 from lingraph.frontend.python.reach import EVERY_NAME, has_outdated, is_outdated, may_be_traced, reachable
@@ -40,6 +40,7 @@ __all__ = [
     "branch",
     "collect",
     "either",
+    "kept",
     "load",
     "loop",
     "negation",
