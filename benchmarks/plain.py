@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 import tempfile
@@ -98,7 +99,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as os.environ["LINGRAPH_CACHE_DIR"]:
         lg.jit(lambda a: a @ a)(dense(50, 50))  # builds what all functions share
         for name, (function, make) in CASES.items():
-            compiled, ours, theirs, start = lg.jit(function), make(), make(), time.perf_counter()
+            ours = make()
+            compiled, theirs, start = lg.jit(function), copy.deepcopy(ours), time.perf_counter()
             result, first = compiled(*ours), time.perf_counter() - start
             check(result, function(*theirs))
             fast, slow = seconds(partial(compiled, *ours)), seconds(partial(function, *theirs))
