@@ -15,6 +15,7 @@ from lingraph.core.errors import (
     TracingError,
 )
 from lingraph.frontend.assume import assume
+from lingraph.frontend.callbacks import callback
 from lingraph.frontend.check_grad import check_grad
 from lingraph.frontend.control import cond, scan, while_loop
 from lingraph.frontend.gradients import grad, value_and_grad, vjp
@@ -45,6 +46,7 @@ __all__ = [
     "TracingError",
     "assume",
     "backward",
+    "callback",
     "check_grad",
     "compile",
     "cond",

@@ -8,6 +8,7 @@
 namespace lg {
 
 void (*heed_signals)() = [] {};
+void (*call_python)(const char*, Dims, int, Operands) = nullptr;
 
 namespace {
 

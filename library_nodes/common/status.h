@@ -21,6 +21,18 @@ LG_INLINE bool is_failure(Index status, Cause checks) { return status < 0 || (st
 // Throws to abandon a call that its caller has interrupted.
 extern void (*heed_signals)();
 
+// An array that a callback reads or writes. Its strides count elements, and NumPy knows its dtype by that name.
+struct Operand {
+  const void* data;
+  const char* dtype;
+  Index element_bytes;
+  Dims shape, strides;
+};
+using Operands = std::initializer_list<Operand>;
+
+// Throws to abandon the call if Python raises. Null unless lingraph runs the program.
+extern void (*call_python)(const char* function, Dims settings, int threads, Operands operands);
+
 // The first failure of a call. It lives in the program's state.
 struct Failure {
   // Nobody attends to a program that DaCe calls by itself, so there results become NaN.

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
+from collections.abc import Iterable, Mapping
 
 import dace
 
 from lingraph.core.errors import GraphError
 from lingraph.core.operation import Operation
+from lingraph.core.sizes import Size, nominal
 from lingraph.core.window import Window
+from lingraph.library_nodes.callback import Callback
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.cpu.large import large_call, tuned
 from lingraph.library_nodes.cpu.loops import elementwise_call, map_reduce_call
@@ -21,6 +25,7 @@ from lingraph.library_nodes.lowering.expand import BACKENDS, Backend
 from lingraph.library_nodes.lowering.request import Request
 from lingraph.library_nodes.lowering.tasklet import kernel_tasklet
 from lingraph.library_nodes.reduce import Reduce
+from lingraph.library_nodes.routine import Routine
 from lingraph.library_nodes.scatter import Scatter
 from lingraph.library_nodes.transpose import Transpose
 
@@ -58,6 +63,28 @@ def _scatter(node: Scatter, windows: dict[str, Window]) -> str:
         return f"lg::column({cpp.pointer(name)}, {cpp.extent(length)}, {cpp.size(stride)})"
 
     return cpp.call("lg::scatter", cpp.CONTEXT, *map(vector, node.inputs + node.outputs), cpp.flag("add", node.add))
+
+
+def _python_call(function: str, settings: Iterable[int], work: Size, windows: Mapping[str, Window]) -> str:
+    def operand(name: str, x: Window) -> str:
+        layout = cpp.extents(x.shape), cpp.braces(map(cpp.size, x.strides))
+        return cpp.braces([cpp.pointer(name), cpp.string(x.dtype.name), str(x.dtype.itemsize), *layout])
+
+    operands = cpp.braces(itertools.starmap(operand, windows.items()))
+    numbers = cpp.braces(map(str, settings)), f"{nominal(work):.1f}"
+    return cpp.call("lg::callback", cpp.CONTEXT, cpp.string(function), *numbers, operands)
+
+
+@kernel_call.register
+def _routine(node: Routine, windows: dict[str, Window]) -> str:
+    operands = {name: windows[name] for name in ("_in", "_out")}
+    return _python_call(node.function, [node.length, *node.ranks], node.flops(windows["_in"].type), operands)
+
+
+@kernel_call.register
+def _callback(node: Callback, windows: dict[str, Window]) -> str:
+    operands = {name: windows[name] for name in (*node.inputs[1:], *node.outputs[1:])}
+    return f"{{ {_python_call('', [node.number], 0, operands)} *{cpp.pointer('_done')} = true; }}"
 
 
 def _uses_tiles(request: Request) -> bool:

@@ -7,6 +7,7 @@
 #include "../pure/lanes.h"
 #include "../pure/loops.h"
 #include "../pure/small.h"
+#include "callback.h"
 #include "primitives.h"
 
 #ifndef LINGRAPH_PREBUILT

@@ -65,6 +65,9 @@ LG_LIBM(log2, log2, LG_VECTOR_2_35)
 LG_LIBM(expm1, expm1, LG_VECTOR_2_35)
 LG_LIBM(log1p, log1p, LG_VECTOR_2_35)
 LG_LIBM(erf, erf, LG_VECTOR_2_35)
+LG_LIBM(erfc, erfc, LG_VECTOR_2_35)
+LG_LIBM(gamma, tgamma, )
+LG_LIBM(gammaln, lgamma, )
 LG_LIBM(cbrt, cbrt, LG_VECTOR_2_35)
 
 template <class R> LG_ANYWHERE standard::complex<R> exp2(standard::complex<R> z) { return standard::exp(z * R(M_LN2)); }
@@ -111,6 +114,7 @@ LG_BINARY(add, wrapping(a) + wrapping(b))
 LG_BINARY(subtract, wrapping(a) - wrapping(b))
 LG_BINARY(hypot, std::hypot(a, b))
 LG_BINARY(arctan2, std::atan2(a, b))
+LG_BINARY(nextafter, std::nextafter(a, b))
 LG_BINARY(copysign, std::copysign(a, b))
 LG_BINARY(bitwise_and, a& b)
 LG_BINARY(bitwise_or, a | b)
@@ -198,6 +202,43 @@ LG_BINARY(fmin, (less(a, b) | isnan(b)) ? a : b)
 
 template <class T> LG_INLINE T logaddexp(T a, T b) {
   return a == b ? a + T(M_LN2) : maximum(a, b) + log1p(exp(-std::abs(a - b)));
+}
+
+// The first two derivatives of log Γ: reflected to x > 0, stepped up to x ≥ 12, and then from Stirling's series.
+template <class T> LG_ANYWHERE T digamma(T given) {
+  double x = given, sum = 0;
+  if (x == 0) return -1 / given;
+  if (x < 0 && x == std::floor(x)) return T(NAN);
+  if (x < 0) sum = -M_PI / std::tan(M_PI * (x - std::rint(x))), x = 1 - x;
+  for (; x < 12; x += 1) sum -= 1 / x;
+  const double r = 1 / (x * x);
+  const double tail =
+      1. / 12 - r * (1. / 120 - r * (1. / 252 - r * (1. / 240 - r * (1. / 132 - r * (691. / 32760 - r / 12)))));
+  return T(sum + log(x) - 0.5 / x - r * tail);
+}
+
+template <class T> LG_ANYWHERE T trigamma(T given) {
+  double x = given < 0 ? 1 - double(given) : given, sum = 0;
+  for (; x < 12; x += 1) sum += 1 / (x * x);
+  const double r = 1 / (x * x);
+  const double tail =
+      1. / 6 - r * (1. / 30 - r * (1. / 42 - r * (1. / 30 - r * (5. / 66 - r * (691. / 2730 - r * 7 / 6)))));
+  sum += (1 + 0.5 / x + r * tail) / x;
+  return T(given < 0 ? square(M_PI / std::sin(M_PI * (given - std::rint(given)))) - sum : sum);
+}
+
+// Halley's method, from the leading terms of the tail's expansion. Near the middle, erf keeps the small difference.
+template <class T> LG_ANYWHERE T ndtri(T given) {
+  const double p = given > 0.5 ? 1 - double(given) : given;
+  if (!(p > 0)) return p == 0 ? T(given > 0.5 ? HUGE_VAL : -HUGE_VAL) : T(NAN);
+  const double t = -2 * log(p), root = std::sqrt(2 * M_PI);
+  double x = p > 0.1 ? root * (p - 0.5) : -std::sqrt(t - log(2 * M_PI * t));
+  for (int step = 0; step < 4; ++step) {
+    const double excess = p > 0.1 ? 0.5 * erf(x * M_SQRT1_2) - (p - 0.5) : 0.5 * erfc(-x * M_SQRT1_2) - p;
+    const double half = exp(x * x / 4), newton = excess * half * half * root;
+    x -= newton / (1 + x * newton / 2);
+  }
+  return T(given > 0.5 ? -x : x);
 }
 
 // Integer division by 0 gives 0, and by -1 must not trap.

@@ -136,6 +136,14 @@ ENTRIES = (
     Scalar("imag", lambda g, y, x: (g * 1j,), dtype=real),
     Scalar("where", lambda g, y, choice, a, b: (None, choice.where(g), (~choice).where(g))),
     Scalar("erf", lambda g, y, x: (g * (2 / math.sqrt(math.pi)) * (-(x * x)).map("exp"),)),
+    Scalar("erfc", lambda g, y, x: (g * (-2 / math.sqrt(math.pi)) * (-(x * x)).map("exp"),), is_costly=True),
+    # ndtri(p) is the quantile of the standard normal distribution.
+    Scalar("ndtri", lambda g, y, p: (g * math.sqrt(2 * math.pi) * (y * y * 0.5).map("exp"),), is_costly=True),
+    Scalar("gamma", lambda g, y, x: (g * y * x.map("digamma"),), is_costly=True),
+    Scalar("gammaln", lambda g, y, x: (g * x.map("digamma"),), is_costly=True),
+    Scalar("digamma", lambda g, y, x: (g * x.map("trigamma"),), is_costly=True),
+    Scalar("trigamma", is_costly=True),
+    numpy(np.nextafter, lambda g, y, a, b: (g, None)),
     # length(x) is sqrt(x), with the gradient 0 at 0.
     Scalar("length", lambda g, y, x: (rules.over_length(g * 0.5, y),), is_arithmetic=True),
     Scalar("stop_gradient", flat),

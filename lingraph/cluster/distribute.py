@@ -25,6 +25,7 @@ from lingraph.transforms.planner import profile
 
 #: The share of a core's peak that is expected, and the bytes in a second of a worker's link.
 EFFICIENCY, BANDWIDTH = 0.5, 1e9
+NO_CALLBACKS = "which the workers of a cluster can't do. Call it outside the function"
 
 
 def distribute(
@@ -68,7 +69,7 @@ class Distributed(Jitted):
 
     def __init__(self, source: Source, client: Any, rates: Workers) -> None:
         super().__init__(source)
-        self._client, self._rates, self._plans = client, rates, TraceCache[Planned](source)
+        self._client, self._rates, self._plans = client, rates, TraceCache[Planned](source, NO_CALLBACKS)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if scope.is_tracing():

@@ -53,6 +53,8 @@ class Op(abc.ABC):
 
     #: What errors call it. Empty if that is not known.
     origin: str = ""
+    #: Whether its work is done by Python, which only the thread that makes the call can ask.
+    calls_python: bool = False
 
     @abc.abstractmethod
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:

@@ -1,7 +1,25 @@
 """Tracing NumPy code into the value graph."""
 
-# Each registers the NumPy functions that it traces.
-from lingraph.frontend.numpy import assembly, decompositions, indexing, linalg, products, reductions, shapes, ufuncs  # noqa: F401
-from lingraph.frontend.numpy.methods import install
+# Each registers the functions that it traces. The methods of ufuncs come last, when all the ufuncs are known.
+from lingraph.frontend.numpy import (  # noqa: F401  # noqa: F401
+    assembly,
+    calculus,
+    decompositions,
+    editing,
+    elementary,
+    fft,
+    indexing,
+    linalg,
+    methods,
+    products,
+    reductions,
+    shapes,
+    sorting,
+    statistics,
+    ufunc_methods,
+    ufuncs,
+)
+from lingraph.frontend.scipy import special  # noqa: F401
 
-install()
+ufunc_methods.install()
+methods.install()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from lingraph.core.guards.guard import exact
 from lingraph.core.guards.watches import MISSING, Binding
@@ -61,6 +62,14 @@ class Needs(NamedTuple):
     places: tuple[tuple[str, Binding], ...] = ()
     #: The attributes that it reads, or None if any may matter.
     names: frozenset[str] | None = None
+
+    #: The lists of numbers that it uses as lists, and not as arrays.
+    lists: frozenset[Path] = frozenset()
+    #: Whether it matters which of its arrays are views of others.
+    has_aliases: bool = False
+    #: The end of the refusal of any callback, if there can be none.
+    no_callbacks: str = ""
+    makes_generators_late: bool = False
 
     def held(self) -> dict[str, Any]:
         """What is in the places, by label."""
@@ -123,7 +132,8 @@ class Source(NamedTuple):
         if has_gpu_array and self.options.target == "cpu":
             raise TypeError('an argument is in GPU memory, but the target is "cpu"; leave the target out, or copy it')
         target = "cuda" if has_gpu_array else self.options.target or "cpu"
-        return Call(self, target, args, kwargs, needs, static, tree, leaves, kinds, containers)
+        views = tuple(_views(found)) if needs.has_aliases else ()
+        return Call(self, target, args, kwargs, needs, static, tree, leaves, kinds, containers, views)
 
     def parameter_names(self) -> list[str]:
         """The names of the function's positional parameters, up to any `*args`."""
@@ -150,11 +160,13 @@ class Call(NamedTuple):
     kinds: tuple[Leaf, ...]
     #: The lists, dicts and objects in that tree.
     containers: dict[Path, Any]
+    #: Each leaf that is a view of another, with that other and its layout there.
+    views: tuple[tuple[int, int, Layout], ...]
 
     @property
     def key(self) -> Hashable:
         """A key that is equal for calls that one trace serves."""
-        return self.tree, self.kinds, exact(self.static), self.needs.logs, self.needs.places
+        return self.tree, self.kinds, exact(self.static), self.needs.logs, self.needs.places, self.views
 
     def with_needs(self, **changes: Any) -> Call:
         return self.source.call(self.args, self.kwargs, self.needs._replace(**changes))
@@ -178,11 +190,28 @@ class Call(NamedTuple):
 
 def _prepared(argument: Any, key: int | str, needs: Needs) -> Any:
     """A list of numbers counts as an array, unless it is known to be static or a log."""
-    if type(argument) is not list or (key,) in needs.logs:
+    if type(argument) is not list or (key,) in needs.logs or (key,) in needs.lists:
         return argument
     if (key,) in needs.static or (array := as_argument(argument)) is argument:
         return argument
     return Atom(argument) if array.dtype.kind in "biufc" else array
+
+
+def _views(leaves: list[Any]) -> Iterator[tuple[int, int, Layout]]:
+    arrays = {i: x for i, x in enumerate(leaves) if type(x) is np.ndarray and x.size}
+    wholes: dict[int, np.ndarray] = {}
+    for i, part in sorted(arrays.items(), key=lambda pair: -pair[1].size):
+        (low, high), found = byte_bounds(part), None
+        for j, whole in wholes.items():
+            start, end = byte_bounds(whole)
+            steps = [*part.strides, part.ctypes.data - start]
+            if start <= low and high <= end and part.dtype == whole.dtype and not any(x % part.itemsize for x in steps):
+                *strides, offset = (x // part.itemsize for x in steps)
+                found = i, j, Layout(part.shape, tuple(strides), offset)
+        if found:
+            yield found
+        elif part.flags.c_contiguous:
+            wholes[i] = part
 
 
 def _as_leaf(item: Any) -> Any:

@@ -2,21 +2,31 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from lingraph.core.values import BOOL, Value
 from lingraph.frontend import scope
+from lingraph.frontend.tracer import value_of
 from lingraph.library_nodes.elementwise import evaluate, full
 
 
-def require(holds: Value, error: BaseException, is_the_users: bool = True) -> None:
-    """Makes the call raise `error` if it comes here and `holds` is false."""
+def require(holds: Value, error: BaseException) -> None:
+    """Makes the call raise `error` if it comes here and `holds` is false. No `try` may be waiting for it."""
+    if site := scope.catcher_of(type(error)):
+        raise scope.refusal(
+            f"the try at {site} would catch this {type(error).__name__} for some data, and compiled code "
+            "can't catch. Test for the case with an if statement"
+        )
+    demand(holds, error)
+
+
+def demand(holds: Any, error: BaseException) -> None:
+    """As `require`, for a library's own test on every element. Its error reaches the caller past any `try`."""
     own = scope.current()
-    for site, caught in own.trace.handlers if is_the_users else ():
-        if isinstance(error, caught()):
-            raise scope.refusal(
-                f"the try at {site} would catch this {type(error).__name__} for some data, and compiled code "
-                "can't catch. Test for the case with an if statement"
-            )
+    if not isinstance(holds, Value):
+        holds = value_of(np.all(holds))
     origin = f"check {len(own.trace.raises) + 1} at {scope.user_line()}: {type(error).__name__}: {error}"
     own.trace.raises[origin] = error
     own.checks.append(evaluate("promise", BOOL, holds, holds, origin=origin))

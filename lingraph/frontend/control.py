@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from lingraph.core.structure import Cond, Scan, While, reshape
 from lingraph.core.values import BOOL, ArrayType, Function, Value, apply, close_over, next_serial
 from lingraph.frontend import scope
+from lingraph.frontend.callbacks import Unordered, in_order, threading_token
+from lingraph.frontend.cells import Cell
 from lingraph.frontend.checks import tied, token
 from lingraph.frontend.jit import jit
 from lingraph.frontend.numpy.ufuncs import result_type
@@ -23,18 +26,33 @@ from lingraph.frontend.trees import Tree, flatten
 class Bodies:
     """Traces functions apart from the one that they are written in."""
 
-    def __init__(self, reports_checks: bool = False) -> None:
-        """A body's checks are tied to its results. With `reports_checks`, they give a last result of their own."""
-        self.start, self._reports_checks, self.has_checks = next_serial(), reports_checks, False
+    def __init__(self, name: str, reports_checks: bool = False, no_draws: str = "") -> None:
+        """A body's checks are tied to its results. With `reports_checks`, they give a last result of their own.
+
+        That result also stands for the body's callbacks, and `report` passes it on. `name` is what runs the bodies.
+        """
+        self._outer = scope.current().order
+        self.start, self._name, self._no_draws = next_serial(), name, no_draws
+        self._reports_checks, self.has_checks, self._has_callbacks = reports_checks, False, False
+
+    def report(self, result: Value) -> None:
+        scope.current().checks.append(result)
+        if self._has_callbacks:
+            self._outer.set(result)
 
     def trace(self, function: Callable[..., Sequence[Any]], like: Sequence[Tracer]) -> tuple[Function, list[Tracer]]:
         """Traces a body for arguments `like` these. It also gives the results as tracers, for their types."""
         with scope.entered() as own:
             parameters = tuple(Value(ArrayType(x.shape, x.dtype)) for x in like)
-            arguments = [
-                Tracer.of(p, "an argument of this body", x.weak) for p, x in zip(parameters, like, strict=True)
-            ]
+            frozen = f"an argument of the function that {self._name} runs"
+            arguments = [Tracer.of(p, frozen, x.weak) for p, x in zip(parameters, like, strict=True)]
+            own.is_repeated |= not self._reports_checks
+            own.no_draws = self._no_draws or own.no_draws
+            order = own.order = Cell(self._outer.value) if self._reports_checks and self._outer else None
             results = [as_tracer(result) for result in function(*arguments)]
+            if order and order.value is not self._outer.value:
+                own.checks.append(order.value)
+                self._has_callbacks = True
             if own.checks and self._reports_checks:
                 results.append(Tracer.of(token(own.checks)))
             elif own.checks:
@@ -123,7 +141,22 @@ def scan(
         raise ValueError(f"scan can't count to {count}, which needs more than 64 bits")
     if not scope.is_tracing():
         return _scan_in_python(f, init, arrays, x_tree, count, reverse)
+    try:
+        return _scan(f, init, arrays, x_tree, count, reverse)
+    except Unordered:
 
+        def step(carry: Any, x: Any) -> Any:
+            (new, y), token = in_order(functools.partial(call, f), carry[1], carry[0], x)
+            return (new, token), y
+
+        def run(token: Tracer) -> tuple[Any, Tracer]:
+            (last, token), ys = _scan(step, (init, token), arrays, x_tree, count, reverse)
+            return (last, ys), token
+
+        return threading_token(run)  # type: ignore[no-any-return]
+
+
+def _scan(f: Callable[..., Any], init: Any, arrays: list[Any], x_tree: Tree, count: int, reverse: bool) -> Any:
     arrays = [as_tracer(a) for a in arrays]
     leaves, carry_tree = flatten(init)
     carries, y_trees = [as_tracer(leaf) for leaf in leaves], []
@@ -136,7 +169,7 @@ def scan(
         y_trees.append(y_tree)
         return [*_leaves(carry_tree, result[0], "the carry that scan's function returns"), *ys]
 
-    bodies = Bodies()
+    bodies = Bodies("scan")
     first_inside = [like(a, a.shape[1:]) for a in arrays]
     (closed,), captured = bodies.close(_trace_loop(bodies, f, body, carries, first_inside))
     operation = Scan(closed, count, len(carries), len(arrays), reverse)
@@ -169,8 +202,19 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
         while cond_fun(init_val):
             init_val = body_fun(init_val)
         return init_val
+    try:
+        return _while_loop(cond_fun, body_fun, init_val)
+    except Unordered:
+        test, step = (
+            (lambda x: call(cond_fun, x[0])),
+            (lambda x: in_order(functools.partial(call, body_fun), x[1], x[0])),
+        )
+        return threading_token(lambda token: _while_loop(test, step, (init_val, token)))
+
+
+def _while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     leaves, tree = flatten(init_val)
-    carries, bodies = [as_tracer(leaf) for leaf in leaves], Bodies()
+    carries, bodies = [as_tracer(leaf) for leaf in leaves], Bodies("while_loop")
     body = _trace_loop(
         bodies,
         body_fun,
@@ -192,7 +236,15 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     if not isinstance(pred, Tracer):
         chosen = true_fun if pred else false_fun
         return call(chosen, *operands) if scope.is_tracing() else chosen(*operands)
-    choice, bodies, trees = _truth(pred, "the condition"), Bodies(), []
+    try:
+        return _cond(pred, true_fun, false_fun, operands)
+    except Unordered:
+        yes, no = (functools.partial(in_order, functools.partial(call, arm)) for arm in (true_fun, false_fun))
+        return threading_token(lambda token: _cond(pred, yes, no, (token, *operands)))
+
+
+def _cond(pred: Tracer, true_fun: Callable[..., Any], false_fun: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    choice, bodies, trees = _truth(pred, "the condition"), Bodies("cond"), []
 
     def first() -> list[Any]:
         leaves, tree = flatten(call(true_fun, *operands))

@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from lingraph.core.guards.guard import exact
 from lingraph.core.guards.watches import MISSING
+from lingraph.core.layout import Layout
 from lingraph.frontend.call import PLACES, Call
 from lingraph.frontend.tracing import Trace
 from lingraph.frontend.trees import Path, Static, Tree, assemble, attributes_of, has_slots, store
@@ -55,6 +57,8 @@ def finisher(call: Call, trace: Trace) -> Callable[..., Any]:
 
 def shortcut(call: Call, trace: Trace, holds: Callable[[], bool], replay: Any, constants: tuple[Any, ...]) -> Any:
     """A function of `args` and `kwargs` that makes a whole call like this one, or else gives MISSED."""
+    if call.needs.has_aliases:
+        return lambda args, kwargs: MISSED
     code, leaves, containers = Code("args, kwargs"), list[str](), dict[Path, str]()
     keywords = f"tuple(kwargs) == {code.name(tuple(call.kwargs))}" if call.kwargs else "not kwargs"
     code.require(f"len(args) == {len(call.args)} and {keywords}")
@@ -120,6 +124,7 @@ def _finish(code: Code, call: Call, trace: Trace, leaf: Callable[[int], str], co
 
     sources: dict[str, Any] = {"result": result, "number": lambda i: f"{result(i)}.item()"}
     sources |= {"leaf": leaf, "container": container}
+    sources["view"] = lambda pair: f"{code.name(_view)}({sources[pair[0][0]](pair[0][1])}, {code.name(pair[1])})"
     picks = (sources[kind](key) for kind, key in effects.picks)
     returned = code.variable(_built(code, trace.tree, picks))
     for position, source in effects.copied:
@@ -151,6 +156,10 @@ def _built(code: Code, tree: Tree, leaves: Iterator[str]) -> str:
         return ("({})" if tree.kind is tuple else "[{}]").format("".join(f"{x}, " for x in parts))
     table = f"{{{', '.join(f'{code.name(key)}: {x}' for key, x in zip(tree.keys, parts, strict=True))}}}"
     return table if tree.kind is dict else f"{code.name(assemble)}({code.name(tree.kind)}, {table})"
+
+
+def _view(whole: np.ndarray, layout: Layout) -> np.ndarray:
+    return as_strided(whole.reshape(-1)[layout.offset :], layout.shape, [n * whole.itemsize for n in layout.strides])
 
 
 def _copy(array: Any, result: Any) -> None:

@@ -24,11 +24,15 @@ from lingraph.library_nodes.elementwise import full
 from lingraph.runtime.cuda.device import as_array, is_gpu_array
 from lingraph.transforms.graph.autodiff.differentiate import differentiate
 
+NO_DRAWS = "but vjp may run the function again for its gradient. Draw the numbers outside it, or use lg.grad"
+
 
 class Pullback:
     """A function, traced and differentiated. Calling it gives the gradients of its arguments from its result's."""
 
-    def __init__(self, fun: Callable[..., Any], primals: dict[int, Any], has_aux: bool, checkpoint: bool) -> None:
+    def __init__(
+        self, fun: Callable[..., Any], primals: dict[int, Any], has_aux: bool, checkpoint: bool, no_draws: str = ""
+    ) -> None:
         """`primals` are the arguments, by the positions that errors give."""
         for position, primal in primals.items():
             parts, tree = flatten(primal)
@@ -55,7 +59,7 @@ class Pullback:
             returned.extend(result if has_aux else [result])
             return [*flatten(returned[0])[0], *(x for x in flatten(returned[1:])[0] if isinstance(x, Tracer))]
 
-        bodies = Bodies(reports_checks=True)
+        self.bodies = bodies = Bodies("grad", True, no_draws)
         with scope.differentiating():
             (function,), captured = bodies.close(bodies.trace(flat, leaves)[0])
         self.results = flatten(returned[0])[1]
@@ -71,7 +75,7 @@ class Pullback:
         others = iter(values[len(self.outputs) :])
         aux = tree_map(lambda leaf: next(others) if isinstance(leaf, Tracer) else leaf, self.aux)
         if self.has_checks:
-            scope.current().checks.append(values[self.count - 1].value)
+            self.bodies.report(values[self.count - 1].value)
         gradients = dict(zip(self.varied, values[self.count :], strict=True))
         return [self.results.build(values), *aux], self.arguments.build(map(gradients.get, itertools.count()))
 
@@ -140,7 +144,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False, checkpoin
     Outside a traced function, each call of the returned function runs `fun` again.
     """
     if scope.is_tracing():
-        both = Pullback(fun, dict(enumerate(primals)), has_aux, checkpoint)
+        both = Pullback(fun, dict(enumerate(primals)), has_aux, checkpoint, NO_DRAWS)
         (result, *aux), _ = both.run(both.ones())
         return result, both, *aux
     primals = tuple(map(as_argument, primals))

@@ -87,8 +87,8 @@ class Compiled(NamedTuple):
 class TraceCache(Generic[T]):
     """Keeps what was built from each trace, for as long as the trace's guard holds."""
 
-    def __init__(self, source: Source) -> None:
-        self._source, self._needs = source, Needs()
+    def __init__(self, source: Source, no_callbacks: str = "") -> None:
+        self._source, self._needs = source, Needs(no_callbacks=no_callbacks)
         self._entries: dict[Hashable, tuple[T, Guard, Hashable]] = {}
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
@@ -125,6 +125,8 @@ class Jitted:
         if (result := self._shortcut(args, kwargs)) is not MISSED:
             return result
         call, compiled = self._compiled.get(self._compiled.call(args, kwargs), Compiled.of)
+        if not call.needs.has_aliases and compiled.effects.clash(call.leaves, call.containers):
+            call, compiled = self._compiled.get(call.with_needs(has_aliases=True), Compiled.of)
         self._shortcut = compiled.shortcut
         return compiled(call)
 

@@ -122,7 +122,7 @@ def way_out(name: str, traceable: Container[Any]) -> str:
     """The end of a refusal: what can be traced in the place of the function of this name."""
     module, _, last = name.rpartition(".")
     if name in OWN:
-        return f"; call {OWN[name]} instead"
+        return f" here; call {OWN[name]} instead{unconverted()}"
     if (function := getattr(COUNTERPARTS.get(module), last, None)) in traceable:
         return f"; {public_name(function)} can, though its conventions may differ"
-    return ". Compute it outside the function, or with the functions that docs/jit.md lists"
+    return ". Compute it outside the function, through lg.callback, or with the functions that docs/jit.md lists"

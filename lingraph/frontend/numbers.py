@@ -7,6 +7,7 @@ import numpy as np
 from lingraph.core.guards.observer import unobserved
 from lingraph.core.values import BOOL, INDEX
 from lingraph.frontend import counters, scope
+from lingraph.frontend.checks import demand
 from lingraph.frontend.scope import refusal, user_line
 from lingraph.frontend.tracer import Tracer, dispatch, dispatch_quickly, parameters_behind, value_of
 from lingraph.library_nodes.elementwise import evaluate
@@ -38,6 +39,10 @@ def operate(ufunc: np.ufunc, *operands: Any) -> Any:
     result = dispatch(ufunc, *operands)
     if ufunc is np.divide and _dtype(operands[1]) == INDEX and (holds := operands[1] != 0) is not True:
         result = _checked(result, holds, "division by zero")
+    elif ufunc is np.divide and scope.catcher_of(ZeroDivisionError):
+        demand(
+            np.not_equal(operands[1], 0), ZeroDivisionError("float division by zero, which compiled code can't catch")
+        )
     elif ufunc is np.power and result.dtype.kind == "f" and (holds := _has_real_power(*operands)) is not True:
         result = _checked(result, holds, NOT_REAL)
     elif result.dtype == INDEX:

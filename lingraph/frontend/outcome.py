@@ -12,10 +12,12 @@ import numpy as np
 
 from lingraph.core.guards.findings import Findings
 from lingraph.core.guards.watches import MISSING
+from lingraph.core.layout import Layout
 from lingraph.core.structure import Assume
 from lingraph.core.values import Function, Value
 from lingraph.frontend import scope
 from lingraph.frontend.call import Call
+from lingraph.frontend.cells import Cell
 from lingraph.frontend.checks import exception_for, token
 from lingraph.frontend.python.merge import is_array
 from lingraph.frontend.python.regions import Unchanged
@@ -23,6 +25,7 @@ from lingraph.frontend.python.sequences import PartialList
 from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import Tracer, as_tracer, load
 from lingraph.frontend.trees import Atom, Path, Static, Tree, flatten, parts_of
+from lingraph.runtime.callbacks import with_callbacks
 from lingraph.runtime.cuda import device
 
 CHANGING_SIZE = "is a size, and changes"
@@ -44,9 +47,10 @@ class Effects(NamedTuple):
     #: The new parts of each container that changes, by its path.
     stores: Tree
     #: What stands at each leaf of the result and the stores:
-    #: a result's position, a `leaf`'s, the path of a `container`, or a result that becomes a Python `number`.
+    #: a result's position, a `leaf`'s, a `view` of either, the path of a `container`, or a result that becomes a Python `number`.
     picks: tuple[tuple[str, Any], ...]
     raises: Mapping[str, BaseException]
+    callbacks: tuple[Callable[..., None], ...]
     #: The objects that the function reaches by name, by id, and the arrays. None may be written through an argument.
     outside: Mapping[int, Any] = {}
     arrays: tuple[np.ndarray, ...] = ()
@@ -68,7 +72,8 @@ class Effects(NamedTuple):
         return self._replace(outside=held, arrays=arrays) if self.is_checked else self
 
     def raising(self, run: Callable[..., Any]) -> Callable[..., Any]:
-        """`run`, raising the user's own exceptions for its checks."""
+        """`run`, with its callbacks, and raising the user's own exceptions for its checks."""
+        run = functools.partial(with_callbacks, self.callbacks, run) if self.callbacks else run
         return functools.partial(self._run, run) if self.raises else run
 
     def _run(self, run: Callable[..., Any], *args: Any) -> Any:
@@ -83,7 +88,10 @@ class Effects(NamedTuple):
         for i in written:
             array, others = leaves[i], (leaves[j] for j in {*self.read, *written} if j != i)
             if any(_share_memory(array, x) for x in (*others, *self.arrays)):
-                return i, "is written to, and shares memory with another array that is used; pass a copy"
+                return (
+                    i,
+                    "is written to, and shares memory with another array that is used. Pass a copy, or the whole array",
+                )
             if isinstance(array, np.ndarray) and not array.flags.writeable:
                 return i, "is written to, but it is read-only"
         given = [*map(id, containers.values())]
@@ -108,9 +116,11 @@ def _share_memory(a: Any, b: Any) -> bool:
 class Outcome:
     """Makes the `arguments` that the function is traced with, and afterwards finds what it has done to them."""
 
-    def __init__(self, call: Call, stand_ins: list[Tracer]) -> None:
-        self._call, self._stand_ins, self._parameters = call, stand_ins, [x.value for x in stand_ins]
-        self.arguments = call.tree.build(stand_ins)
+    def __init__(self, call: Call, parameters: Sequence[Value]) -> None:
+        self._call, self._parameters, self._stand_ins = call, parameters, _stand_ins(call, parameters)
+        self.arguments = call.tree.build(self._stand_ins)
+        self._start = token([])
+        scope.current().order = self._order = Cell(self._start)
         self._containers: dict[Path, Unchanged] = {}
         parts: dict[Path, Any] = {(): self.arguments}
         for path, tree in call.tree.walk():
@@ -132,13 +142,16 @@ class Outcome:
         if grown := [path for path in stores if path not in self._call.needs.logs and self._has_grown(path)]:
             raise Grown(*grown)
         finals = [x.cell.value for x in self._stand_ins]
-        written = [i for i, value in enumerate(finals) if _unassumed(value) is not self._parameters[i]]
+        views = {leaf for leaf, *_ in self._call.views}
+        written = [i for i, x in enumerate(finals) if _unassumed(x) is not self._parameters[i] and i not in views]
         (leaves, tree), (stored, stores_tree) = (flatten(x, self._rule) for x in (result, stores))
         for _, part in (*tree.walk(), *stores_tree.walk()):
             self._check_static(part)
         values, picks = self._picks(leaves, stored, written)
 
         own = scope.current()
+        has_callbacks = self._order.value is not self._start
+        own.checks += [self._order.value] * has_callbacks
         values += [token(own.checks)] if own.checks else []
         whole = Function((), (*values, *(finals[i] for i in written)))
         # A failing call leaves objects as they were, so their arrays are written last.
@@ -153,6 +166,7 @@ class Outcome:
             stores_tree,
             tuple(picks),
             own.trace.raises if own.checks else {},
+            tuple(own.trace.callbacks) * has_callbacks,
         )
         return (*values, *(finals[i] for i in (*copied, *in_place))), tree, effects
 
@@ -187,6 +201,16 @@ class Outcome:
         if not is_known and not _is_placeholder(item):
             raise refusal(f"a {type(item).__name__} that the function makes can't leave it; return arrays instead")
 
+    def _whole_of(self, part: Any, stored: list[Any]) -> Tracer | None:
+        """The array that an object goes on to hold, if `part` is a view of it. A later write to one must reach both."""
+        if not isinstance(part, Tracer) or not is_array(part) or part.shift or any(x.on_gpu for x in self._call.kinds):
+            return None
+        attributes = (x for watch in self._containers.values() for x in (parts_of(watch.owner) or {}).values())
+        for whole in (x for x in (*attributes, *stored) if isinstance(x, Tracer) and x.cell is part.cell):
+            if whole.layout == Layout.dense(whole.cell.type.shape) != part.layout and whole.shape:
+                return whole
+        return None
+
     def _picks(
         self, leaves: list[Any], stored: list[Any], written: list[int]
     ) -> tuple[list[Value], list[tuple[str, Any]]]:
@@ -200,6 +224,12 @@ class Outcome:
                 picks.append(("container", path))
             elif id(leaf) in given and (is_stored or given[id(leaf)] in written):
                 picks.append(("leaf", given[id(leaf)]))
+            elif is_stored and (whole := self._whole_of(leaf, stored)) is not None:
+                if id(whole) not in given and id(whole) not in made:
+                    made[id(whole)] = len(values)
+                    values.append(whole.value)
+                base = ("leaf", given[id(whole)]) if id(whole) in given else ("result", made[id(whole)])
+                picks.append(("view", (base, leaf.layout)))
             elif stored and is_array(leaf) and id(leaf) in made:  # two names for one array stay so
                 picks.append(("result", made[id(leaf)]))
             else:
@@ -207,6 +237,19 @@ class Outcome:
                 picks.append(("number" if is_stored and tracer.weak else "result", len(values)))
                 values.append(tracer.value)
         return values, picks
+
+
+def _stand_ins(call: Call, parameters: Sequence[Value]) -> list[Tracer]:
+    made, given = [], dict[Any, Any](enumerate(call.args)) | call.kwargs
+    for parameter, kind, path in zip(parameters, call.kinds, call.tree.paths(), strict=True):
+        tracer = Tracer.of(
+            parameter, "" if kind.is_writable else "an argument that is no NumPy array", kind.form == "weak"
+        )
+        tracer.boxed, tracer.is_list = kind.layout is not None, len(path) == 1 and type(given[path[0]]) is list
+        made.append(tracer)
+    for leaf, whole, layout in call.views:
+        made[leaf] = Tracer(made[whole].cell, layout, boxed=True)
+    return made
 
 
 def _is_placeholder(item: Any) -> bool:

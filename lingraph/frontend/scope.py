@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
@@ -42,6 +42,20 @@ class Trace:
     seals: list[tuple[Watch, str]] = field(default_factory=list)
     #: The exceptions that the function raises for some data, by the origin of their checks.
     raises: dict[str, BaseException] = field(default_factory=dict)
+    #: What the compiled code calls for each callback, and what fills in each marker in a message.
+    callbacks: list[Callable[..., None]] = field(default_factory=list)
+    texts: list[tuple[Callable[..., str], list[Any]]] = field(default_factory=list)
+    #: The end of the refusal of any callback, if there can be none.
+    no_callbacks: str = ""
+    #: Whether a generator that the function makes is made by a callback, and whether that turns out to be needed.
+    makes_generators_late: bool = False
+    wants_late_generators: bool = False
+    #: The parameters that stand for lists of numbers which are used as lists, and not as arrays.
+    lists: set[Value] = field(default_factory=set)
+    #: Whether the function asks if two of its arguments are one array.
+    compares_arguments: bool = False
+    #: The code of each arm that is being traced, by id.
+    open_arms: list[int] = field(default_factory=list)
     #: For each `try` that is running, its line and what gives the exceptions that it catches.
     handlers: list[tuple[str, Callable[[], Any]]] = field(default_factory=list)
     #: The parameters that stand for Python's numbers, and those of them whose values were needed.
@@ -76,6 +90,12 @@ class Scope:
     ranges: dict[Any, tuple[Size, Size]] = field(default_factory=dict)
     #: Whether an enclosing loop is short enough to unroll.
     could_unroll: bool = False
+    #: Whether the code runs for some data only, and whether it may run many times.
+    is_conditional: bool = False
+    is_repeated: bool = False
+    #: The cell of the token that keeps callbacks in order, and the end of the refusal of a draw, if there is one.
+    order: Any = None
+    no_draws: str = ""
     start: int = field(default_factory=next_serial)
     #: What the older cells held before this scope first wrote to them.
     journal: dict[Any, Any] = field(default_factory=dict)
@@ -105,8 +125,9 @@ def current() -> Scope:
 def entered(is_pure: bool = True) -> Iterator[Scope]:
     """A new scope in the current one, or in a new trace. A pure one writes to nothing that is older."""
     if outer := _current.get():
-        scope = Scope(outer.trace, outer.barrier, dict(outer.ranges), outer.could_unroll)
-        scope.barrier = scope.start if is_pure else outer.barrier
+        scope = replace(outer, ranges=dict(outer.ranges), start=next_serial(), journal={}, checks=[])
+        if is_pure:
+            scope.barrier, scope.order = scope.start, None
     else:
         scope = Scope(Trace())
     token = _current.set(scope)
@@ -135,12 +156,17 @@ def differentiating() -> Iterator[None]:
         trace.gradients -= 1
 
 
+def catcher_of(kind: type[BaseException]) -> str:
+    """The line of a `try` that is running and would catch this kind of exception, or ""."""
+    return next((site for site, caught in current().trace.handlers if issubclass(kind, caught())), "")
+
+
 def count_operation() -> None:
     trace = current().trace
     trace.operations += 1
     if trace.operations > LONGEST_TRACE:
         cause = next(reversed(trace.obstacles.values()), "")
-        advice = "Only a loop over a range, an array or a list of like items stays a loop, and only with its source"
+        advice = "A loop stays a loop if it goes over a range, an array or a list of like items, and not a generator"
         raise refusal(f"{TOO_LONG}, because a loop unrolls. {cause or advice}")
 
 

@@ -16,7 +16,7 @@ from lingraph.core.layout import Layout
 from lingraph.core.operation import Operation
 from lingraph.core.sizes import Size
 from lingraph.core.structure import Update, broadcast_to, reshape, view
-from lingraph.core.values import INDEX, Value, ancestors, apply, next_serial
+from lingraph.core.values import BOOL, INDEX, Value, ancestors, apply, next_serial
 from lingraph.frontend import naming, scope
 from lingraph.frontend.cells import Cell, is_awake, shadow_of
 from lingraph.frontend.constants import constant, supported
@@ -38,16 +38,20 @@ def traces(*functions: Any) -> Callable[[Handler], Handler]:
     return register
 
 
-def dispatch(function: Any, *args: Any, **kwargs: Any) -> Any:
+def dispatch(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if function not in HANDLERS:
         name = naming.public_name(function)
         raise refusal(f"{naming.with_caller(function)} can't be traced{naming.way_out(name, HANDLERS)}")
+    return dispatch_to(HANDLERS[function], function, *args, **kwargs)
+
+
+def dispatch_to(handler: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
     scope.count_operation()
     try:
-        return HANDLERS[function](*args, **kwargs)
+        return handler(*args, **kwargs)
     except TypeError:
         try:
-            inspect.signature(HANDLERS[function]).bind(*args, **kwargs)
+            inspect.signature(handler).bind(*args, **kwargs)
         except TypeError as error:
             raise refusal(f"{naming.with_caller(function)} can't be traced with these arguments: {error}") from None
         raise
@@ -78,6 +82,8 @@ class Tracer:
     weak: bool = False
     #: With no dimensions, it is still an array that can be changed, and not a number.
     boxed: bool = False
+    #: Stands for a list of numbers among the arguments, or for a list in that.
+    is_list: bool = False
     #: For a Python integer, the same as an expression in the counters of loops, if it is affine in them.
     index: Size | None = field(default=None, init=False)
     born: int = field(default_factory=next_serial, init=False)
@@ -117,7 +123,23 @@ class Tracer:
         return self.gather(self.positions()) if self.shift else view(self.cell.value, self.layout)
 
     def viewed(self, layout: Layout) -> Tracer:
-        return replace(self, layout=layout, weak=False, boxed=False)
+        return replace(self, layout=layout, weak=False, boxed=False, is_list=False)
+
+    def ask_for_list(self) -> NoReturn:
+        """Has the function traced again with a real list in the place of this argument."""
+        self.cell.trace.lists.add(self.cell.value)
+        raise refusal("a list of numbers is used as a list")
+
+    def overwrite_cell(self, new: Value) -> None:
+        self._check_is_writable()
+        self.cell.write(new)
+
+    def _check_is_writable(self) -> None:
+        if self.is_list:
+            self.ask_for_list()
+        if self.cell.frozen or self.layout.repeats or self.size > self.cell.type.size:
+            what = self.cell.frozen or "a view that repeats elements"
+            raise refusal(f"can't write to {what}; write to a .copy() of it")
 
     def positions(self, extra: Value | None = None) -> Value:
         """Where each element is in the cell."""
@@ -133,8 +155,7 @@ class Tracer:
     def write(self, new: Value, positions: Value | None = None) -> None:
         """Broadcasts `new` into this view, or into the given positions of its cell."""
         cell = self.cell
-        if cell.frozen or self.layout.repeats:
-            raise refusal(f"can't write to {cell.frozen or 'a broadcast array'}; write to a .copy() of it")
+        self._check_is_writable()
         positions = positions or (self.shift and self.positions())
         shape = positions.shape if positions else self.shape
         while new.type.ndim > len(shape) and new.shape[0] == 1:
@@ -153,18 +174,16 @@ class Tracer:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__":
             return dispatch(getattr(ufunc, method), *inputs, **kwargs)
-        (target,) = kwargs.pop("out", (None,))[:1]
+        (target,), mask = kwargs.pop("out", (None,))[:1], kwargs.pop("where", True)
         result = dispatch_quickly(ufunc, *inputs, **kwargs)
         if target is None:
             return result
-        target = in_place(target)
-        if not np.can_cast(result.dtype, target.dtype, "same_kind"):
-            raise TypeError(f"Cannot cast ufunc {ufunc.__name__!r} output from {result.dtype} to {target.dtype}")
-        target.write(result.value)
-        return target
+        return _into(target, result if mask is True else np.where(mask, result, in_place(target)), ufunc.__name__)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return dispatch_quickly(function, *args, **kwargs)
+        target = kwargs.pop("out", None)
+        result = dispatch_quickly(function, *args, **kwargs)
+        return result if target is None else _into(target, result, function.__name__)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         name = naming.library_call() or naming.compiled_call()
@@ -207,7 +226,7 @@ class Tracer:
         )
 
     def __round__(self, digits: int | None = None) -> NoReturn:
-        raise refusal("round can't take a traced value; np.rint can")
+        raise refusal("round can't take a traced value here; np.round can")
 
     def __format__(self, specification: str) -> str:
         if specification or (self.weak and self.dtype == INDEX):  # an integer's text may be a key or a name
@@ -237,6 +256,22 @@ class Tracer:
 
 
 STAND_INS.add(Tracer)
+
+
+def _into(out: Any, result: Tracer, name: str) -> Tracer:
+    target = in_place(out)
+    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise TypeError(f"Cannot cast the output of {name} from {result.dtype} to {target.dtype}")
+    target.write(result.value)
+    return target
+
+
+def known(item: Any, what: str) -> np.ndarray:
+    """Numbers that decide a shape, and so must be known while tracing."""
+    if holds_a_tracer(item):
+        as_tracer(item).blame(floats=True)
+        raise refusal(f"{what} decides a shape, and can't depend on data; pass it as an argument of its own")
+    return np.asarray(item)
 
 
 def parameters_behind(*values: Value) -> set[Value]:
@@ -321,5 +356,16 @@ def value_of(item: Any, dtype: np.dtype | None = None) -> Value:
 
 def call(node: Operation, *operands: Value) -> list[Tracer]:
     """Applies a library node, which then knows the user's line."""
-    located = node.replace(origin=f"{node.name} at {scope.user_line()}")
-    return [Tracer.of(value) for value in located(*operands)]
+    site = node.can_fail() and scope.catcher_of(np.linalg.LinAlgError)
+    note = f" (compiled code can't catch, so the try at {site} has no effect)" if site else ""
+    results = [*map(Tracer.of, node.replace(origin=f"{node.name} at {scope.user_line()}{note}")(*operands))]
+    return [keep(results[0]), *results[1:]] if site else results
+
+
+def keep(item: Any) -> Any:
+    """Has a result computed even if nothing uses it, since the user is waiting to see whether that raises."""
+    value = item.cell.content if isinstance(item, Tracer) and item.size else None
+    if isinstance(value, Value) and value.step and value.step.operation.can_fail() and not value.step.operation.bodies:
+        corner = view(value, Layout.dense(()))
+        scope.current().checks.append(evaluate("equal", BOOL, corner, corner))
+    return item

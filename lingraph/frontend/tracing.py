@@ -12,7 +12,7 @@ from lingraph.core.guards.guard import Guard
 from lingraph.core.guards.observer import unobserved
 from lingraph.core.guards.search import Search
 from lingraph.core.guards.watches import MISSING, Watch
-from lingraph.core.structure import free_symbols, origins
+from lingraph.core.structure import every_step, free_symbols, origins
 from lingraph.core.values import Function, Value, close_over
 from lingraph.frontend import scope
 from lingraph.frontend.call import PLACES, Call
@@ -21,11 +21,12 @@ from lingraph.frontend.python import runtime
 from lingraph.frontend.python.effects import trace_function
 from lingraph.frontend.python.places import Unplaced, holders_of, holding
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import Tracer
 from lingraph.frontend.trees import Path, Tree
 
 #: An array of no more integers than this may become static, as a shape or a list of axes must.
 LARGEST_STATIC = 32
+ON_GPU = 'which code on the GPU can\'t do. Call it outside the function, or use target="cpu"'
+NOT_HELPING = "which this trace has ruled out"
 
 
 class Trace(NamedTuple):
@@ -50,7 +51,8 @@ class Trace(NamedTuple):
 def traced(call: Call) -> tuple[Call, Trace, Guard]:
     """The call as it must be taken apart, its trace, and the guard of that.
 
-    If tracing fails, it is tried with all Python integers static, and then with the loops unrolled.
+    If tracing fails, it is tried with all Python integers static, then with the loops unrolled, and then with
+    seeded draws as constants.
     """
     names, attempt = call.needs.names, Attempt(call.with_needs(names=None), may_roll=True)
     try:
@@ -63,14 +65,15 @@ def traced(call: Call) -> tuple[Call, Trace, Guard]:
 def _retried(first: Attempt, error: Exception) -> Attempt:
     call = first.call
     integers = {path for path, leaf in zip(call.tree.paths(), call.leaves, strict=True) if type(leaf) in (int, bool)}
-    ways = [(integers, True)] * bool(integers)
-    ways += [(static, False) for static in (set(), integers)[: 1 + bool(integers)] if first.has_rolled]
-    for static, may_roll in ways:
-        attempt = Attempt(call.with_needs(static=call.needs.static | static), may_roll)
+    ways: list[tuple[dict[str, Any], bool]] = [({"static": call.needs.static | integers}, True)] * bool(integers)
+    ways += [(changes, False) for changes, _ in [({}, True), *ways] if first.has_rolled]
+    ways += [({"no_callbacks": NOT_HELPING}, True)] * first.has_callbacks
+    for changes, may_roll in ways:
+        attempt = Attempt(call.with_needs(**changes), may_roll)
         try:
             attempt.run()
         except Exception as other:  # noqa: BLE001
-            is_our_doing = any(cause in str(other) for cause in (scope.TOO_LONG, CHANGING_SIZE))
+            is_our_doing = "no_callbacks" in changes or any(x in str(other) for x in (scope.TOO_LONG, CHANGING_SIZE))
             error = error if is_our_doing else other
         else:
             return attempt
@@ -83,6 +86,9 @@ class Attempt:
     def __init__(self, call: Call, may_roll: bool) -> None:
         self.call, self._may_roll, self.has_rolled = call, may_roll, False
         self._needed: set[Path] = set()
+        #: Other needs that the last trace has found.
+        self._news: dict[str, Any] = {}
+        self.has_callbacks = False
         self._copies: dict[int, Any] = {}
 
     def run(self) -> None:
@@ -95,12 +101,15 @@ class Attempt:
             except Grown as grown:
                 self.call = call.with_needs(logs=needs.logs | {*grown.args})
             except Exception:
-                if not self._needed:
+                if not self._needed and not self._news:
                     raise
             else:  # what the function also reaches by name can't be a copy
                 self._needed |= {path for path, x in call.containers.items() if id(x) in self.search.objects}
-                if not self._needed:
+                if not needs.has_aliases and self.trace.effects.clash(call.leaves, call.containers):
+                    self._news["has_aliases"] = True
+                if not self._needed and not self._news:
                     return
+            self.call, self._news = self.call.with_needs(**self._news), {}
             if self._needed:
                 self.call, self._needed = self.call.with_needs(static=needs.static | self._needed), set()
 
@@ -136,31 +145,42 @@ class Attempt:
             trace.may_roll, trace.has_places = self._may_roll, bool(call.needs.places)
             trace.numbers = {x for x in parameters if not x.shape or (x.dtype.kind in "iub" and _is_small(x))}
             trace.numbers -= {x for x, kind in zip(parameters, call.kinds, strict=True) if kind.on_gpu}
-            outcome = Outcome(call, [*map(_stand_in, parameters, call.kinds)])
+            trace.no_callbacks = ON_GPU if call.target == "cuda" else call.needs.no_callbacks
+            trace.makes_generators_late = call.needs.makes_generators_late
+            outcome = Outcome(call, parameters)
             self._copies |= {id(y): y for x in outcome.copies for y in (x, getattr(x, "__dict__", x))}
             try:
                 results, tree, effects = outcome.of(_run(call, outcome.arguments))
             finally:
-                self.has_rolled |= trace.has_rolled
-                self._needed |= {
-                    path for path, x in zip(call.tree.paths(), parameters, strict=True) if x in trace.needed
-                }
+                self._learn(trace, dict(zip(parameters, call.tree.paths(), strict=True)))
             _check_memory(own)
             (function,), captured = close_over([Function(parameters, results)], lambda value: value.step is None)
             if not trace.constants.keys() >= set(captured) or unobserved(free_symbols, *function.steps):
                 raise refusal("an array from inside a loop, branch or grad was used outside it; return it from there")
+            _check_routines(function, trace)
         return Trace(function, tuple(trace.constants[value] for value in captured), tree, effects)
+
+    def _learn(self, trace: scope.Trace, paths: dict[Value, Path]) -> None:
+        needs = self.call.needs
+        self.has_rolled |= trace.has_rolled
+        self.has_callbacks |= bool(trace.callbacks)
+        self._needed |= {paths[x] for x in trace.needed if x in paths}
+        found = {
+            "lists": needs.lists | {paths[x] for x in trace.lists if x in paths},
+            "has_aliases": needs.has_aliases or trace.compares_arguments,
+            "makes_generators_late": needs.makes_generators_late or trace.wants_late_generators,
+        }
+        self._news |= {name: value for name, value in found.items() if value != getattr(needs, name)}
 
 
 def _is_small(value: Value) -> bool:
     return bool(value.type.size <= LARGEST_STATIC)
 
 
-def _stand_in(parameter: Value, kind: Any) -> Tracer:
-    frozen = "" if kind.is_writable else "an argument that is no NumPy array"
-    tracer = Tracer.of(parameter, frozen, kind.form == "weak")
-    tracer.boxed = kind.layout is not None
-    return tracer
+def _check_routines(function: Function, trace: scope.Trace) -> None:
+    for step in every_step(function) if trace.no_callbacks == ON_GPU else ():
+        if step.operation.calls_python:
+            raise TracingError(f"{step.operation.origin} has to run in Python at each call, {ON_GPU}")
 
 
 def _run(call: Call, traced: dict[Any, Any]) -> Any:

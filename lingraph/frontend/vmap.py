@@ -14,6 +14,8 @@ from lingraph.frontend.tracer import Tracer, as_tracer
 from lingraph.frontend.trees import flatten, parts_of, tree_map
 from lingraph.transforms.graph.batching import Batch, batched
 
+NO_DRAWS = "which vmap can't do for each entry. Draw the numbers for all entries outside it, and map over them"
+
 
 def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """A function that applies `fun` to each entry along an axis of its arguments, as in JAX.
@@ -37,12 +39,12 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             returned.append(call(fun, *positional, **named))
             return flatten(returned[0])[0]
 
-        bodies, entries = Bodies(reports_checks=True), [like(a, a.shape[1:]) for a in stacks.values()]
+        bodies, entries = Bodies("vmap", True, NO_DRAWS), [like(a, a.shape[1:]) for a in stacks.values()]
         (body,), captured = bodies.close(bodies.trace_pure(one, entries, fun, args)[0])
         arguments = [*(stack.value for stack in stacks.values()), *captured]
         results = batched(body, arguments, Batch(sizes.pop(), scope.current().trace.gradients > 0))
         if bodies.has_checks:
-            scope.current().checks.append(Tracer.of(results.pop()).all().value)
+            bodies.report(Tracer.of(results.pop()).all().value)
         places = _spread(out_axes, returned[0], "out_axes")
         if None in places:
             raise ValueError("out_axes can't be None: every result has the mapped axis")

@@ -13,6 +13,7 @@ from lingraph.core.errors import BuildError
 from lingraph.runtime import libraries
 from lingraph.runtime.binding import Binding, Signature
 from lingraph.runtime.build import build
+from lingraph.runtime.callbacks import dispatch
 from lingraph.runtime.failures import raise_failure
 from lingraph.transforms.options import Options
 
@@ -25,7 +26,7 @@ def _caller() -> SimpleNamespace:
     """The functions of native/caller.h."""
     connect = libraries.runtime().lingraph_connect
     connect.restype = ctypes.py_object
-    caller = SimpleNamespace(**connect())
+    caller = SimpleNamespace(**connect(ctypes.py_object(dispatch)))
     # The native caller reads arrays without NumPy's headers, so check that it has their layout right.
     probe = np.zeros((3, 10))[:, ::2]
     if caller.inspect(probe) != (probe.ctypes.data, 2, 5, 16, id(probe.dtype), probe.flags.num):

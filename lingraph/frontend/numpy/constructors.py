@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from lingraph.core.values import BOOL, NUMBERS
-from lingraph.frontend.numpy import assembly, shapes
+from lingraph.frontend.numpy import assembly, fft, shapes
 from lingraph.frontend.numpy.ufuncs import result_type
 from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import Tracer, as_tracer, in_place, value_of
 
 #: The functions that take a list as several arrays, and not as one.
-JOINS = {np.concatenate, np.stack, np.vstack, np.hstack, np.column_stack, np.block, np.linalg.multi_dot}
+JOINS = {np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.column_stack, np.block, np.linalg.multi_dot}
+JOINS |= {np.select}
 
 
 def array(
@@ -105,5 +106,7 @@ ON_TRACERS: dict[Any, Callable[..., Any]] = {
     np.asanyarray: asarray,
     np.require: require,
     np.linspace: linspace,
+    np.fft.fftfreq: fft.fftfreq,
+    np.fft.rfftfreq: fft.rfftfreq,
     np.arange: arange,
 }

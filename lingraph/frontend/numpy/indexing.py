@@ -129,11 +129,14 @@ def getitem(a: Any, key: Any) -> Tracer:
         return Tracer.of(window.gather(positions))
     has_dots = any(entry is Ellipsis for entry in (key if isinstance(key, tuple) else (key,)))
     window.boxed = has_dots
+    window.is_list = getattr(a, "is_list", False) and bool(window.shape) and isinstance(key, int | slice)
     return window if window.shape or has_dots else Tracer.of(window.value)  # a single element is a copy
 
 
 @traces(operator.setitem)
 def setitem(a: Tracer, key: Any, new: Any) -> None:
+    if a.is_list:
+        a.ask_for_list()
     value = value_of(new, a.dtype)
     if (
         isinstance(key, Tracer)
@@ -151,6 +154,18 @@ def setitem(a: Tracer, key: Any, new: Any) -> None:
     ):
         return None  # the second half of `a[key] += x`
     return window.write(value, positions)
+
+
+def positions_of(a: Tracer, key: Any) -> Tracer:
+    """Where the elements of `a[key]` are in its cell."""
+    window, positions = _select(a, key)
+    return Tracer.of(positions or window.positions())
+
+
+def taken(a: Any, positions: Any) -> Any:
+    """The elements at these positions of the flattened array. They must be in bounds, which isn't checked."""
+    table = value_of(ravel(a))
+    return Tracer.of(evaluate("take", table.dtype, table, value_of(positions, INDEX)))
 
 
 @traces(np.take)

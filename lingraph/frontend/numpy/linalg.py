@@ -7,7 +7,7 @@ import numpy as np
 
 from lingraph.core.values import Value
 from lingraph.frontend.numpy import shapes
-from lingraph.frontend.numpy.reductions import length, squared_modulus
+from lingraph.frontend.numpy.reductions import axes_of, length, squared_modulus
 from lingraph.frontend.tracer import Tracer, as_tracer, call, traces, value_of
 from lingraph.library_nodes import Cholesky, Inv, Slogdet, Solve
 from lingraph.library_nodes.base import Composite, Primitive
@@ -108,6 +108,13 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 @traces(la.matrix_norm)
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:  # noqa: A002
     return norm(x, ord, (-2, -1), keepdims)
+
+
+@traces(la.vector_norm)
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:  # noqa: A002
+    x, axes = x.astype(inexact(x)), tuple(axes_of(x, axis))
+    result = length(np.sum(squared_modulus(x), axes, keepdims=True)) if ord == 2 else _vector_norm(abs(x), ord, axes)
+    return result if keepdims else np.squeeze(result, axes)
 
 
 def _vector_norm(sizes: Any, order: float, axes: tuple[int, ...]) -> Any:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from lingraph.frontend import naming
 from lingraph.frontend.numbers import operate
+from lingraph.frontend.numpy.ufuncs import COMPARISONS
 from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import Tracer, dispatch, dispatch_quickly, value_of
 
@@ -43,28 +44,44 @@ OTHER_OPERATORS = {
 METHODS = (
     *("sum", "prod", "min", "max", "mean", "var", "std", "argmin", "argmax", "any", "all", "cumsum", "trace"),
     *("astype", "clip", "copy", "diagonal", "dot", "ravel", "squeeze", "swapaxes", "take"),
+    *("argsort", "argpartition", "cumprod", "repeat", "round", "searchsorted"),
 )
 ATTRIBUTES = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
 
 
 def _arithmetic(name: str, ufunc: np.ufunc) -> dict[str, Callable[..., Any]]:
     def in_place(self: Tracer, other: Any) -> Any:
+        if self.is_list:
+            self.ask_for_list()
         # A number is replaced, and not changed.
         return ufunc(self, other, out=self) if self.ndim or self.boxed else operate(ufunc, self, other)
 
     return {
         f"__{name}__": _operator(ufunc),
-        f"__r{name}__": lambda a, b: operate(ufunc, b, a),
+        f"__r{name}__": lambda a, b: _operator(ufunc)(b, a),
         f"__i{name}__": in_place,
     }
 
 
 def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda *operands: operate(ufunc, *operands)
+    def apply(*operands: Any) -> Any:
+        if lists := [x for x in operands if isinstance(x, Tracer) and x.is_list]:
+            _check_is_arithmetic(ufunc, lists[0], operands)
+        return operate(ufunc, *operands)
+
+    return apply
+
+
+def _check_is_arithmetic(ufunc: np.ufunc, listed: Tracer, operands: tuple[Any, ...]) -> None:
+    """Python joins, repeats and compares lists. Anything else treats one as an array."""
+    are_lists = all(type(x) is list or getattr(x, "is_list", False) for x in operands)
+    has_count = any(type(x) is int or (isinstance(x, Tracer) and x.weak and x.dtype.kind == "i") for x in operands)
+    if (are_lists and ufunc in (np.add, *COMPARISONS)) or (ufunc is np.multiply and has_count):
+        listed.ask_for_list()
 
 
 def _method(function: Any) -> Callable[..., Any]:
-    return lambda *args, **kwargs: dispatch_quickly(function, *args, **kwargs)
+    return lambda self, *args, **kwargs: self.__array_function__(function, (), (self, *args), kwargs)
 
 
 def _spread(function: Any) -> Callable[..., Any]:
@@ -85,7 +102,35 @@ def _item(self: Any, *position: Any) -> Tracer:
     return Tracer.of(value_of(element, np.dtype(type(self.dtype.type().item()))), weak=True)
 
 
+def _in_order(function: Any) -> Callable[..., None]:
+    """The method that does in place what `function` does to a copy."""
+    return lambda self, *args, **kwargs: self.write(function(self, *args, **kwargs).value)
+
+
+class Flat:
+    """What `a.flat` gives: the elements in C order, whatever their layout."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return int(self._array.size)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._array.flatten())
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._array.flatten()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        elements = self._array.flatten()
+        elements[key] = value
+        self._array[...] = elements.reshape(self._array.shape)
+
+
 def _missing(self: Tracer, name: str) -> Any:
+    if not name.startswith("_") and hasattr(list, name) and self.is_list:
+        self.ask_for_list()
     if name.startswith("_") or name in ("data", "base") or not hasattr(np.ndarray, name):
         raise AttributeError(name)
     raise refusal(f"ndarray.{name} can't be traced{naming.way_out(name, ())}")
@@ -107,6 +152,12 @@ def install() -> None:
     members |= {
         "flatten": lambda self, *order: self.ravel(*order).copy(),
         "item": _item,
+        "sort": _in_order(np.sort),
+        "partition": _in_order(np.partition),
+        "flat": property(Flat),
+        "itemsize": property(lambda self: self.dtype.itemsize),
+        "nbytes": property(lambda self: self.size * self.dtype.itemsize),
+        "__array_namespace__": lambda self, api_version=None: np,
         "tolist": lambda self: [row.tolist() for row in self] if self.shape else _item(self),
         "fill": lambda self, x: self.__setitem__(..., x),
     }

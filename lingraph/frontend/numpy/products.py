@@ -130,6 +130,19 @@ def _conjugated(a: Any) -> Any:
     return np.conj(a) if a.dtype.kind == "c" else a
 
 
+@traces(np.vecdot, np.linalg.vecdot)
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    a, b = (shapes.moveaxis(as_tracer(x), axis, -1) for x in (x1, x2))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"vecdot: shapes {a.shape} and {b.shape} don't fit")
+    return np.sum(_conjugated(a) * b, -1, np.result_type(a.dtype, b.dtype))
+
+
+if hasattr(np, "matvec"):  # from NumPy 2.2
+    HANDLERS[np.matvec] = lambda a, x: matmul(a, as_tracer(x)[..., None])[..., 0]
+    HANDLERS[np.vecmat] = lambda x, a: matmul(_conjugated(as_tracer(x))[..., None, :], a)[..., 0, :]
+
+
 @traces(np.linalg.multi_dot)
 def multi_dot(arrays: Sequence[Any]) -> Any:
     ranks = [np.ndim(a) for a in arrays]

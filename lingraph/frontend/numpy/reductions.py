@@ -15,6 +15,9 @@ from lingraph.library_nodes.elementwise import evaluate, iota
 from lingraph.library_nodes.reduce import Reduce
 
 BODIES = {"sum": "a + b", "prod": "a * b", "max": "max(a, b)", "min": "min(a, b)", "any": "a or b", "all": "a and b"}
+COMBINERS: dict[str, Any] = dict(
+    zip(BODIES, (np.add, np.multiply, np.maximum, np.minimum, np.logical_or, np.logical_and), strict=True)
+)
 
 
 def axes_of(a: Tracer, axis: Any) -> list[int]:
@@ -37,14 +40,39 @@ def _widened(dtype: np.dtype, wanted: Any) -> np.dtype:
     return widened
 
 
-def _arithmetic(name: str, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    a = as_tracer(a)
-    return _reduce(name, a, axis, _widened(a.dtype, dtype), keepdims)
+def _masked(name: str, a: Tracer, axis: Any, dtype: np.dtype, keepdims: bool, initial: Any, where: Any) -> Any:
+    """A reduction that starts from `initial`, and leaves out the elements `where` is false."""
+    combine = COMBINERS[name]
+    if initial is None and where is not True and combine.identity is None:
+        raise ValueError(f"reduction operation '{name}imum' has no identity, so `where` needs `initial`")
+    start: Any = None if initial is None else Tracer.of(value_of(initial, dtype))
+    if where is not True:
+        a = np.where(where, a, start if combine.identity is None else a.dtype.type(combine.identity))
+    if start is not None and not a.size:
+        return np.full_like(np.sum(a, axis, keepdims=keepdims), start, dtype)
+    total = _reduce(name, a, axis, dtype, keepdims)
+    return total if start is None else combine(total, start)
 
 
-def _selecting(name: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _arithmetic(
+    name: str,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
     a = as_tracer(a)
-    return _reduce(name, a, axis, BOOL if name in ("any", "all") else a.dtype, keepdims)
+    return _masked(name, a, axis, _widened(a.dtype, dtype), keepdims, initial, where)
+
+
+def _selecting(
+    name: str, a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
+    a = as_tracer(a)
+    return _masked(name, a, axis, BOOL if name in ("any", "all") else a.dtype, keepdims, initial, where)
 
 
 HANDLERS.update({getattr(np, name): functools.partial(_arithmetic, name) for name in ("sum", "prod")})
@@ -57,9 +85,10 @@ def _count(a: Tracer, axis: Any) -> int:
 
 
 @traces(np.mean)
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
     dtype = np.dtype(dtype or (a.dtype if a.dtype.kind in "fc" else float))
-    return np.astype(np.sum(a, axis, dtype, keepdims=keepdims) / _count(a, axis), dtype)
+    count = _count(a, axis) if where is True else np.sum(shapes.broadcast_to(where, a.shape), axis, keepdims=keepdims)
+    return np.astype(np.sum(a, axis, dtype, keepdims=keepdims, where=where) / count, dtype)
 
 
 def squared_modulus(a: Any) -> Any:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from lingraph.core.values import BOOL, INDEX, Value
+from lingraph.frontend import scope
+from lingraph.frontend.checks import demand
 from lingraph.frontend.constants import supported
 from lingraph.frontend.scope import refusal, user_line
 from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, traces, value_of
@@ -57,7 +59,13 @@ def _ufunc(name: str, ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Trace
             return elementwise(SIMPLE_POWERS[exponent].__name__, result, operands[0])
         if result.kind == "i":
             operands[1] = evaluate("exponent", result, operands[1], origin=f"power at {user_line()}")
-    return elementwise(name, result, *operands)
+    outcome = elementwise(name, result, *operands)
+    if result.kind in "fc" and "raise" in np.geterr().values() and scope.catcher_of(FloatingPointError):
+        was_finite = functools.reduce(np.logical_and, (np.isfinite(Tracer.of(x)) for x in operands))
+        demand(
+            np.isfinite(outcome) | ~was_finite, FloatingPointError(f"{name} failed, which compiled code can't catch")
+        )
+    return outcome
 
 
 HANDLERS.update({x.ufunc: functools.partial(_ufunc, x.name, x.ufunc) for x in SCALARS.values() if x.ufunc})

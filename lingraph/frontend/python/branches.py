@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from lingraph.core.errors import TracingError
-from lingraph.core.guards.origins import is_library_package
+from lingraph.core.guards.origins import is_library_package, original_of
 from lingraph.core.structure import Cond, View, reshape
 from lingraph.core.values import BOOL, Function, Value, ancestors, apply
 from lingraph.frontend import scope
 from lingraph.frontend.cells import Cell, Stale
 from lingraph.frontend.checks import require, token
 from lingraph.frontend.python.merge import Maybe, Merge, link
+from lingraph.frontend.python.messages import without_markers
 from lingraph.frontend.python.regions import Region, region, seal, wake
 from lingraph.frontend.python.sequences import PartialList
 from lingraph.frontend.tracer import Tracer, load, value_of
@@ -25,6 +26,8 @@ from lingraph.library_nodes.elementwise import Elementwise, evaluate
 
 #: Arms of no more scalar steps than this both run, and `where` chooses.
 CHEAP = 12
+#: Each level of a recursion through a traced branch may double the graph.
+DEEPEST_RECURSION = 7
 
 
 def truth(item: Any) -> Any:
@@ -79,7 +82,12 @@ class Arm:
 
     def __init__(self, function: Callable[[], Any]) -> None:
         self.error: BaseException | None = None
+        arms, code = scope.current().trace.open_arms, getattr(function, "__code__", None)
+        if code and original_of(code) and arms.count(id(code)) >= DEEPEST_RECURSION:
+            raise scope.refusal("the depth of this recursion depends on data; write it as a while loop")
         with region(function) as self.region:
+            self.region.scope.is_conditional = True
+            arms.append(id(code))
             try:
                 self.result = self.region.snapshot(self.region.run(function))
             except (Exception, SystemExit) as error:
@@ -87,6 +95,8 @@ class Arm:
                     raise
                 self.error = error
                 return
+            finally:
+                arms.pop()
             self.region.take_stock()
         if self.region.obstacle:
             raise scope.refusal(f"this branch depends on data, but {self.region.obstacle}")
@@ -107,6 +117,8 @@ def _fail_if(taken: Value, arm: Arm) -> None:
     if checks := arm.region.scope.checks:  # they come first
         bodies, captured = arm.region.close(Function((), (token(checks),)), Function((), (token([]),)))
         scope.current().checks += apply(Cond(*bodies), taken, *captured)
+    arm.error.args = tuple(map(without_markers, arm.error.args))
+    vars(arm.error).update({name: without_markers(x) for name, x in vars(arm.error).items()})
     require(evaluate("logical_not", BOOL, taken), arm.error.with_traceback(None))
 
 

@@ -15,12 +15,13 @@ from lingraph.core.guards.instructions import inner_code
 from lingraph.core.guards.observer import unobserved
 from lingraph.core.guards.origins import Original
 from lingraph.frontend.python.exits import Loop, Lowering, can_lower, own_nodes
+from lingraph.frontend.python.messages import NAMES
 from lingraph.frontend.python.source import RUNTIME, Definition, Source, function, source_of
 
 #: Code that names one of these looks at its own frame.
 INTROSPECTION = {"locals", "vars", "eval", "exec", "dir"}
 #: The calls that a loop can see through, and those that use up a generator expression at once.
-WALKS = {"range", "enumerate", "zip", "reversed", "count"}
+WALKS = {"range", "enumerate", "zip", "reversed", "count", "product", "ndindex"}
 CONSUMERS = {"sum", "min", "max", "list", "tuple", "prod"}
 PART = ".part"
 
@@ -86,6 +87,14 @@ def _later(body: ast.expr, *parameters: str) -> ast.Lambda:
 def _can_defer(node: ast.AST) -> bool:
     """Whether the expression means the same inside a lambda."""
     return not any(isinstance(x, ast.NamedExpr | ast.Yield | ast.YieldFrom) for x in ast.walk(node))
+
+
+def _is_simple_search(call: ast.Call) -> bool:
+    """Whether its only argument is a generator expression with one `for` and no `if`, that can become a function."""
+    if len(call.args) != 1 or not isinstance(generator := call.args[0], ast.GeneratorExp) or not _can_defer(generator):
+        return False
+    has_lambda = any(isinstance(x, ast.Lambda) for x in ast.walk(generator.elt))
+    return len(generator.generators) == 1 and not generator.generators[0].ifs and not has_lambda
 
 
 class Conversion(ast.NodeTransformer):
@@ -154,11 +163,19 @@ class Conversion(ast.NodeTransformer):
         check = self.visit(ast.copy_location(ast.If(node.test, [], [failure]), node))
         return ast.If(_variable("__debug__"), check, [])
 
-    def visit_Raise(self, node: ast.stmt) -> Any:
-        self._in_message = True
-        self.generic_visit(node)
-        self._in_message = False
-        return node
+    def visit_Raise(self, node: ast.stmt | ast.Call) -> Any:
+        """Text that is formatted in it may hold traced values."""
+        was_in_message, self._in_message = self._in_message, True
+        converted = self.visit_Call(node) if isinstance(node, ast.Call) else self.generic_visit(node)
+        self._in_message = was_in_message
+        return converted
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        return (
+            ast.Expr(_call("keep", self.visit(node.value)))
+            if isinstance(node.value, ast.Call)
+            else self.generic_visit(node)
+        )
 
     def visit_Try(self, node: ast.Try) -> Any:
         """No handler may catch a refusal. The runtime is told what they catch, since compiled code has none."""
@@ -216,8 +233,21 @@ class Conversion(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call, binder: str = "bind") -> Any:
         """The runtime chooses what to call, but the call is made here, so that its caller is the user's frame."""
+        if getattr(getattr(node.func, "value", None), "id", None) == RUNTIME:
+            node.args = [*map(self.visit, node.args)]
+            return node
         if _name(node) == "super" and not node.args and "__class__" in self._code.co_freevars:
             node.args = [_variable("__class__"), _variable(self._code.co_varnames[0])]
+        if getattr(node.func, "id", "") in {"any", "all"}.difference(self._variables) and _is_simple_search(node):
+            (generator,) = node.args
+            found = self.visit(ast.copy_location(ast.ListComp(generator.elt, generator.generators), node))  # type: ignore[attr-defined]
+            return _call("finds", ast.Constant(_name(node) == "any"), *found.args)
+        if _name(node) in NAMES and not self._in_message:
+            return self.visit_Raise(node)
+        if _name(node) == "format" and self._in_message:
+            node.args = [
+                ast.copy_location(_call("shown", x), x) if not isinstance(x, ast.Starred) else x for x in node.args
+            ]
         if _name(node) in CONSUMERS and node.args and isinstance(first := node.args[0], ast.GeneratorExp):
             node.args[0] = ast.copy_location(ast.ListComp(first.elt, first.generators), first)
         is_sum = getattr(node.func, "id", "") == "sum" and "sum" not in self._variables
@@ -284,6 +314,11 @@ class Conversion(ast.NodeTransformer):
             found = _call("contains", self.visit(node.left), self.visit(right))
             return found if isinstance(operator, ast.In) else _call("negation", found)
         return self.generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        is_text = isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", None), str)
+        self.generic_visit(node)
+        return _call("percent", node.left, node.right) if is_text and self._in_message else node
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
         self.generic_visit(node)

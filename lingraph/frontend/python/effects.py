@@ -40,7 +40,7 @@ class Advice(NamedTuple):
 
 
 IN_FUNCTION = Advice(
-    ", which compiled code can't do. Return the new value, and store it outside the function",
+    ", which compiled code can't do. Keep such state in arrays, numbers, lists, dicts or simple objects",
     ", so every call would get the same numbers. Draw outside the function, and pass the numbers as an argument",
 )
 IN_BODY = Advice(

@@ -9,7 +9,7 @@ from typing import Any
 
 from lingraph.core.errors import TracingError
 from lingraph.frontend import scope
-from lingraph.frontend.python.branches import branch, negation
+from lingraph.frontend.python.branches import branch, negation, truth
 from lingraph.frontend.python.merge import is_array, is_same
 from lingraph.frontend.python.regions import Region, region
 from lingraph.frontend.python.roll import Roll
@@ -28,12 +28,20 @@ ATTEMPTS = 2
 
 
 def loop(items: Iterable[Any], body: Body) -> None:
-    if not scope.is_tracing() or not (walk := walk_of(items)):
+    if not scope.is_tracing():
         _unroll(items, body)
-    elif isinstance(walk.length(), Tracer):
-        Roll(walk, body, 0, _where()).run(could_unroll=False, may_lose_track=True)
-    else:
-        _run(walk, body, 0, ATTEMPTS)
+        return
+    own = scope.current()
+    was_repeated, own.is_repeated = own.is_repeated, True
+    try:
+        if not (walk := walk_of(items)):
+            _unroll(items, body)
+        elif isinstance(walk.length(), Tracer):
+            Roll(walk, body, 0, _where()).run(could_unroll=False, may_lose_track=True)
+        else:
+            _run(walk, body, 0, ATTEMPTS)
+    finally:
+        own.is_repeated = was_repeated
 
 
 def collect(items: Iterable[Any], make: Callable[[tuple[Any]], list[Any]]) -> list[Any]:
@@ -47,6 +55,20 @@ def collect(items: Iterable[Any], make: Callable[[tuple[Any]], list[Any]]) -> li
     body.site = make.__code__  # type: ignore[attr-defined]
     loop(items, body)
     return made
+
+
+def finds(wanted: bool, items: Iterable[Any], make: Callable[[tuple[Any]], list[Any]]) -> Any:
+    """`any` of a generator expression, or with `wanted` False, `all`. It stops at the item that decides."""
+    found = [False]
+
+    def body(item: Any) -> Any:
+        for test in map(truth, make((item,))):
+            found[0] = test if wanted else negation(test)
+        return found[0]
+
+    body.site = make.__code__  # type: ignore[attr-defined]
+    loop(items, body)
+    return found[0] if wanted else negation(found[0])
 
 
 def kept(test: Any, make: Callable[[], list[Any]], is_summed: bool) -> Any:
@@ -136,7 +158,7 @@ def _attempt(walk: Walk, body: Body, first: int, is_last: bool) -> tuple[int, An
         )
         roll.run(could_unroll, may_lose_track=is_last)
     except Exception as error:
-        if trace.needed:
+        if trace.needed or trace.lists or (trace.wants_late_generators and not trace.makes_generators_late):
             raise
         trace.operations, trace.partial_lists = operations, partial_lists
         del trace.seals[seals:]

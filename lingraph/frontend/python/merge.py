@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -11,7 +12,7 @@ from lingraph.core.guards.watches import MISSING, NUMBERS, same
 from lingraph.core.values import ArrayType, Value, next_serial
 from lingraph.frontend import scope
 from lingraph.frontend.cells import Cell, Stale, is_awake, shadow_of
-from lingraph.frontend.checks import require
+from lingraph.frontend.checks import demand
 from lingraph.frontend.numpy.ufuncs import result_type
 from lingraph.frontend.tracer import Deferred, Tracer, as_tracer, awake_view, in_place, value_of
 from lingraph.frontend.trees import assemble, parts_of
@@ -47,7 +48,7 @@ class Maybe(Unusable):
     def resolve(self) -> Any:
         scope.current().trace.doubtful_reads += 1
         kind = TypeError if self.absent is None else UnboundLocalError
-        require(self.flag.value, kind(f"{scope.user_line()}: {self.problem}"), is_the_users=False)
+        demand(self.flag.value, kind(f"{scope.user_line()}: {self.problem}"))
         return self.wrapped
 
 
@@ -213,7 +214,7 @@ class Merge:
     def _mismatch(self, a: Any, b: Any) -> Unusable:
         return self._unusable(
             f"{self._label} is {_shown(a)} or {_shown(b)}, as {self._where} decides. "
-            "It must be an array or number of one shape and dtype, or a container of such"
+            "It must be an array or number of one shape and dtype, or a container of such. Use integers for states"
         )
 
     def _unusable(self, problem: str) -> Unusable:
@@ -227,4 +228,4 @@ def _shown(item: Any) -> str:
         return f"{item.dtype}{list(item.shape)}"
     if isinstance(item, list | tuple):
         return f"a {type(item).__name__} of {len(item)}"
-    return repr(item) if isinstance(item, (str, *NUMBERS)) else f"a {type(item).__name__}"
+    return repr(item) if isinstance(item, (str, enum.Enum, *NUMBERS)) else f"a {type(item).__name__}"

@@ -14,12 +14,25 @@ import numpy as np
 from lingraph.core.guards.observer import unobserved
 from lingraph.core.guards.watches import MISSING
 from lingraph.core.values import BOOL, INDEX
-from lingraph.frontend.checks import require
+from lingraph.frontend import scope
+from lingraph.frontend.checks import demand, require
 from lingraph.frontend.numpy import constructors
 from lingraph.frontend.numpy.assembly import FEW
+from lingraph.frontend.python import draws, messages
 from lingraph.frontend.python.branches import branch, negation, truth
 from lingraph.frontend.python.sequences import columns_of
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, dispatch, holds_a_tracer, in_place, load, value_of
+from lingraph.frontend.scipy.names import handler_for
+from lingraph.frontend.tracer import (
+    HANDLERS,
+    Tracer,
+    as_tracer,
+    dispatch,
+    dispatch_to,
+    holds_a_tracer,
+    in_place,
+    load,
+    value_of,
+)
 
 FLOAT = np.dtype(float)
 
@@ -28,6 +41,10 @@ def overload_for(function: Any, given: tuple[Any, ...]) -> Callable[..., Any] | 
     """What takes the place of a function that is called with these arguments, if anything does."""
     if overload := ALWAYS.get(id(function)):
         return overload
+    if overload := draws.overload_for(function, given) or messages.overload_for(function, given):
+        return overload
+    if holds_a_tracer(given) and (overload := handler_for(function)):
+        return functools.partial(dispatch_to, overload, function)
     if function is np.random.RandomState and len(given) == 1 and given[0] is not None:
         return _random_state
     is_array_method = type(function) is types.BuiltinMethodType and type(function.__self__) is np.ndarray
@@ -80,6 +97,10 @@ def _math(function: Any, domain: Callable[..., Any] | None, /, *args: Any) -> An
     if domain:
         require(value_of(~domain(*numbers)), ValueError("math domain error"))
     result = function(*numbers)
+    if result.dtype == FLOAT and scope.catcher_of(OverflowError):
+        demand(
+            ~np.isinf(result) | np.isinf(numbers[0]), OverflowError("math range error, which compiled code can't catch")
+        )
     return _number(result, result.dtype)
 
 
@@ -101,6 +122,8 @@ def _extreme(builtin: Any, beats: Any, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and isinstance(array := args[0], Tracer) and array.ndim == 1 and array.size and not kwargs:
         return (np.max if builtin is max else np.min)(np.where(np.isnan(array), array[0], array))
     items = [*map(load, args[0] if len(args) == 1 else args)]
+    if len(items) > FEW and not kwargs and isinstance(items[0], Tracer) and not items[0].shape and columns_of(items):
+        return Tracer.of(_extreme(builtin, beats, as_tracer(items)).value, weak=items[0].weak)
     if not items or kwargs.keys() - {"key", "default"}:
         return builtin(items, **kwargs)
     key = kwargs.get("key") or (lambda item: item)
@@ -147,6 +170,8 @@ def _stand_in(item: Any) -> Any:
     """A plain object of the class that a traced one stands for."""
     if not isinstance(item, Tracer):
         return item
+    if item.is_list:
+        item.ask_for_list()
     if item.shape or item.boxed:
         return np.empty((0,) * item.ndim, item.dtype)
     return item.dtype.type().item() if item.weak else item.dtype.type()
@@ -159,10 +184,6 @@ def _of_stand_in(function: Any) -> Callable[..., Any]:
 def _random_state(seed: Any) -> np.random.RandomState:
     """NumPy takes entropy before it applies a seed, which the guards would take for a generator with none."""
     return unobserved(np.random.RandomState, seed)
-
-
-def _print(*items: Any, **kwargs: Any) -> None:
-    print(*(repr(x) if isinstance(x, Tracer) else x for x in items), **kwargs)
 
 
 _SAME_NAME = [
@@ -216,7 +237,6 @@ _ON_TRACERS: dict[Any, Callable[..., Any]] = {
     bool: truth,
     operator.not_: lambda x: negation(truth(x)),
     round: _round,
-    print: _print,
 }
 _ALWAYS: dict[Any, Callable[..., Any]] = {
     min: functools.partial(_extreme, min, operator.lt),

@@ -15,6 +15,7 @@ from lingraph.core.guards.origins import is_installed, is_library
 from lingraph.core.guards.watches import Cell
 from lingraph.frontend import scope
 from lingraph.frontend.cells import is_awake
+from lingraph.frontend.python.draws import GENERATORS, LateGenerator
 from lingraph.frontend.tracer import Deferred, Tracer
 from lingraph.frontend.trees import attributes_of
 
@@ -70,7 +71,10 @@ def is_outdated(item: Any) -> bool:
 
 def may_be_traced(roots: Iterable[Any]) -> bool:
     found = reachable(roots)
-    is_traced = any(is_a(x, Tracer | Deferred) or is_outdated(x) for x in itertools.islice(found, PATIENCE))
+    is_traced = any(
+        is_a(x, (Tracer, Deferred, LateGenerator, *GENERATORS)) or is_outdated(x)
+        for x in itertools.islice(found, PATIENCE)
+    )
     return is_traced or any(True for _ in found)
 
 

@@ -18,20 +18,21 @@ import numpy as np
 from lingraph.core.errors import TracingError
 from lingraph.core.guards.kinds import is_a
 from lingraph.core.guards.origins import is_installed, is_library, original_of, package_of
-from lingraph.core.values import BOOL
+from lingraph.core.values import BOOL, Value
 from lingraph.frontend import naming, scope
 from lingraph.frontend.cells import known_shadow
 from lingraph.frontend.numpy.constructors import concatenated
 from lingraph.frontend.python import sequences
 from lingraph.frontend.python.branches import both, branch, either, negation, truth
 from lingraph.frontend.python.convert import convert
-from lingraph.frontend.python.loops import collect, kept, loop
+from lingraph.frontend.python.loops import collect, finds, kept, loop
 from lingraph.frontend.python.merge import Maybe, is_array, is_same
+from lingraph.frontend.python.messages import NAMES, percent, shown
 from lingraph.frontend.python.overloads import overload_for
 from lingraph.frontend.python.reach import EVERY_NAME, has_outdated, is_outdated, may_be_traced, reachable
 from lingraph.frontend.python.sequences import ENDLESS, item_of
 from lingraph.frontend.python.source import RUNTIME
-from lingraph.frontend.tracer import Tracer, holds_a_tracer, in_place, load, peek
+from lingraph.frontend.tracer import Tracer, holds_a_tracer, in_place, keep, load, peek
 
 __all__ = [
     "ENDLESS",
@@ -40,11 +41,15 @@ __all__ = [
     "branch",
     "collect",
     "either",
+    "finds",
+    "keep",
     "kept",
     "load",
     "loop",
     "negation",
     "peek",
+    "percent",
+    "shown",
     "truth",
 ]
 
@@ -60,6 +65,8 @@ _HIGHER_ORDER = map, functools.reduce, itertools.starmap
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Calls a function of the user's, converted."""
+    if package_of(function) in _NUMERICAL:
+        return load(bind(function, *args, **kwargs)())
     return load(functools.partial(converted(function), *map(peek, args), **kwargs)())
 
 
@@ -100,7 +107,11 @@ def bind_walk(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _is_worth_converting(function: Any, given: tuple[Any, ...]) -> bool:
     """Work on plain values is many times faster as it is written."""
-    return may_be_traced([*given, function]) or (not is_installed(function) and scope.current().trace.has_places)
+    if may_be_traced([*given, function]):
+        return True
+    own, names = scope.current(), getattr(getattr(function, "__code__", None), "co_names", ())
+    may_show = (own.is_conditional or own.is_repeated) and not NAMES.isdisjoint(names)
+    return not is_installed(function) and (own.trace.has_places or may_show or "random" in names)
 
 
 def converted(function: Any) -> Any:
@@ -223,6 +234,8 @@ class _Items:
             partial.store(key, value)
             return
         item = load(self._item)
+        if type(item) is list and isinstance(key, Tracer) and not key.blame():
+            raise scope.refusal("a traced integer can't choose which item of a list is set; make the list an array")
         if type(item) is np.ndarray and not item.dtype.hasobject:
             is_shared = bool((shadow := known_shadow(item)) and shadow.aliases)
             item = in_place(item) if is_shared or holds_a_tracer(value) or sequences.is_traced(key) else item
@@ -249,6 +262,8 @@ def identical(a: Any, b: Any) -> Any:
     for one, other in ((a, b), (b, a)):
         if isinstance(one, Tracer) and one.weak and one.dtype == BOOL and isinstance(other, bool):
             return truth(one) if other else negation(truth(one))
+    if all(isinstance(x, Tracer) and isinstance(x.cell.content, Value) and not x.cell.content.step for x in (a, b)):
+        scope.current().trace.compares_arguments = True
     is_copy = any(watch.owner is a or watch.owner is b for watch, _ in scope.current().trace.seals)
     if is_copy or (is_array(a) and is_array(b) and in_place(a).cell in in_place(b).cell.aliases):
         raise scope.refusal("whether these are the same object depends on data; compare a flag or an index instead")
@@ -263,18 +278,6 @@ def contains(item: Any, container: Any) -> Any:
     if is_number and type(container) in (tuple, list, set, frozenset) and not item.blame():
         return truth(functools.reduce(operator.or_, (item == x for x in container if x is not None), False))
     return item in container
-
-
-def shown(item: Any) -> Any:
-    """What an exception's message shows. It is made while tracing, when a traced value has no digits."""
-    return _Placeholder() if isinstance(item, Tracer) else item
-
-
-class _Placeholder:
-    def __format__(self, specification: str = "") -> str:
-        return "<traced>"
-
-    __repr__ = __format__
 
 
 @contextlib.contextmanager

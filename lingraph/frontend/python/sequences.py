@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -172,13 +173,17 @@ class PartialList(NamedTuple):
 
 
 def bind_walk(function: Any, /, *args: Any, **kwargs: Any) -> Walk | None:
-    """The call as a walk, if it is one of `range`, `enumerate`, `zip`, `reversed` or `itertools.count`."""
+    """The call as a walk, if it is one of `range`, `enumerate`, `zip`, `reversed`, `count`, `product` or `ndindex`."""
     if function is range and any(isinstance(x, Tracer) for x in args) and len(args) < 4 and not kwargs:
         return _range(*map(as_integer, args))
     if function is itertools.count and all(type(x) is int for x in args) and len(args) < 3 and not kwargs:
         start, step = args + (0, 1)[len(args) :]
         return Walk(lambda: None, functools.partial(_along, start, step))
     walks = [walk for x in (args[:1] if function is enumerate else args) if (walk := walk_of(x))]
+    if function is np.ndindex and not kwargs:
+        return bind_walk(itertools.product, *map(range, args[0] if args and type(args[0]) is tuple else args))
+    if function is itertools.product and not kwargs and all(type(x) is range for x in args):
+        return _product(args)
     if function is enumerate and walks and len(args) + len(kwargs.keys() & {"start"}) == len(args) + len(kwargs) < 3:
         (first,) = args[1:] or kwargs.values() or [0]
         return Walk(
@@ -196,6 +201,15 @@ def bind_walk(function: Any, /, *args: Any, **kwargs: Any) -> Walk | None:
         return min((x for walk in walks if (x := walk.length()) is not None), default=None)
 
     return Walk(shortest, lambda position: tuple(walk.item(position) for walk in walks), *walks)
+
+
+def _product(ranges: Sequence[range]) -> Walk:
+    sizes = [*map(len, ranges)]
+
+    def item(position: Any) -> tuple[Any, ...]:
+        return tuple(item_of(x, position // math.prod(sizes[i + 1 :]) % sizes[i]) for i, x in enumerate(ranges))
+
+    return Walk(lambda: math.prod(sizes), item)
 
 
 def _range(*bounds: Any) -> Walk:

@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "callbacks.h"
 #include "entry.h"
 #include "plan.h"
 #include "signals.h"
@@ -157,7 +158,9 @@ template <auto Function> PyObject* callable() {
   return PyCFunction_NewEx(&definition, nullptr, nullptr);
 }
 
-inline PyObject* connect() {
+inline PyObject* connect(PyObject* dispatch) {
+  dispatcher = python::hold(dispatch).release();
+  lg::call_python = call_python;
   lg::heed_signals = heed_signals;
   return Py_BuildValue("{sNsNsNsNsN}", "open", callable<open>(), "run", callable<run>(), "remember",
                        callable<remember>(), "replay", callable<replay>(), "inspect", callable<inspect>());

@@ -42,6 +42,7 @@ long long PyLong_AsLongLong(PyObject*);
 long long PyLong_AsLongLongAndOverflow(PyObject*, int*);
 void* PyLong_AsVoidPtr(PyObject*);
 PyObject* PyLong_FromLongLong(long long);
+PyObject* PyMemoryView_FromMemory(char*, std::intptr_t, int);
 PyObject* PyObject_CallFunction(PyObject*, const char*, ...);
 PyObject* PyObject_CallNoArgs(PyObject*);
 int PyObject_IsTrue(PyObject*);

@@ -25,4 +25,4 @@ extern "C" void lingraph_start(bool idle_threads_spin) {
 #endif
 }
 
-extern "C" PyObject* lingraph_connect() { return lg::caller::connect(); }
+extern "C" PyObject* lingraph_connect(PyObject* dispatch) { return lg::caller::connect(dispatch); }

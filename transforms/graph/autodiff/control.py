@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import dace
 
 from lingraph.core.errors import GradientError
-from lingraph.core.structure import Blank, Cond, Let, Opaque, Scan, While
+from lingraph.core.structure import Blank, Cond, Let, Opaque, Scan, While, every_step
 from lingraph.core.values import INDEX, ArrayType, Function, Step, Value, apply, close_over
+from lingraph.library_nodes.callback import Callback
 from lingraph.library_nodes.elementwise import full
 from lingraph.library_nodes.terms.term import Gradients, Term
 from lingraph.transforms.graph.autodiff.checkpoint import in_blocks
@@ -21,6 +22,20 @@ def _zeros(like: Value) -> Value:
 
 def _value(gradient: Term | None, like: Value) -> Value:
     return gradient.value if gradient else _zeros(like)
+
+
+def _blank(like: Value) -> Value:
+    """Under `vmap`, both arms of the backward pass may run, so an index or a count must never be garbage."""
+    return apply(Blank(like.type))[0] if like.dtype.kind in "fc" else _zeros(like)
+
+
+def _refuse_draws(loop: Scan | While, how: str) -> None:
+    for step in every_step(loop.body):
+        if isinstance(step.operation, Callback) and step.operation.is_draw:
+            raise GradientError(
+                f"{step.operation.describe()} is in a loop that the gradient runs again, {how}, and would give other "
+                "numbers then. Draw all the numbers before the loop"
+            )
 
 
 def _seeded(gradients: Sequence[Term | None]) -> set[int]:
@@ -50,6 +65,7 @@ def scan(sweep: Sweep, loop: Scan, step: Step, *gradients: Term | None) -> Gradi
     The forward scan stacks what that needs. The gradient of a fixed input is summed over the trips.
     """
     if sweep.context.checkpoint and not loop.keeps:
+        _refuse_draws(loop, "because of checkpoint=True")
         outputs, is_as_cheap = in_blocks(loop, step.inputs, sweep.context.names)
         sweep.better |= dict(zip(step.outputs, outputs, strict=True)) if is_as_cheap else {}
         yield from ((Term(value), g) for value, g in zip(outputs, gradients, strict=True) if g)
@@ -106,7 +122,7 @@ def once(sweep: Sweep, operation: Cond | Let, step: Step, *gradients: Term | Non
     # Each body leaves the other's part of the tape blank.
     tape = [value for _, needed in halves for value in needed if value.step]
     taping = (
-        Function(body.parameters, (*body.results, *(v if v in needed else apply(Blank(v.type))[0] for v in tape)))
+        Function(body.parameters, (*body.results, *(v if v in needed else _blank(v) for v in tape)))
         for body, (_, needed) in zip(joints, halves, strict=True)
     )
     outputs = apply(operation.with_bodies(taping), *step.inputs)
@@ -123,6 +139,7 @@ def once(sweep: Sweep, operation: Cond | Let, step: Step, *gradients: Term | Non
 
 def while_loop(sweep: Sweep, loop: While, step: Step, *gradients: Term | None) -> Gradients:
     """Counts the trips, and differentiates a scan of that length, whose tape then has just the size that is needed."""
+    _refuse_draws(loop, "because data decides its length")
     carries, trips = len(step.outputs), Value(ArrayType((), INDEX))
     condition, body = (
         Function((trips, *function.parameters), (*first, *function.results))

@@ -1,0 +1,108 @@
+"""Draws from NumPy's generators. They become callbacks, so each call goes on in the generator's own stream."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from lingraph.core.guards.observer import unobserved
+from lingraph.core.guards.watches import Stream
+from lingraph.frontend import scope
+from lingraph.frontend.callbacks import call_later
+from lingraph.frontend.scope import refusal
+from lingraph.frontend.tracer import Tracer, holds_a_tracer, in_place, value_of
+from lingraph.frontend.trees import flatten
+
+GENERATORS = np.random.Generator, np.random.RandomState
+MAKERS = np.random.default_rng, np.random.RandomState
+#: The methods that give no numbers to compute with.
+NO_DRAWS = {"spawn", "bytes", "get_state", "set_state"}
+
+
+class LateGenerator:
+    """Stands for a generator that the function makes. A callback makes the real one at each call."""
+
+    def __init__(self, maker: Any, *seed: Any, **named: Any) -> None:
+        self._maker = maker
+        call_later(maker.__name__, self._make, None, seed, named)
+
+    def _make(self, memory: dict[Any, Any], *seed: Any, **named: Any) -> None:
+        memory[self] = self._maker(*copy.deepcopy(seed), **named)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_") or not callable(getattr(unobserved(self._maker, 0), name)) or name in NO_DRAWS:
+            raise AttributeError(f"{name} of a generator whose numbers are drawn as the compiled code runs")
+        return functools.partial(_draw, self._maker, lambda memory: memory[self], name)
+
+
+def overload_for(function: Any, given: tuple[Any, ...]) -> Callable[..., Any] | None:
+    """What takes the place of a call that makes a generator or draws from one, unless tracing itself may do that."""
+    trace = scope.current().trace
+    if trace.no_callbacks:
+        return None
+    if any(function is maker for maker in MAKERS):
+        if given and isinstance(given[0], (LateGenerator, *GENERATORS)):
+            return lambda seed: seed
+        is_late = trace.makes_generators_late or not given or given[0] is None or holds_a_tracer(given)
+        return functools.partial(LateGenerator, function) if is_late else None
+    owner = np.random.mtrand._rand if function is np.random.seed else getattr(function, "__self__", None)
+    if type(owner) not in GENERATORS or function.__name__ in NO_DRAWS:
+        return None
+    if unobserved(Stream, owner).place in scope.searches.get()[0][1].write_only or owner is np.random.rand.__self__:  # type: ignore[attr-defined]
+        maker = np.random.default_rng if isinstance(owner, np.random.Generator) else np.random.RandomState
+        return functools.partial(_draw, maker, lambda _: owner, function.__name__)
+    if holds_a_tracer(given) or scope.current().is_repeated:
+        trace.wants_late_generators = True
+    return None
+
+
+def _draw(maker: Any, generator: Callable[[Any], Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if "out" in kwargs:
+        raise refusal(f"{name} can't be traced with out=; assign its result instead")
+    if name == "shuffle":  # the same draws, on a copy
+        target = in_place(args[0])
+        shuffled = functools.partial(_shuffled, generator)
+        target.write(value_of(call_later(name, shuffled, target, (target, *args[1:]), kwargs, is_draw=True)))
+        return None
+    like = None if name == "seed" else unobserved(_sample, maker, name, args, kwargs)
+    run = functools.partial(_run, generator, name)
+    return call_later(name, run, like, args, kwargs, is_draw=True)
+
+
+def _run(generator: Callable[[Any], Any], name: str, memory: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(generator(memory), name)(*args, **kwargs)
+
+
+def _shuffled(generator: Callable[[Any], Any], memory: Any, x: np.ndarray, /, *args: Any, **kwargs: Any) -> Any:
+    generator(memory).shuffle(x, *args, **kwargs)
+    return x
+
+
+def _sample(maker: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A result of the right shape and dtype, from a scratch generator and the first stand-ins that it accepts."""
+    leaves, tree = flatten((args, kwargs))
+    for leaf in leaves:
+        if isinstance(leaf, Tracer) and leaf.weak and leaf.dtype.kind == "i" and leaf.blame():
+            raise refusal("the size of a draw must be known")
+    errors = []
+    for guesses in zip(*(_guesses(x, i) for i, x in enumerate(leaves)), strict=True) if leaves else [()]:
+        try:
+            positional, named = tree.build(guesses)
+            return getattr(maker(0), name)(*positional, **named)
+        except ValueError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _guesses(leaf: Any, position: int) -> Iterator[Any]:
+    """Ones suit most parameters, rising numbers suit bounds, and equal shares suit probabilities."""
+    if not isinstance(leaf, Tracer):
+        yield from [leaf] * 3
+        return
+    for number in (1, 2**30 if position else 0, 1 / max(leaf.size, 1) if leaf.dtype.kind == "f" else 1):
+        guess = np.full(leaf.shape, number, leaf.dtype)
+        yield guess.item() if leaf.weak else guess[()]
