@@ -18,7 +18,7 @@ from lingraph.library_nodes.expansion import library_node
 from lingraph.library_nodes.terms.term import Gradients, Term
 
 #: Each takes an array, a transform's length, the ranks to select, and a number of threads. No transform is scaled.
-ROUTINES: dict[str, Callable[..., np.ndarray]] = {
+ROUTINES: dict[str, Callable[[np.ndarray, int, list[int], int], np.ndarray]] = {
     "fft": lambda a, n, ranks, threads: scipy.fft.fft(a, workers=threads),
     "ifft": lambda a, n, ranks, threads: scipy.fft.ifft(a, norm="forward", workers=threads),
     "rfft": lambda a, n, ranks, threads: scipy.fft.rfft(a, workers=threads),

@@ -156,7 +156,9 @@ def scan(
         return threading_token(run)  # type: ignore[no-any-return]
 
 
-def _scan(f: Callable[..., Any], init: Any, arrays: list[Any], x_tree: Tree, count: int, reverse: bool) -> Any:
+def _scan(
+    f: Callable[..., Any], init: Any, arrays: list[Any], x_tree: Tree, count: int, reverse: bool
+) -> tuple[Any, Any]:
     arrays = [as_tracer(a) for a in arrays]
     leaves, carry_tree = flatten(init)
     carries, y_trees = [as_tracer(leaf) for leaf in leaves], []

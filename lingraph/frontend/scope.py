@@ -43,7 +43,7 @@ class Trace:
     #: The exceptions that the function raises for some data, by the origin of their checks.
     raises: dict[str, BaseException] = field(default_factory=dict)
     #: What the compiled code calls for each callback, and what fills in each marker in a message.
-    callbacks: list[Callable[..., None]] = field(default_factory=list)
+    callbacks: list[Any] = field(default_factory=list)
     texts: list[tuple[Callable[..., str], list[Any]]] = field(default_factory=list)
     #: The end of the refusal of any callback, if there can be none.
     no_callbacks: str = ""

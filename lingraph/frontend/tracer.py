@@ -64,6 +64,11 @@ def dispatch_quickly(function: Any, *args: Any, **kwargs: Any) -> Any:
     return dispatch(function, *args, **kwargs)
 
 
+def dispatch_with_out(function: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    result = dispatch_quickly(function, *args, **kwargs)
+    return result if out is None else _into(out, result, function.__name__)
+
+
 def _is_plain(item: Any) -> bool:
     if type(item) in (list, tuple):
         return all(map(_is_plain, item))
@@ -181,9 +186,7 @@ class Tracer:
         return _into(target, result if mask is True else np.where(mask, result, in_place(target)), ufunc.__name__)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        target = kwargs.pop("out", None)
-        result = dispatch_quickly(function, *args, **kwargs)
-        return result if target is None else _into(target, result, function.__name__)
+        return dispatch_with_out(function, *args, **kwargs)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         name = naming.library_call() or naming.compiled_call()
@@ -258,7 +261,7 @@ class Tracer:
 STAND_INS.add(Tracer)
 
 
-def _into(out: Any, result: Tracer, name: str) -> Tracer:
+def _into(out: Any, result: Any, name: str) -> Tracer:
     target = in_place(out)
     if not np.can_cast(result.dtype, target.dtype, "same_kind"):
         raise TypeError(f"Cannot cast the output of {name} from {result.dtype} to {target.dtype}")

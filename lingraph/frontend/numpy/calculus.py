@@ -12,7 +12,8 @@ from lingraph.frontend.numpy.editing import along, lined_up
 from lingraph.frontend.numpy.elementary import floating
 from lingraph.frontend.numpy.indexing import taken
 from lingraph.frontend.numpy.sorting import searchsorted
-from lingraph.frontend.tracer import HANDLERS, as_tracer, traces
+from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, traces
+from lingraph.library_nodes.elementwise import iota
 
 #: A convolution with no more weights than this is a sum of shifted arrays, which fuses into one loop.
 FEW_WEIGHTS = 16
@@ -101,11 +102,19 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     padding = {"full": (m - 1, m - 1), "same": (m // 2, (m - 1) // 2), "valid": (0, 0)}
     if mode not in padding:
         raise ValueError(f"mode must be one of 'valid', 'same', or 'full', not {mode!r}")
-    windows = sliding_window_view(np.pad(signal, padding[mode]), m)
+    windows: Any = sliding_window_view(np.pad(signal, padding[mode]), m)
+    # The padding is no part of the sum, which matters if a weight isn't finite.
+    positions: Any = Tracer.of(iota(len(windows))) - padding[mode][0]
+
+    def term(k: Any, elements: Any, weight: Any) -> Any:
+        is_inside = mode == "valid" or (positions + k >= 0) & (positions + k < len(signal))
+        return elements * weight if is_inside is True else np.where(is_inside, elements * weight, np.zeros((), dtype))
+
     dtype = np.result_type(signal.dtype, weights.dtype)
     if m > FEW_WEIGHTS:
-        return np.sum(windows * weights[::-1], 1, dtype)
-    return sum((windows[:, k] * weights[m - 1 - k] for k in range(1, m)), windows[:, 0] * weights[m - 1])
+        return np.sum(term(Tracer.of(iota(m, 1)), windows.T, weights[::-1, None]), 0, dtype)
+    first, *others = (term(k, windows[:, k], weights[m - 1 - k]) for k in range(m))
+    return sum(others, first)
 
 
 @traces(np.correlate)
@@ -117,7 +126,7 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
 
 @traces(np.polyval)
 def polyval(p: Any, x: Any) -> Any:
-    y = np.zeros_like(as_tracer(x))
+    y: Any = np.zeros_like(as_tracer(x))
     for coefficient in as_tracer(p):
         y = y * x + coefficient
     return y

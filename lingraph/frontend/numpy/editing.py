@@ -38,7 +38,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
         raise ValueError("index can't contain negative values")
     if mode not in ("constant", "empty", *COPYING, *STATISTICS) or options.keys() - {"constant_values"}:
         raise refusal(f"np.pad can't be traced with mode={mode!r} and these options; use np.concatenate")
-    values = np.broadcast_to(as_tracer(options.get("constant_values", 0)), (a.ndim, 2))
+    values: Any = np.broadcast_to(as_tracer(options.get("constant_values", 0)), (a.ndim, 2))
     for axis, sides in enumerate(widths):
         if mode in COPYING:
             a = np.take(a, np.pad(np.arange(a.shape[axis]), sides, mode), axis)
@@ -99,7 +99,7 @@ HANDLERS[np.vsplit] = lambda ary, indices_or_sections: np.split(ary, indices_or_
 HANDLERS[np.dsplit] = lambda ary, indices_or_sections: np.split(ary, indices_or_sections, 2)
 HANDLERS[np.unstack] = lambda x, *, axis=0: tuple(np.moveaxis(x, axis, 0))
 HANDLERS[np.append] = lambda arr, values, axis=None: HANDLERS[np.concatenate]([arr, values], axis)
-HANDLERS[np.dstack] = lambda tup: np.concatenate([atleast_3d(as_tracer(a)) for a in tup], 2)
+HANDLERS[np.dstack] = lambda tup: np.concatenate([np.atleast_3d(as_tracer(a)) for a in tup], 2)
 HANDLERS.update({np.flipud: lambda m: np.flip(m, 0), np.fliplr: lambda m: np.flip(m, 1)})
 
 

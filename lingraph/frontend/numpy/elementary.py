@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.linalg import inexact
 from lingraph.frontend.numpy.ufuncs import result_type
 from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, traces, value_of
@@ -47,7 +48,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 
 @traces(np.allclose)
 def allclose(*args: Any, **kwargs: Any) -> Any:
-    return Tracer.of(np.all(isclose(*args, **kwargs)).value, weak=True)
+    return Tracer.of(value_of(np.all(isclose(*args, **kwargs))), weak=True)
 
 
 @traces(np.array_equal)
@@ -92,7 +93,7 @@ def heaviside(x1: Any, x2: Any) -> Any:
 @traces(np.cross)
 def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Any:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else [axis] * 3
-    u, v = ([*np.moveaxis(as_tracer(x), i, 0)] for x, i in ((a, axisa), (b, axisb)))
+    u, v = ([*shapes.moveaxis(as_tracer(x), i, 0)] for x, i in ((a, axisa), (b, axisb)))
     if not {len(u), len(v)} <= {2, 3}:
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     if len(u) == len(v) == 2:

@@ -18,7 +18,7 @@ SCALINGS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
 def _transform(name: str, a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Any:
     if norm not in SCALINGS:
         raise ValueError(f'Invalid norm value {norm!r}; should be "backward", "ortho" or "forward".')
-    rows = np.moveaxis(floating(a), axis, -1)
+    rows: Any = np.moveaxis(floating(a), axis, -1)
     if name in ("rfft", "ihfft") and rows.dtype.kind == "c":
         raise TypeError(f"{name} takes real numbers")
     is_half = name in ("irfft", "hfft")
@@ -29,7 +29,7 @@ def _transform(name: str, a: Any, n: int | None = None, axis: int = -1, norm: st
     rows = np.pad(rows[..., :count], [(0, 0)] * (rows.ndim - 1) + [(0, max(count - rows.shape[-1], 0))])
     routine = {"hfft": "irfft", "ihfft": "rfft"}.get(name, name)
     rows = rows if routine == "rfft" else rows.astype(np.result_type(rows.dtype, 1j))
-    result = call(Routine(name, routine, length=n), (rows.conj() if name == "hfft" else rows).value)[0]
+    result: Any = call(Routine(name, routine, length=n), (rows.conj() if name == "hfft" else rows).value)[0]
     power = 1 - SCALINGS[norm] if name.startswith("i") else SCALINGS[norm]
     result = result.conj() if name == "ihfft" else result
     return np.moveaxis(result * n**-power if power else result, -1, axis)

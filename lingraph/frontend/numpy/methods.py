@@ -12,7 +12,7 @@ from lingraph.frontend import naming
 from lingraph.frontend.numbers import operate
 from lingraph.frontend.numpy.ufuncs import COMPARISONS
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import Tracer, dispatch, dispatch_quickly, value_of
+from lingraph.frontend.tracer import Tracer, dispatch, dispatch_quickly, dispatch_with_out, value_of
 
 ARITHMETIC = {
     "add": np.add,
@@ -81,7 +81,7 @@ def _check_is_arithmetic(ufunc: np.ufunc, listed: Tracer, operands: tuple[Any, .
 
 
 def _method(function: Any) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: self.__array_function__(function, (), (self, *args), kwargs)
+    return lambda *args, **kwargs: dispatch_with_out(function, *args, **kwargs)
 
 
 def _spread(function: Any) -> Callable[..., Any]:
@@ -117,7 +117,7 @@ class Flat:
         return int(self._array.size)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._array.flatten())
+        yield from self._array.flatten()
 
     def __getitem__(self, key: Any) -> Any:
         return self._array.flatten()[key]

@@ -40,7 +40,7 @@ def _widened(dtype: np.dtype, wanted: Any) -> np.dtype:
     return widened
 
 
-def _masked(name: str, a: Tracer, axis: Any, dtype: np.dtype, keepdims: bool, initial: Any, where: Any) -> Any:
+def _masked(name: str, a: Any, axis: Any, dtype: np.dtype, keepdims: bool, initial: Any, where: Any) -> Any:
     """A reduction that starts from `initial`, and leaves out the elements `where` is false."""
     combine = COMBINERS[name]
     if initial is None and where is not True and combine.identity is None:

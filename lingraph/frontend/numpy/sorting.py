@@ -135,10 +135,10 @@ def _quantile(
         raise refusal(f"quantiles can't be traced with method={method!r}; use one of {', '.join(METHODS)}")
     if as_tracer(a).dtype.kind == "c":
         raise TypeError("a must be an array of real numbers")
-    shares = (q if isinstance(q, Tracer) else known(q, "q")).reshape(-1) / whole
+    shares: Any = (q if isinstance(q, Tracer) else known(q, "q")).reshape(-1) / whole
     problem = f"Quantiles must be in the range [0, {whole:g}]"
     if isinstance(shares, Tracer):
-        is_valid = value_of((shares >= 0) & (shares <= 1))
+        is_valid = value_of(np.greater_equal(shares, 0) & np.less_equal(shares, 1))
         shares = Tracer.of(
             evaluate("promise", shares.dtype, shares.value, is_valid, origin=f"{user_line()}: {problem}")
         )
@@ -152,11 +152,11 @@ def _quantile(
     below = np.floor(position).astype(INDEX)
     low, high, top = _neighbours(rows, below, np.minimum(below + 1, last))
     share = METHODS[method](position, position - below)
-    result = np.where(share == 1, high, low) if is_exact else _between(low, high, share.astype(rows.dtype))
+    dtype = rows.dtype if type(q) in (int, float) else np.result_type(rows.dtype, shares.dtype)
+    result = np.where(share == 1, high, low) if is_exact else _between(low, high, share.astype(dtype))
     result = result if skips_nan else np.where(top == top, result, top)
     result = np.expand_dims(result, axes) if keepdims else result
-    result = np.moveaxis(result, -1, 0).reshape(np.shape(q) + result.shape[:-1])
-    return result if is_exact or type(q) in (int, float) else result.astype(np.result_type(result.dtype, shares.dtype))
+    return np.moveaxis(result, -1, 0).reshape(np.shape(q) + result.shape[:-1])
 
 
 def _between(low: Any, high: Any, share: Any) -> Any:

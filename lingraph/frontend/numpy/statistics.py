@@ -89,7 +89,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
 
 def _totals(bins: Any, weights: Any, size: int) -> Any:
     """The sum of the weights in each bin."""
-    each = np.ravel(shapes.broadcast_to(weights, bins.shape))
+    each = shapes.ravel(shapes.broadcast_to(weights, bins.shape))
     return call(Scatter("bincount", add=True), *map(value_of, (np.zeros_like(each, shape=size), bins, each)))[0]
 
 

@@ -60,7 +60,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> None:
     target = in_place(a)
     positions = positions_of(target, indices)
     whole = Tracer.of(target.cell.value).reshape(-1)
-    where, *values = (np.ravel(shapes.broadcast_to(x, positions.shape)) for x in (positions, *operands))
+    where, *values = (shapes.ravel(shapes.broadcast_to(x, positions.shape)) for x in (positions, *operands))
     if ufunc in (np.add, np.subtract) and np.can_cast(values[0].dtype, whole.dtype) and whole.dtype != bool:
         added = values[0].astype(whole.dtype) if ufunc is np.add else -values[0].astype(whole.dtype)
         (whole,) = call(Scatter("add_at", add=True), *map(value_of, (whole, where, added)))

@@ -60,7 +60,7 @@ def shown(item: Any) -> Any:
 def percent(template: str, values: Any) -> str:
     """`template % values`."""
     if not holds_a_tracer(values):
-        return template % values
+        return str(template % values)
     return marker(lambda *each: template % each, *(map(load, values) if type(values) is tuple else [values]))
 
 

@@ -26,8 +26,8 @@ from lingraph.frontend.tracer import (
     HANDLERS,
     Tracer,
     as_tracer,
-    dispatch,
     dispatch_to,
+    dispatch_with_out,
     holds_a_tracer,
     in_place,
     load,
@@ -60,7 +60,7 @@ def _with_arrays(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """NumPy itself looks for traced arrays neither in lists nor among indices."""
     if function not in constructors.JOINS:
         args = tuple(as_tracer(x) if holds_a_tracer(x) else x for x in args)
-    return function(*args, **kwargs) if isinstance(function, np.ufunc) else dispatch(function, *args, **kwargs)
+    return function(*args, **kwargs) if isinstance(function, np.ufunc) else dispatch_with_out(function, *args, **kwargs)
 
 
 # Numbers

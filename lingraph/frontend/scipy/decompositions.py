@@ -91,7 +91,7 @@ def eigh(
         values, vectors = la.eigh(A if type == 1 else L.conj().mT @ A @ L)
         vectors = L @ vectors if type == 3 else own.solve_triangular(L, vectors, "C", lower=True)
     first, last = (0, a.shape[-1] - 1) if subset_by_index is None else map(int, subset_by_index)
-    if subset_by_index is not None and not 0 <= first <= last < a.shape[-1]:
+    if a.size and not 0 <= first <= last < a.shape[-1]:
         raise ValueError(f"Requested eigenvalue indices are not valid. Valid range is [0, {a.shape[-1] - 1}]")
     values, vectors = values[..., first : last + 1], vectors[..., first : last + 1]
     return values if eigvals_only else (values, vectors)

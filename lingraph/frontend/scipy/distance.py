@@ -39,7 +39,8 @@ def _minkowski(u: Any, v: Any, p: float = 2, w: Any = None) -> Any:
 
 
 def _chebyshev(u: Any, v: Any, w: Any = None) -> Any:
-    return np.max(abs(u[:, None] - v), -1, initial=0, where=True if w is None else as_tracer(w) > 0)  # type: ignore[operator]
+    gaps = abs(u[:, None] - v)
+    return np.max(gaps, -1, initial=0, where=gaps >= 0 if w is None else (gaps >= 0) & np.greater(w, 0))
 
 
 def _cosine(u: Any, v: Any) -> Any:

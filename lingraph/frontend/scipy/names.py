@@ -12,7 +12,10 @@ from lingraph.frontend.scipy import decompositions, distance, solvers, special, 
 
 
 def _transform(handler: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, *args, overwrite_x=False, workers=None, **kwargs: handler(x, *args, **kwargs)
+    def transform(x: Any, *args: Any, overwrite_x: bool = False, workers: Any = None, **kwargs: Any) -> Any:
+        return handler(x, *args, **kwargs)
+
+    return transform
 
 
 BY_NAME: dict[str, Callable[..., Any]] = {

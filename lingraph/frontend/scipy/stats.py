@@ -19,7 +19,9 @@ LOG_TAU = math.log(2 * math.pi)
 
 
 def _double(x: Any) -> Any:
-    return as_tracer(x).astype(float)
+    if (x := as_tracer(x)).dtype.kind == "c":
+        raise refusal("a normal distribution can't be traced for complex numbers")
+    return x.astype(float)
 
 
 class Normal:
