@@ -6,6 +6,7 @@ The diabetes data (Efron, Hastie, Johnstone and Tibshirani, 2004) ship with scik
 import time
 
 import numpy as np
+import scipy.linalg
 import scipy.optimize
 from sklearn.datasets import load_diabetes
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
@@ -19,7 +20,7 @@ def negative_log_likelihood(theta, X, y):
     squares = (Z * Z).sum(1)
     K = np.exp(theta[0] + Z @ Z.T - 0.5 * (squares[:, None] + squares)) + np.exp(theta[-1]) * np.eye(len(y))
     L = np.linalg.cholesky(K)
-    z = lg.linalg.solve_triangular(L, y, lower=True)
+    z = scipy.linalg.solve_triangular(L, y, lower=True)
     return 0.5 * (z @ z + len(y) * np.log(2 * np.pi)) + np.log(np.diag(L)).sum()
 
 

@@ -37,6 +37,9 @@ template <class T> class Product {
   void dispatch() const {
     const double terms = double(c_.rows) * c_.cols * a_.cols;
     if (terms <= 128) return by_dots();
+    if constexpr (std::is_floating_point_v<T>)
+      if (c_.rows <= 4 && c_.cols <= 4 && a_.cols <= 256 && parts_.a == Part::all && parts_.b == Part::all)
+        return c_.cols == 1 ? by_registers<1>() : by_registers<4>();
     if (c_.cols == 1) return by_vector();
     if (a_.cols > 8192) return by_halves();
     const double work = multiply_adds<T>(terms) / (part_ == Part::all ? 1 : 2);
@@ -68,6 +71,29 @@ template <class T> class Product {
       for (Index j = 0; j < c_.cols; ++j)
         if (holds(part_, i, j))
           update(c_(i, j), alpha_, unblocked::dot(a_, a_.conjugated, b_, b_.conjugated, i, j), beta_);
+  }
+
+  // A result of at most 4×4 would fill a corner of a tile, and packing for it would take most of the time.
+  template <Index Cols> void by_registers() const {
+    const Matrix<const T> a = a_, b = b_;
+    Lanes<T, 4> sums[Cols] = {};
+    Index rows[4], cols[Cols];
+    for (Index i = 0; i < 4; ++i) rows[i] = std::min(i, a.rows - 1) * a.down;
+    for (Index j = 0; j < Cols; ++j) cols[j] = std::min(j, b.cols - 1) * b.across;
+    const auto add_terms = [&](auto column_at) LG_INLINE_LAMBDA {
+      for (Index k = 0; k < a.cols; ++k) {
+        const Lanes<T, 4> column = column_at(&a(0, k));
+#pragma GCC unroll 4
+        for (Index j = 0; j < Cols; ++j) sums[j] = plus_product(sums[j], column, (&b(k, 0))[cols[j]]);
+      }
+    };
+    if (a.rows == 4 && a.down == 1) add_terms([](const T* x) LG_INLINE_LAMBDA { return read_lanes<4>(x); });
+    else
+      add_terms([&](const T* x)
+                    LG_INLINE_LAMBDA { return Lanes<T, 4>{x[rows[0]], x[rows[1]], x[rows[2]], x[rows[3]]}; });
+    for (Index j = 0; j < c_.cols; ++j)
+      for (Index i = 0; i < c_.rows; ++i)
+        if (holds(part_, i, j)) update(c_(i, j), alpha_, T(sums[j][i]), beta_);
   }
 
   void by_vector() const {

@@ -125,4 +125,4 @@ def way_out(name: str, traceable: Container[Any]) -> str:
         return f" here; call {OWN[name]} instead{unconverted()}"
     if (function := getattr(COUNTERPARTS.get(module), last, None)) in traceable:
         return f"; {public_name(function)} can, though its conventions may differ"
-    return ". Compute it outside the function, through lg.callback, or with the functions that docs/jit.md lists"
+    return ". Compute it outside the function, through lg.callback, or with the functions that docs/functions.md lists"

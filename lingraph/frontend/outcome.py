@@ -47,7 +47,8 @@ class Effects(NamedTuple):
     #: The new parts of each container that changes, by its path.
     stores: Tree
     #: What stands at each leaf of the result and the stores:
-    #: a result's position, a `leaf`'s, a `view` of either, the path of a `container`, or a result that becomes a Python `number`.
+    #: a result's position, a `leaf`'s, a `view` of either,
+    #: the path of a `container`, or a result that becomes a Python `number`.
     picks: tuple[tuple[str, Any], ...]
     raises: Mapping[str, BaseException]
     callbacks: tuple[Callable[..., None], ...]

@@ -112,7 +112,7 @@ def _compile(sdfg: dace.SDFG, gpu: Gpu | None, origins: Origins, folder: Path) -
     with libraries.all_built(libraries.header(), *shared) as (header, *built):
         options: list[str | Path] = [*libraries.INCLUDES, *libraries.including(header)]
         options += (path / libraries.LIBRARY for path in built)
-        toolchain().run("program.cpp", *options, *foreign, "-shared", "-o", libraries.LIBRARY, folder=folder)
+        toolchain().run_checked("program.cpp", *options, *foreign, "-shared", "-o", libraries.LIBRARY, folder=folder)
 
 
 def _foreign_options(environments: list[Any]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -54,6 +55,26 @@ class Toolchain:
 
     def run(self, *arguments: str | Path, folder: Path) -> None:
         run_compiler([*self.command, *self.flags, *arguments], folder)
+
+    def run_checked(self, *arguments: str | Path, folder: Path) -> None:
+        """As `run`, for generated code, in which the vectoriser may find any permutation.
+
+        g++ 12 takes some permutations of eight doubles for ones within pairs, and gives wrong numbers. Narrower vectors
+        would slow every program, so only one that has such a permutation is built again with those.
+        """
+        if self.is_clang or "__AVX512F__" not in self.macros:
+            self.run(*arguments, folder=folder)
+            return
+        self.run(*arguments, f"-fdump-tree-optimized={(dump := folder / 'optimized.txt')}", folder=folder)
+        masks = re.findall(r"VEC_PERM_EXPR <.*\{ ((?:\d+, ){7}\d+) \}>", dump.read_text(errors="replace"))
+        dump.unlink()
+        if any(_is_miscompiled([int(x) % 8 // 2 for x in mask.split(",")]) for mask in set(masks)):
+            self.run(*arguments, "-mprefer-vector-width=256", folder=folder)
+
+
+def _is_miscompiled(pairs: list[int]) -> bool:
+    """Whether only the second pair of a vector takes elements from another pair, and only from later ones."""
+    return pairs[:2] + pairs[4:] == [0, 0, 2, 2, 3, 3] and min(pairs[2:4]) > 0 and max(pairs[2:4]) > 1
 
 
 def run_compiler(command: Sequence[str | Path], folder: Path | None = None) -> str:

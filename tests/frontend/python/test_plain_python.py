@@ -163,9 +163,32 @@ def goes_through_other_statements(x):
             x[0] = 0
 
 
-LOOPS = [writes_or_replaces, exits, searches, appends, stores, swaps, starts_with_none, keeps_a_dict]
+def searches_with_builtins(x):
+    grid = sum(x[i] * x[j] for i, j in itertools.product(range(len(x)), range(3)))
+    return any(v > 2 for v in x), all(v > -2 for v in x), max(abs(v) for v in x), grid
+
+
+def multiplies_integers(x):
+    factorial, total = 1, 0.0
+    for k in range(1, 40):
+        factorial *= k
+        total += x[0] ** k / factorial
+    return total
+
+
+LOOPS = [
+    searches_with_builtins,
+    writes_or_replaces,
+    exits,
+    searches,
+    appends,
+    stores,
+    swaps,
+    starts_with_none,
+    keeps_a_dict,
+]
 LOOPS += [changes_its_argument]
-OTHERS = [numbers, branches, iterates, counts, goes_through_other_statements]
+OTHERS = [numbers, multiplies_integers, branches, iterates, counts, goes_through_other_statements]
 
 
 @pytest.mark.parametrize("f", LOOPS + OTHERS)
@@ -247,6 +270,10 @@ def catches(x):
     return -x
 
 
+def recurses(x, depth=0):
+    return x if depth > 12 else recurses(x / 2, depth + 1) if x[0] > 1 else recurses(x + 1, depth + 1)
+
+
 def writes_to_either(x):
     a, b = x + 1, x + 2
     (a if x[0] > 0 else b)[0] = 0
@@ -258,6 +285,7 @@ def writes_to_either(x):
     [
         (grows, "one shape and dtype"),
         (filters, "Write into an array of the greatest length"),
+        (recurses, "write it as a while loop"),
         (catches, "Test for the case with an if"),
         (writes_to_either, r"its own array with \.copy\(\)"),
     ],
@@ -330,8 +358,9 @@ def test_writes_to_arguments_are_in_place_and_overlap_is_refused():
     for _ in range(2):
         assert shift(a, b) is a
     np.testing.assert_equal(a, [0, 0, 1, 2, 3])
+    np.testing.assert_equal(shift(a, a[::-1]), [0, 3, 2, 1, 0])
     with pytest.raises(ValueError, match="a is written to, and shares memory"):
-        shift(a, a[:])
+        shift(b[1:], b[:-1])
     a.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         shift(a, b)
@@ -376,3 +405,63 @@ def test_effects_are_refused_under_grad_and_vmap(transform):
         with pytest.raises(lg.TracingError, match=r"test_plain_python.py, line \d+: .*(write|change)"):
             transform(f)(dense(3, 3))
     np.testing.assert_equal(tracker.x, np.zeros(3))
+
+
+def test_lists_of_numbers_are_lists_where_python_treats_them_so():
+    def shifts(window, z):
+        window.insert(0, z)
+        window.pop()
+        return sum(window)
+
+    for f in (shifts, lambda a, z: np.array([z, *a] + a * 2), lambda a, z: z * isinstance(a, list)):
+        assert_same_calls(f, interpreted(f), ([1.0, 2.0], 3.0))
+
+
+class Body:
+    def __init__(self):
+        self.state, self.speed = np.arange(4.0), None
+        self.position = self.state[:2]
+
+    def move(self):
+        if self.speed is None:
+            self.speed = self.state[2:]
+        self.speed *= 2
+        self.position += self.speed
+        return self.state.sum()
+
+
+def test_attributes_that_are_views_of_each_other():
+    ours, theirs, move = Body(), Body(), lg.jit(Body.move)
+    assert [move(ours) for _ in range(3)] == [theirs.move() for _ in range(3)]
+    np.testing.assert_equal(vars(ours), vars(theirs))
+
+
+def test_one_array_under_two_names():
+    f, x = lg.jit(lambda a, b: a if a is b else -a), dense(3)
+    np.testing.assert_equal([f(x, x + 1), f(x, x), f(x, x + 1)], [-x, x, -x])
+
+
+def test_an_error_that_a_try_waits_for_is_never_lost():
+    def is_definite(A):
+        try:
+            np.linalg.cholesky(A)
+        except np.linalg.LinAlgError:
+            return False
+        return True
+
+    assert lg.jit(is_definite)(np.eye(2))
+    with pytest.raises(np.linalg.LinAlgError, match="the try at"):
+        lg.jit(is_definite)(-np.eye(2))
+
+
+def test_the_gradient_of_a_conditional_write_in_a_batch():
+    def f(x):
+        a = np.ones(5)
+        for i, v in enumerate(x):
+            if v > 0:
+                a[i % 5] += v
+        return a @ a
+
+    xs = dense(9, 40)
+    totals = 1 + np.maximum(xs, 0).reshape(9, 8, 5).sum(1)
+    np.testing.assert_allclose(lg.vmap(lg.grad(f))(xs), 2 * np.tile(totals, 8) * (xs > 0), rtol=1e-12)
