@@ -45,6 +45,7 @@ class Invocation(NamedTuple):
     parts: list[Any]
     operands: int
     results: Tree | None
+    shapes: list[tuple[int, ...]]
 
     def __call__(self, memory: dict[Any, Any], *arrays: np.ndarray) -> None:
         args, kwargs = self.arguments.build(x.read(arrays) if type(x) is Slot else x for x in self.parts)
@@ -53,9 +54,9 @@ class Invocation(NamedTuple):
             leaves = self.results.leaves_of(result) if self.results else []
         except ValueError as error:
             raise TypeError(f"{self.origin} gave a result of another structure than `like`: {error}") from None
-        for leaf, target in zip(map(np.asarray, leaves), arrays[self.operands :], strict=True):
-            if leaf.shape != target.shape or not np.can_cast(leaf.dtype, target.dtype, "same_kind"):
-                raise TypeError(f"{self.origin} gave {leaf.dtype}{[*leaf.shape]}, not {target.dtype}{[*target.shape]}")
+        for leaf, target, shape in zip(map(np.asarray, leaves), arrays[self.operands :], self.shapes, strict=True):
+            if leaf.shape != shape or not np.can_cast(leaf.dtype, target.dtype, "same_kind"):
+                raise TypeError(f"{self.origin} gave {leaf.dtype}{[*leaf.shape]}, not {target.dtype}{[*shape]}")
             target[...] = leaf
 
 
@@ -67,7 +68,7 @@ class Slot(NamedTuple):
     weak: bool
 
     def read(self, arrays: Sequence[np.ndarray]) -> Any:
-        array = arrays[self.position]
+        array = arrays[self.position].reshape(self.shape)
         return array.copy() if self.shape else array.item() if self.weak else array[()]
 
 
@@ -93,7 +94,15 @@ def call_later(
     node.origin = f"{name} at {scope.user_line()}"
     parts = [slots.get(id(x), x) for x in parts]
     own.trace.callbacks.append(
-        Invocation(function, node.origin, arguments, parts, len(traced), None if like is None else results)
+        Invocation(
+            function,
+            node.origin,
+            arguments,
+            parts,
+            len(traced),
+            None if like is None else results,
+            [x.shape for x in types],
+        )
     )
     done, *outputs = node(order.value, *(x.value for x in traced.values()))
     order.set(done)

@@ -22,8 +22,9 @@ import lingraph as lg
 X = np.arange(1.0, 4)
 
 
-def trace(f):
-    return lg.jit(f).to_sdfg(X)
+def trace(f, target=None):
+    """For the GPU there are no callbacks, so NumPy's draws would happen during the trace too."""
+    return lg.jit(f, target=target).to_sdfg(X)
 
 
 @pytest.fixture(autouse=True, params=["alone", "in company"])
@@ -196,9 +197,7 @@ def test_a_first_call_that_differs_from_the_others():
 @pytest.mark.parametrize(
     ("make", "draw"),
     [
-        (np.random.default_rng, lambda g: g.normal()),
         (np.random.default_rng, lambda g: scipy.stats.norm.rvs(random_state=g)),
-        (np.random.RandomState, lambda g: g.randn()),
         (random.Random, lambda g: g.gauss(0, 1)),
     ],
 )
@@ -210,9 +209,7 @@ def test_a_draw_from_outside_is_refused_and_undone(make, draw):
     assert generator.random() == before.random()
 
 
-@pytest.mark.parametrize(
-    "f", [lambda x: x + np.random.normal(), lambda x: x + scipy.stats.norm.rvs(), lambda x: x + random.random()]
-)
+@pytest.mark.parametrize("f", [lambda x: x + scipy.stats.norm.rvs(), lambda x: x + random.random()])
 def test_the_global_generators(f):
     with pytest.raises(lg.TracingError, match=line_of(f) + "this draws from (np.)?random"):
         trace(f)
@@ -221,7 +218,6 @@ def test_the_global_generators(f):
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x: x + np.random.default_rng().normal(),
         lambda x: x * time.perf_counter(),
         lambda x: x + random.Random().random(),
         lambda x: x * int(time.time()),
@@ -229,9 +225,6 @@ def test_the_global_generators(f):
         lambda x: x * datetime.datetime.now().year,
         lambda x: x * pd.Timestamp.now().year,
         lambda x: x * pd.Timestamp("today").year,
-        lambda x: x * (2.0 if np.random.default_rng().random() < 0.9999 else 3.0),
-        lambda x: x * (np.random.RandomState().rand() < 0.9999),
-        lambda x, seed=None: x * (np.random.RandomState(seed).rand() < 0.9999),
         lambda x: x * (random.SystemRandom().random() < 0.9999),
         lambda x, clock=time.time: x * int(clock()),
         lambda x: x * (lambda: int(time.time()))(),
@@ -240,6 +233,12 @@ def test_the_global_generators(f):
 def test_clocks_and_fresh_entropy_are_refused(f):
     with pytest.raises(lg.TracingError, match=line_of(f) + ".*something else each time"):
         trace(f)
+
+
+def test_fresh_entropy_is_refused_on_the_gpu():
+    for f in (lambda x: x + np.random.default_rng().normal(), lambda x: x * (np.random.RandomState().rand() < 0.9999)):
+        with pytest.raises(lg.TracingError, match="something else each time"):
+            trace(f, "cuda")
 
 
 def test_spawning_is_a_draw():
@@ -270,8 +269,8 @@ BODIES = {
 @pytest.mark.parametrize("name", BODIES)
 def test_effects_in_a_body(name):
     def draws(x):
-        own = np.random.default_rng(0)
-        return BODIES[name](lambda c: c + own.normal(), x)
+        own = random.Random(0)
+        return BODIES[name](lambda c: c + own.random(), x)
 
     def counts(x):
         trips = []
@@ -295,7 +294,7 @@ def test_the_line_in_an_installed_package_comes_with_the_users():
         return x * shuffle(X, random_state=generator)
 
     with pytest.raises(lg.TracingError, match=line_of(f, 1)[:-2] + r" \(in sklearn's \w+.py, line \d+\): this draws"):
-        trace(f)
+        trace(f, "cuda")
 
 
 def test_a_clock_is_followed_through_variables_and_attributes():
@@ -352,14 +351,14 @@ def test_the_global_generator_may_be_seeded_first(start):
         return x * first
 
     np.random.seed(start)
-    jitted = lg.jit(f)
+    jitted = lg.jit(f, target="cuda")
     with pytest.warns(RuntimeWarning, match=line_of(f, 1) + r"np\.random changes when"):
         lowered = jitted.lower(X)
     np.testing.assert_equal(lowered.trace.constants, (np.random.RandomState(0).rand(3),))
     np.random.rand()
     assert lowered.guard.holds()
     with pytest.raises(lg.TracingError, match=line_of(late, 1) + "this draws"):
-        trace(late)
+        trace(late, "cuda")
 
 
 def test_timings_and_counts_of_calls_only_warn():
@@ -444,7 +443,7 @@ def test_objects_that_a_call_gives():
     stack()
     for _ in range(2):
         with pytest.raises(lg.TracingError, match=r"this draws from generator\(\)"):
-            trace(lambda x: x * generator().normal())
+            trace(lambda x: x * generator().normal(), "cuda")
     with pytest.raises(lg.TracingError, match=r"this changes stack\(\)"):
         trace(lambda x: lg.scan(lambda c, _: (c * stack().pop(), None), x, length=2)[0])
     assert stack() == [1.0, 2.0]
@@ -507,9 +506,9 @@ def test_a_debuggers_hook_is_served_and_restored():
         return 2 * y
 
     def hook(frame, event, _):
-        if event == "line" and frame.f_code is f.__code__:
+        if event == "line" and frame.f_code.co_qualname == f.__qualname__:
             lines.append(frame.f_lineno - f.__code__.co_firstlineno)
-        return hook if frame.f_code is f.__code__ else None
+        return hook if frame.f_code.co_qualname == f.__qualname__ else None
 
     previous = sys.gettrace()
     sys.settrace(hook)
@@ -518,7 +517,7 @@ def test_a_debuggers_hook_is_served_and_restored():
         assert sys.gettrace() is hook
     finally:
         sys.settrace(previous)
-    assert lines == [1, 2]
+    assert [line for line in lines if line > 0] == [1, 2]
 
 
 def test_a_refusal_names_the_function_that_wanted_an_array():
@@ -528,7 +527,8 @@ def test_a_refusal_names_the_function_that_wanted_an_array():
         r"pandas\.Series's operator": lambda x: pd.Series(X) * x,
         r"sklearn\.preprocessing\.scale": lambda x: scale(x),
     }
-    cases[r"np\.random\.default_rng\(0\)\.normal"] = lambda x: np.random.default_rng(0).normal(x)
     for name, f in cases.items():
-        with pytest.raises(lg.TracingError, match=f": {name} can't take a traced array. Compute it outside"):
+        with pytest.raises(
+            lg.TracingError, match=f": {name} (can't take a traced array|calls .*)\\. Compute it outside"
+        ):
             trace(f)

@@ -11,7 +11,6 @@ import pytest
 import scipy.linalg
 import scipy.special
 from helpers import assert_close, dense, regular
-from scipy.special import expit
 from tracing import assert_same
 
 import lingraph as lg
@@ -145,15 +144,11 @@ def unrolls(a):
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (lambda a: np.sort(a), "np.sort can't be traced"),
-        (lambda a: np.add.outer(a, a), r"np\.add\.outer can't be traced\. Compute"),
-        (lambda a: expit(a), "scipy.special.expit can't be traced"),
-        (lambda a: scipy.special.softmax(a), r"scipy.special.softmax can't take a traced array\. Compute"),
-        (lambda a: scipy.linalg.inv(a), "scipy.linalg.inv can't take a traced array; np.linalg.inv can"),
-        (scipy.linalg.lu_factor, "call lg.linalg.lu_factor"),
-        (lambda a: np.sum(a, where=True), "np.sum.*where"),
-        (lambda a: scipy.linalg.solve_triangular(a, a), "lg.linalg.solve_triangular"),
-        (lambda a: scipy.linalg.cho_factor(a), "lg.linalg.cho_factor"),
+        (lambda a: np.unwrap(a), "np.unwrap can't be traced.*lg.callback"),
+        (lambda a: np.add.reduceat(a, [0]), r"np\.add\.reduceat can't be traced\. Compute"),
+        (lambda a: scipy.special.j0(a), "scipy.special.j0 can't be traced"),
+        (lambda a: scipy.linalg.hankel(a), r"scipy.linalg.hankel can't take a traced array\. Compute"),
+        (lambda a: np.sort(a, order="x"), "np.sort.*order"),
         (lambda a: np.zeros(a.argmax()), "an argument of its own"),
         (lambda a: a[a > 0], "np.where"),
         (lambda a: a.astype("float16"), "float16"),

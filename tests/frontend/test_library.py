@@ -36,7 +36,7 @@ def sample(kind):
 
 
 def as_arrays(f):
-    return functools.wraps(f)(lambda a: tree_map(np.asarray, f(a)))
+    return functools.wraps(f)(lambda a: tree_map(lambda x: x if hasattr(x, "dtype") else np.asarray(x), f(a)))
 
 
 def is_accepted(f, a):
@@ -141,7 +141,8 @@ def test_the_docs_list_the_functions_that_are_traced():
     rows = re.findall(r"^\| `([\w.]+)` \|[^|]*\| `([^`]+)` \|$", page, re.MULTILINE)
     listed = {getattr(importlib.import_module(module), name) for module, names in rows for name in names.split()}
     modules = "np.", "scipy."
-    traced = {x for x in (*HANDLERS, *constructors.ON_TRACERS) if not isinstance(x, type | type(np.add.at))}
+    traced = {x for x in (*HANDLERS, *constructors.ON_TRACERS) if not isinstance(x, type)}
+    traced = {x for x in traced if not isinstance(getattr(x, "__self__", None), np.ufunc)}
     traced = {x for x in traced if naming.public_name(x).startswith(modules)}
     by_name = {x for x in listed if naming.public_name(x) in BY_NAME}
     assert listed - by_name == traced

@@ -23,6 +23,7 @@ def array(
 ) -> Tracer:
     """A traced array has no order in memory and no subclass, so `order` and `subok` change nothing."""
     source = as_tracer(item)
+    copy = None if getattr(copy, "name", "") == "IF_NEEDED" else copy  # NumPy's own enumeration, which libraries pass
     is_same = (dtype is None or source.dtype == dtype) and bool(source.shape or source.boxed)
     if copy is False and not (is_same and source is item):
         raise ValueError("Unable to avoid copy while creating an array as requested.")

@@ -13,11 +13,11 @@ from lingraph.frontend import counters, scope
 from lingraph.frontend.cells import Cell
 from lingraph.frontend.python.appends import Appends
 from lingraph.frontend.python.loop_state import LoopState
-from lingraph.frontend.python.merge import Column, Merge, aliases_of, link
+from lingraph.frontend.python.merge import Column, Merge, Snapshot, aliases_of, link
 from lingraph.frontend.python.regions import region
 from lingraph.frontend.python.sequences import Walk
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import Tracer
+from lingraph.frontend.tracer import Tracer, parameters_behind
 
 
 class Trip:
@@ -50,9 +50,10 @@ class Trip:
             self.position = counters.counted(state.counter)
         self.merges = state.merges()
         self._values = {place: [x.tracer.cell.value for x in merge.columns] for place, merge in self.merges.items()}
+        plain = scope.current().trace.plain_integers
         for place, (_, ends) in state.slots.items():
-            if len(ends) > 1 and type(ends[1].item) is int:
-                scope.current().trace.plain_integers.update(self._values[place])
+            if all(type(x.item) is int or _follows_from(x, plain) for x in ends):
+                plain.update(self._values[place])
         self.parameters = {cell: Value(cell.type) for cell, stale in state.cells.items() if not stale}
         for cell, stale in state.cells.items():
             cell.set(stale or self.parameters[cell])
@@ -108,6 +109,10 @@ class Trip:
     def parameters_for(self, place: Hashable, merge: Merge) -> list[Value]:
         is_same = place in self.merges and merge.outline == self.merges[place].outline
         return self._values[place] if is_same else [Value(column.tracer.cell.type) for column in merge.columns]
+
+
+def _follows_from(end: Snapshot, parameters: set[Value]) -> bool:
+    return isinstance(end.copy, Tracer) and end.copy.weak and parameters_behind(end.copy.value) <= parameters
 
 
 def _columns(merges: dict[Hashable, Merge]) -> Iterator[tuple[tuple[Hashable, int], Column]]:

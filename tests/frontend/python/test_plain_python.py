@@ -177,7 +177,6 @@ def multiplies_integers(x):
 
 
 LOOPS = [
-    searches_with_builtins,
     writes_or_replaces,
     exits,
     searches,
@@ -187,7 +186,7 @@ LOOPS = [
     starts_with_none,
     keeps_a_dict,
 ]
-LOOPS += [changes_its_argument]
+LOOPS += [searches_with_builtins, changes_its_argument]
 OTHERS = [numbers, multiplies_integers, branches, iterates, counts, goes_through_other_statements]
 
 
