@@ -126,11 +126,17 @@ LG_BINARY(left_shift, std::uint64_t(b) < 8 * sizeof a ? decltype(a)(wrapping(a) 
 LG_BINARY(right_shift, std::uint64_t(b) < 8 * sizeof a ? decltype(a)(a >> b) : decltype(a)(a < 0 ? -1 : 0))
 LG_FUNCTION(where, condition ? a : b, bool condition, auto a, auto b)
 
+// In vectors, g++ 12 drops a conversion to float that is converted back. It can't see through this choice.
+LG_INLINE float narrowed(double x) { return float(x) == float(x) ? float(x) : NAN; }
+
 template <class To, class From> LG_INLINE To cast(From x) {
   if constexpr (truth<To>) return x != From{};
   else if constexpr (truth<From>) return x ? To(1) : To(0);  // which vectorises, unlike a conversion
-  else if constexpr (complex<From> && !complex<To>) return To(x.real());
-  else if constexpr (on_device && whole<To> && sizeof(To) < 8) return To(Index(x));  // wraps, where a GPU saturates
+  else if constexpr (complex<From> && !complex<To>) return cast<To>(x.real());
+  else if constexpr (std::is_same_v<decltype(real(To{})), float> && std::is_same_v<decltype(real(x)), double>) {
+    if constexpr (complex<To>) return To(narrowed(real(x)), narrowed(imag(x)));
+    else return narrowed(x);
+  } else if constexpr (on_device && whole<To> && sizeof(To) < 8) return To(Index(x));  // wraps, where a GPU saturates
   else return To(x);
 }
 

@@ -20,6 +20,7 @@ from lingraph.frontend.call import Call
 from lingraph.frontend.cells import Cell
 from lingraph.frontend.checks import exception_for, token
 from lingraph.frontend.python.merge import is_array
+from lingraph.frontend.python.messages import MARKER, NO_DIGITS
 from lingraph.frontend.python.regions import Unchanged
 from lingraph.frontend.python.sequences import PartialList
 from lingraph.frontend.scope import refusal
@@ -196,6 +197,8 @@ class Outcome:
         return next((path for path, watch in self._containers.items() if watch.owner is part), None)
 
     def _check_static(self, tree: Tree) -> None:
+        if isinstance(tree.kind, Static) and type(tree.kind.item) is str and MARKER.search(tree.kind.item):
+            raise refusal(NO_DIGITS)
         if not isinstance(tree.kind, Static) or (item := tree.kind.item) is MISSING or isinstance(item, _IMMUTABLE):
             return
         is_known = id(item) in scope.searches.get()[0][1].objects or isinstance(item, np.ufunc | type(np.sum))

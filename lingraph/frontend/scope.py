@@ -45,6 +45,8 @@ class Trace:
     #: What the compiled code calls for each callback, and what fills in each marker in a message.
     callbacks: list[Any] = field(default_factory=list)
     texts: list[tuple[Callable[..., str], list[Any]]] = field(default_factory=list)
+    #: Whether a message has become a callback, so that later ones must too.
+    has_messages: bool = False
     #: The end of the refusal of any callback, if there can be none.
     no_callbacks: str = ""
     #: Whether a generator that the function makes is made by a callback, and whether that turns out to be needed.

@@ -234,7 +234,7 @@ class Tracer:
     def __format__(self, specification: str) -> str:
         if specification or (self.weak and self.dtype == INDEX):  # an integer's text may be a key or a name
             self.blame()
-            raise refusal("a traced value has no digits to format; return it, and print it outside the function")
+            raise refusal("a traced value has no digits yet; format it inside the call of print, or return it")
         return repr(self)
 
     __int__, __complex__ = __index__, __float__

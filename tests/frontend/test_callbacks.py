@@ -142,7 +142,7 @@ def test_messages_appear_when_their_line_runs(capsys, caplog):
     def f(x):
         for k, v in enumerate(x):
             if v > 1:
-                print(f"step {k}: {v:.2f}", "at %d" % k, v)  # noqa: UP031
+                print(f"step {k}: {v:.2f}", "at %d" % k, "is " + str(v), v)  # noqa: UP031
                 log.warning("large: %.1f", v)
                 log.debug("not shown")
         if x[0] > 99:

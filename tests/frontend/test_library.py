@@ -50,7 +50,7 @@ def is_accepted(f, a):
 
 
 @pytest.mark.parametrize("kind", ["float64", *map(thorough, ("nan", "empty", "int64", "complex128"))])
-@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize("group", [thorough(x) if x in ("decompositions", "editing") else x for x in GROUPS])
 def test_the_values_and_dtypes(group, kind):
     a, functions = sample(kind), GROUPS[group]
     if kind != "float64":
@@ -62,7 +62,7 @@ def test_the_values_and_dtypes(group, kind):
     check_each([lambda a: a, *map(as_arrays, functions)], a)
 
 
-@pytest.mark.parametrize("group", [x if x == "transforms" else thorough(x) for x in GROUPS])
+@pytest.mark.parametrize("group", [*map(thorough, GROUPS)])
 def test_the_gradients(group):
     check_gradients([*map(as_arrays, GROUPS[group])], sample("float64"))
 
@@ -132,8 +132,22 @@ def test_sliding_windows_are_a_view():
     assert re.findall(r"= (\w+)\(", text) == ["view", "sum"]
 
 
-def test_a_permutation_that_a_compiler_gets_wrong():
+def test_what_gxx_12_gets_wrong():
     check_each([lambda a: np.tril(a) + np.tril(a, -1).T], dense(4, 4), optimize=False)
+
+    def rounded(a):
+        return [x[:n].astype(kind).astype(x.dtype) for n in (2, 4, 99) for x, kind in ((a, "f4"), (a * 1j, "c8"))]
+
+    np.testing.assert_equal(lg.jit(rounded)(dense(99)), rounded(dense(99)))
+
+
+def test_infinite_entries_and_zero_weights():
+    def f(x):
+        lines = np.interp(x, [0, 1, 2], [-np.inf, -np.inf, 0]), np.interp(x, [-np.inf, 1, np.inf], [0, 0.5, 1])
+        return lines, sp.logsumexp(x * [2000, 1], b=[0, 1]), np.convolve(x, [np.inf, 1])
+
+    check_each([f], np.array([0.5, 1.5]))
+    assert_close(lg.grad(lambda w: sp.logsumexp([1.0, 2], b=w))(np.array([1.0, 0])), [1, np.e])
 
 
 def test_the_docs_list_the_functions_that_are_traced():

@@ -41,7 +41,15 @@ def test_every_operation_has_a_rule_or_is_made_of_those_that_have():
 def test_every_function_has_a_derivative_or_needs_none():
     without = [scalar for scalar in SCALARS.values() if not scalar.derivative]
     assert not any(types[-1] in "fdFD" for x in without if x.ufunc for types in x.ufunc.types)
-    assert {x.name for x in without if not x.ufunc} == {"literal", "iota", "take", "index", "exponent", "exact"}
+    refused = {"trigamma"}
+    assert {x.name for x in without if not x.ufunc} == {
+        "literal",
+        "iota",
+        "take",
+        "index",
+        "exponent",
+        "exact",
+    } | refused
 
 
 @pytest.mark.parametrize("dtype", DOUBLES)

@@ -170,7 +170,8 @@ def test_inputs_as_users_hold_them(name, tmp_path_factory):
 
 
 def test_a_list_stays_an_array_beside_static_arguments():
-    assert lg.grad(lambda w, x, mode: w * (2 * x)[len(mode)])(1.0, [1.0, 3.0], "a") == 6
+    with pytest.warns(RuntimeWarning, match="counts as an array"):
+        assert lg.grad(lambda w, x, mode: w * (2 * x)[len(mode)])(1.0, [1.0, 3.0], "a") == 6
 
 
 def test_other_lists_are_containers():

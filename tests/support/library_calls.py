@@ -68,6 +68,9 @@ ARITHMETIC = [
     lambda a: [np.gradient(a, np.arange(6) ** 2, axis=1, edge_order=k) for k in (1, 2)],
     lambda a: (np.trapezoid(a), np.trapezoid(a, a[:, 0], axis=0), np.trapezoid(a, a * a)),
     lambda a: (np.interp(a.real, [-1, 0.1, 0.6, 1.5], a[:, 0]), np.interp(a.real, [-0.5, 0.5], [1, 2], 7, 8)),
+    lambda a: (np.trapezoid(a, dx=np.arange(3.0)[:, None], axis=0), np.ediff1d(a, 1, a[0])),
+    lambda a: (np.maximum.reduce([a, -a, a * a]), np.var(a, 1, where=a != a[0, 0], correction=1)),
+    lambda a: (np.linspace(0, a[0], 4, retstep=True, axis=-1), np.logspace(0, a[0, 0], 3)),
     lambda a: np.interp(a.real, [2.2, 0.3, 1.1], a[:3, 0], period=2.5),
     lambda a: [np.convolve(a[0], a[1, :n], mode) for mode in ("full", "same", "valid") for n in (3, 4)],
     lambda a: [np.correlate(a[0, :n], a[1, :4], mode) for mode in ("full", "same", "valid") for n in (2, 5)],
@@ -129,6 +132,8 @@ DECOMPOSITIONS = [
     lambda a: [outer(sl.eigh(definite(a), definite(a[:, :2]), type=k)[1]) for k in (1, 2, 3)],
     lambda a: (sl.svdvals(a), outer(sl.svd(a, False)[0]), sl.lstsq(a.T, a[0] ** 2)),
     lambda a: (sl.pinv(a), sl.pinv(a, atol=1e-9, return_rank=True), sl.norm(a[0]), sl.norm(a, 1)),
+    lambda a: (sl.polar(a), sl.polar(a, "left"), sl.orthogonal_procrustes(a.T, a.T**2)),
+    lambda a: (sl.circulant(a[0]), sl.hankel(a[0]), sl.hankel(a[0], a[:, 0]), sl.khatri_rao(a, a[:2])),
     lambda a: (sl.block_diag(a, 3, a[0]), sl.toeplitz(a[0]), sl.toeplitz(a[0], a[:, 0])),
 ]
 SPECIAL = [
@@ -142,6 +147,8 @@ SPECIAL = [
     lambda a: [getattr(norm, x)(a, a[3], 2) for x in ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf")],
     lambda a: (norm(a[3], scale=a * a + 1).logpdf(1), norm(1, 2).ppf(sp.expit(a)), norm.isf(q=sp.expit(a))),
     lambda a: (multivariate_normal.logpdf(a.T, a[:, 0], definite(a)), multivariate_normal(cov=2).pdf(a[0])),
+    lambda a: (norm.cdf([-np.inf, 0, np.inf], a[3, 0], a[3, 1] ** 2 + 1), sp.logsumexp([1, 2], b=[1, a[3, 0] ** 2])),
+    lambda a: multivariate_normal.logpdf([1, 2], cov=(a[3, 0] ** 2 + 1) * np.eye(2), allow_singular=True),
     lambda a: multivariate_normal(a[:, 0], definite(a), allow_singular=True).logpdf(a[:, 1]),
 ]
 GROUPS = {

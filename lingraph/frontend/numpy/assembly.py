@@ -26,7 +26,7 @@ FEW = 8
 
 
 @traces(np.full_like)
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tracer:
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Tracer:
     dtype = supported(as_tracer(a).dtype if dtype is None else dtype)
     shape = np.shape(a) if shape is None else shapes.as_shape(shape)
     if min(shape, default=0) < 0:
@@ -38,7 +38,7 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
     return dataclasses.replace(Tracer.of(value), boxed=True)
 
 
-def _filled_like(number: int, a: Any, dtype: Any = None, *, shape: Any = None) -> Tracer:
+def _filled_like(number: int, a: Any, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Tracer:
     return full_like(a, number, dtype, shape=shape)
 
 

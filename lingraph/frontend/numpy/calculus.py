@@ -12,7 +12,7 @@ from lingraph.frontend.numpy.editing import along, lined_up
 from lingraph.frontend.numpy.elementary import floating
 from lingraph.frontend.numpy.indexing import taken
 from lingraph.frontend.numpy.sorting import searchsorted
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, traces
+from lingraph.frontend.tracer import Tracer, as_tracer, traces
 from lingraph.library_nodes.elementwise import iota
 
 #: A convolution with no more weights than this is a sum of shifted arrays, which fuses into one loop.
@@ -68,10 +68,16 @@ def _slopes(y: Any, spacing: Any, order: int) -> Any:
 
 @traces(np.trapezoid)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    heights = shapes.moveaxis(as_tracer(y), axis, -1)
+    heights, axis = lined_up(y, axis)
     if x is not None:
-        dx = diff(x if np.ndim(x) == 1 else shapes.moveaxis(as_tracer(x), axis, -1))
-    return np.sum(dx * (heights[..., 1:] + heights[..., :-1]) / 2.0, -1)
+        dx = (
+            diff(x).reshape(-1, *[1] * (heights.ndim - 1 - axis))
+            if np.ndim(x) == 1
+            else diff(x, axis=axis - heights.ndim)
+        )
+    return np.sum(
+        dx * (heights[along(axis, slice(1, None))] + heights[along(axis, slice(-1))]) / 2.0, axis - heights.ndim
+    )
 
 
 @traces(np.interp)
@@ -84,10 +90,12 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         xp, fp, left, right = xp[order], fp[order], None, None
         xp, fp = np.hstack([xp[-1] - abs(period), xp, xp[0] + abs(period)]), np.hstack([fp[-1], fp, fp[0]])
     below = np.clip(searchsorted(xp, x, "right") - 1, 0, len(xp) - 1)
-    start, value = taken(xp, below), taken(fp, below)
-    # The last point has no slope, and at a point itself an infinite slope must not count.
-    slope = taken(np.append(np.diff(fp) / np.where(np.diff(xp) == 0, 1, np.diff(xp)), 0), below)
-    inside = value + np.where((x == start) & ~np.isfinite(slope), 0, slope) * (x - start)
+    above = np.minimum(below + 1, len(xp) - 1)
+    x0, y0, x1, y1 = (taken(table, at) for at in (below, above) for table in (xp, fp))
+    slope = (y1 - y0) / np.where(x1 == x0, 1, x1 - x0)
+    # Beside an infinite entry, the line is drawn from the other end, or is level.
+    inside, other = y0 + slope * (x - x0), np.where(y0 == y1, y0, y1 + slope * (x - x1))
+    inside = np.where((inside == inside) | (x != x), inside, np.where(x == x0, y0, other))
     return np.select(
         [x < xp[0], x > xp[-1]], [fp[0] if left is None else left, fp[-1] if right is None else right], inside
     )
@@ -142,4 +150,7 @@ def vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
     return np.stack(powers[:: 1 if increasing else -1], 1)[:, :count]
 
 
-HANDLERS[np.ediff1d] = lambda ary: diff(shapes.ravel(ary))
+@traces(np.ediff1d)
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    steps = diff(shapes.ravel(ary))
+    return np.concatenate([shapes.ravel(x).astype(steps.dtype) for x in (to_begin, steps, to_end) if x is not None])

@@ -68,14 +68,22 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     target.write(value_of(src if where is True else np.where(where, as_tracer(src), target), target.dtype))
 
 
-def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
+def linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: int = 0
+) -> Any:
     first, last, count = as_tracer(start), as_tracer(stop), operator.index(num)
     steps = np.arange(count, dtype=np.result_type(result_type(first, last), 1.0))
-    steps = steps.reshape(-1, *[1] * max(first.ndim, last.ndim))
-    values = steps * ((last - first) / max(count - endpoint, 1)) + first
+    step = (last - first) / max(count - endpoint, 1)
+    values = steps.reshape(-1, *[1] * step.ndim) * step + first
     if endpoint and count > 1:
         values[-1] = last
-    return values
+    values = np.moveaxis(np.floor(values) if np.issubdtype(dtype, np.integer) else values, 0, axis)
+    values = values.astype(dtype or values.dtype)
+    return (values, step if count > endpoint else np.nan) if retstep else values
+
+
+def logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
+    return np.power(base, linspace(start, stop, num, endpoint))
 
 
 def arange(*bounds: Any, **kwargs: Any) -> Any:
@@ -107,6 +115,8 @@ ON_TRACERS: dict[Any, Callable[..., Any]] = {
     np.asanyarray: asarray,
     np.require: require,
     np.linspace: linspace,
+    np.logspace: logspace,
+    np.from_dlpack: asarray,
     np.fft.fftfreq: fft.fftfreq,
     np.fft.rfftfreq: fft.rfftfreq,
     np.arange: arange,

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from lingraph.core.layout import Layout
+from lingraph.frontend.checks import demand
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, known, traces
@@ -33,6 +34,9 @@ def lined_up(a: Any, axis: int | None) -> tuple[Any, int]:
 @traces(np.pad)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     a: Any = as_tracer(array)
+    if isinstance(pad_width, dict):
+        given = {normalize_axis_index(axis, a.ndim): width for axis, width in pad_width.items()}
+        pad_width = [np.broadcast_to(given.get(axis, 0), 2) for axis in range(a.ndim)]
     widths = np.broadcast_to(known(pad_width, "the width of np.pad"), (a.ndim, 2)).tolist()
     if any(operator.index(n) < 0 for pair in widths for n in pair):
         raise ValueError("index can't contain negative values")
@@ -169,4 +173,5 @@ HANDLERS[np.ix_] = lambda *args: meshgrid(*args, sparse=True, indexing="ij")
 @traces(np.unravel_index)
 def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
     layout = Layout.dense(shapes.as_shape(shape))
+    demand((indices >= 0) & (indices < layout.size), ValueError(f"an index is out of bounds for size {layout.size}"))
     return tuple(indices // max(stride, 1) % extent for extent, stride in layout.axes)

@@ -38,6 +38,7 @@ def _transform(name: str, a: Any, n: int | None = None, axis: int = -1, norm: st
 def _each_axis(name: str, usual: Any, a: Any, s: Any = None, axes: Any = ..., norm: str | None = None) -> Any:
     """A transform along several axes. Only the last of them is real, if any is."""
     axes = usual if axes is ... else axes
+    s = s if s is None else shapes.as_shape(s)
     axes = range(-(np.ndim(a) if s is None else len(s)), 0) if axes is None else shapes.as_shape(axes)
     sizes = (
         [None] * len(axes) if s is None else [np.shape(a)[i] if n == -1 else n for i, n in zip(axes, s, strict=True)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from lingraph.frontend import naming
 from lingraph.frontend.numbers import operate
 from lingraph.frontend.numpy.ufuncs import COMPARISONS
-from lingraph.frontend.scope import refusal
+from lingraph.frontend.scope import refusal, user_line
 from lingraph.frontend.tracer import Tracer, dispatch, dispatch_quickly, dispatch_with_out, value_of
 
 ARITHMETIC = {
@@ -73,11 +74,14 @@ def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
 
 
 def _check_is_arithmetic(ufunc: np.ufunc, listed: Tracer, operands: tuple[Any, ...]) -> None:
-    """Python joins, repeats and compares lists. Anything else treats one as an array."""
-    are_lists = all(type(x) is list or getattr(x, "is_list", False) for x in operands)
+    """Python joins, repeats and compares lists. Beside a list of the function's own, that must be what is meant."""
+    is_joined = ufunc in (np.add, *COMPARISONS) and all(type(x) is list or getattr(x, "is_list", 0) for x in operands)
     has_count = any(type(x) is int or (isinstance(x, Tracer) and x.weak and x.dtype.kind == "i") for x in operands)
-    if (are_lists and ufunc in (np.add, *COMPARISONS)) or (ufunc is np.multiply and has_count):
+    if is_joined and list in map(type, operands):
         listed.ask_for_list()
+    if is_joined or (ufunc is np.multiply and has_count):
+        message = "a list among the arguments counts as an array here, unlike in Python; pass an array or a tuple"
+        warnings.warn(f"{user_line()}: {message}", RuntimeWarning, stacklevel=3)
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -157,6 +161,8 @@ def install() -> None:
         "flat": property(Flat),
         "itemsize": property(lambda self: self.dtype.itemsize),
         "nbytes": property(lambda self: self.size * self.dtype.itemsize),
+        "device": "cpu",
+        "to_device": lambda self, device: self,
         "__array_namespace__": lambda self, api_version=None: np,
         "tolist": lambda self: [row.tolist() for row in self] if self.shape else _item(self),
         "fill": lambda self, x: self.__setitem__(..., x),

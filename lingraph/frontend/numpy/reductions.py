@@ -102,14 +102,26 @@ def length(squared: Tracer) -> Tracer:
 
 
 @traces(np.var)
-def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    spread = squared_modulus(a - mean(a, axis, dtype, keepdims=True))
-    return np.sum(spread, axis, dtype, keepdims=keepdims) / max(_count(a, axis) - ddof, 0)
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    mean: Any = None,
+    correction: float = 0,
+) -> Any:
+    centre = np.mean(a, axis, dtype, keepdims=True, where=where) if mean is None else mean
+    total = np.sum(squared_modulus(a - centre), axis, dtype, keepdims=keepdims, where=where)
+    if where is True:
+        return total / max(_count(a, axis) - ddof - correction, 0)
+    count = np.sum(shapes.broadcast_to(where, a.shape), axis, total.dtype, keepdims=keepdims)
+    return total / np.maximum(count - ddof - correction, 0)
 
 
-@traces(np.std)
-def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    return length(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+HANDLERS[np.std] = functools.wraps(var)(lambda *args, **kwargs: length(var(*args, **kwargs)))
 
 
 def _position(extreme: Any, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:

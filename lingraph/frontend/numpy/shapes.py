@@ -21,8 +21,8 @@ def as_shape(shape: Any) -> tuple[int, ...]:
 
 
 @traces(np.reshape)
-def reshape(a: Any, shape: Any, order: str = "C") -> Tracer:
-    a, shape = as_tracer(a), as_shape(shape)
+def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tracer:
+    a, shape = Tracer.of(as_tracer(a).value) if copy else as_tracer(a), as_shape(shape)
     if order == "F":
         return transpose(reshape(transpose(a), shape[::-1]))
     if order != "C":

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lingraph.core.values import INDEX
+from lingraph.frontend.checks import demand
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.editing import lined_up
 from lingraph.frontend.numpy.elementary import floating
@@ -97,7 +98,10 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
 
 @traces(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    bins, side = as_tracer(bins), "left" if right else "right"
+    bins, side = shapes.ravel(bins), "left" if right else "right"
+    if bins.size:
+        is_monotonic = (bins[1:] >= bins[:-1]).all() | (bins[1:] <= bins[:-1]).all()
+        demand(is_monotonic, ValueError("bins must be monotonically increasing or decreasing"))
     is_rising = bins[0] <= bins[-1] if bins.size else True
     return np.where(is_rising, searchsorted(bins, x, side), len(bins) - searchsorted(bins[::-1], x, side))
 
@@ -144,7 +148,7 @@ def _quantile(
         )
     elif not ((shares >= 0) & (shares <= 1)).all():
         raise ValueError(problem)
-    is_exact = method in ("lower", "higher", "nearest")
+    is_exact = method in ("lower", "higher", "nearest") or (whole == 1 and as_tracer(q).dtype.kind in "iu")
     rows, axes = _rows(as_tracer(a) if is_exact else floating(a), axis)
     rows = rows if rows.shape[-1] else np.full_like(floating(rows), np.nan, shape=(*rows.shape[:-1], 1))
     last = np.maximum((rows == rows).sum(-1, keepdims=True) - 1, 0) if skips_nan else rows.shape[-1] - 1
@@ -152,7 +156,7 @@ def _quantile(
     below = np.floor(position).astype(INDEX)
     low, high, top = _neighbours(rows, below, np.minimum(below + 1, last))
     share = METHODS[method](position, position - below)
-    dtype = rows.dtype if type(q) in (int, float) else np.result_type(rows.dtype, shares.dtype)
+    dtype = rows.dtype if as_tracer(q).weak else np.result_type(rows.dtype, shares.dtype)
     result = np.where(share == 1, high, low) if is_exact else _between(low, high, share.astype(dtype))
     result = result if skips_nan else np.where(top == top, result, top)
     result = np.expand_dims(result, axes) if keepdims else result
@@ -164,7 +168,7 @@ def _between(low: Any, high: Any, share: Any) -> Any:
     return np.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
 
 
-def _median(skips_nan: bool, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _median(skips_nan: bool, a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False) -> Any:
     rows, axes = _rows(floating(a), axis)
     rows = rows if rows.shape[-1] else np.full_like(rows, np.nan, shape=(*rows.shape[:-1], 1))
     count = np.maximum((rows == rows).sum(-1, keepdims=True), 1) if skips_nan else np.array([rows.shape[-1]])

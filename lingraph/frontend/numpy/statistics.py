@@ -66,6 +66,8 @@ def cov(
     if factors := [floating(w) for w in (fweights, aweights) if w is not None]:
         for w in factors:
             demand(w >= 0, ValueError("weights cannot be negative"))
+        if fweights is not None:
+            demand(factors[0] == np.rint(factors[0]), TypeError("fweights must be integer"))
         weights = functools.reduce(operator.mul, factors)
         mean, total = average(X, 1, weights, keepdims=True), weights.sum()
         count = total - (ddof if aweights is None else ddof * (weights * aweights).sum() / total)
@@ -117,6 +119,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:  # noqa: A002
     if isinstance(bins, str):
         raise refusal(f"the number of bins for {bins!r} would depend on the data; give a number or the edges")
+    if weights is not None and np.shape(weights) != np.shape(a):
+        raise ValueError("weights should have the same shape as a.")
     values = shapes.ravel(a)
     if np.ndim(bins):
         edges = as_tracer(bins)

@@ -244,7 +244,7 @@ class Conversion(ast.NodeTransformer):
             return _call("finds", ast.Constant(_name(node) == "any"), *found.args)
         if _name(node) in NAMES and not self._in_message:
             return self.visit_Raise(node)
-        if _name(node) == "format" and self._in_message:
+        if _name(node) in ("format", "str", "repr") and self._in_message:
             node.args = [
                 ast.copy_location(_call("shown", x), x) if not isinstance(x, ast.Starred) else x for x in node.args
             ]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ GENERATORS = np.random.Generator, np.random.RandomState
 MAKERS = np.random.default_rng, np.random.RandomState
 #: The methods that give no numbers to compute with.
 NO_DRAWS = {"spawn", "bytes", "get_state", "set_state"}
+MOST_GUESSES = 250
 
 
 class LateGenerator:
@@ -64,6 +66,8 @@ def _draw(maker: Any, generator: Callable[[Any], Any], name: str, /, *args: Any,
     if "out" in kwargs:
         raise refusal(f"{name} can't be traced with out=; assign its result instead")
     if name == "shuffle":  # the same draws, on a copy
+        if isinstance(args[0], list):
+            raise refusal("a list can't be shuffled as the compiled code runs; make it an array")
         target = in_place(args[0])
         shuffled = functools.partial(_shuffled, generator)
         target.write(value_of(call_later(name, shuffled, target, (target, *args[1:]), kwargs, is_draw=True)))
@@ -88,21 +92,22 @@ def _sample(maker: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     for leaf in leaves:
         if isinstance(leaf, Tracer) and leaf.weak and leaf.dtype.kind == "i" and leaf.blame():
             raise refusal("the size of a draw must be known")
-    errors = []
-    for guesses in zip(*(_guesses(x, i) for i, x in enumerate(leaves)), strict=True) if leaves else [()]:
+    first_error = None
+    for guesses in itertools.islice(itertools.product(*map(_guesses, leaves)), MOST_GUESSES):
         try:
             positional, named = tree.build(guesses)
             return getattr(maker(0), name)(*positional, **named)
         except ValueError as error:
-            errors.append(error)
-    raise errors[0]
+            first_error = first_error or error
+    if holds_a_tracer(leaves):
+        raise refusal(f"the shape of this {name} can't be found ({first_error}); draw through lg.callback")
+    raise first_error  # type: ignore[misc]
 
 
-def _guesses(leaf: Any, position: int) -> Iterator[Any]:
-    """Ones suit most parameters, rising numbers suit bounds, and equal shares suit probabilities."""
+def _guesses(leaf: Any) -> list[Any]:
+    """Values that suit most parameters, bounds, probabilities and covariances."""
     if not isinstance(leaf, Tracer):
-        yield from [leaf] * 3
-        return
-    for number in (1, 2**30 if position else 0, 1 / max(leaf.size, 1) if leaf.dtype.kind == "f" else 1):
-        guess = np.full(leaf.shape, number, leaf.dtype)
-        yield guess.item() if leaf.weak else guess[()]
+        return [leaf]
+    guesses = [np.full(leaf.shape, x) for x in (1, 2**20, -(2**20), 1 / max(leaf.size, 1), 0)]
+    guesses += [np.eye(leaf.shape[0])] if leaf.ndim == 2 and len({*leaf.shape}) == 1 else []
+    return [x.astype(leaf.dtype).item() if leaf.weak else x.astype(leaf.dtype)[()] for x in guesses]

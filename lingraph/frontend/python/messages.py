@@ -21,8 +21,9 @@ from lingraph.frontend.tracer import Tracer, holds_a_tracer, load
 #: Characters from Unicode's private area, around a number.
 MARKER = re.compile("\ue000(\\d+)\ue001")
 LEVELS = {name: getattr(logging, name.upper()) for name in ("debug", "info", "warning", "error", "critical")}
+NO_DIGITS = "text with a traced value in it can only be printed or logged; pass the value to lg.callback"
 #: The names of the calls whose arguments are messages.
-NAMES = {"print", "warn", *LEVELS}
+NAMES = {"print", "warn", "write", *LEVELS}
 
 
 def marker(render: Callable[..., str], *values: Any) -> str:
@@ -66,32 +67,44 @@ def percent(template: str, values: Any) -> str:
 
 def overload_for(function: Any, given: tuple[Any, ...]) -> Callable[..., Any] | None:
     """What takes the place of a call that shows a message, unless it may simply run during the trace."""
-    name, logger = getattr(function, "__name__", ""), getattr(function, "__self__", logging.root)
-    is_log = name in LEVELS and (function is getattr(logging, name) or isinstance(function.__self__, logging.Logger))
-    if function is not builtins.print and function is not warnings.warn and not is_log:
+    name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    logger = owner if isinstance(owner, logging.Logger | logging.LoggerAdapter) else logging.root
+    is_log = name in (*LEVELS, "log") and (logger is owner or function is getattr(logging, name))
+    is_write = name == "write" and (owner is sys.stdout or owner is sys.stderr)
+    if name == "write" and not is_write and any(MARKER.search(x) for x in map(_text, given)):
+        raise scope.refusal(NO_DIGITS)
+    if function is not builtins.print and function is not warnings.warn and not is_log and not is_write:
         return None
     own = scope.current()
-    is_traced = holds_a_tracer(given) or any(type(x) is str and MARKER.search(x) for x in given)
-    if is_log and not logger.isEnabledFor(LEVELS[name]):
+    is_traced = holds_a_tracer(given) or any(MARKER.search(x) for x in map(_text, given))
+    if is_log and not logger.isEnabledFor(LEVELS.get(name) or given[0]):
         return lambda *args, **kwargs: None
     if own.trace.no_callbacks:
         return lambda *args, **kwargs: function(*map(without_markers, args), **kwargs)
     if function is warnings.warn:
         frame = next(x for x in scope.frames(sys._getframe()) if scope.package_of_frame(x) != "lingraph")
         function = functools.partial(_warn, frame.f_code.co_filename, frame.f_lineno, frame.f_globals)
-    return functools.partial(_later, name, function) if is_traced or own.is_conditional or own.is_repeated else None
+    is_late = is_traced or own.is_conditional or own.is_repeated or own.trace.has_messages
+    return functools.partial(_later, name, function) if is_late else None
+
+
+def _text(item: Any) -> str:
+    """The text in an argument that may hold markers."""
+    return str(item) if isinstance(item, str | BaseException) else ""
 
 
 def _later(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-    texts = scope.current().trace.texts
-    used = {int(number): texts[int(number)] for x in args if type(x) is str for number in MARKER.findall(x)}
+    trace = scope.current().trace
+    trace.has_messages = True
+    used = {int(number): trace.texts[int(number)] for x in args for number in MARKER.findall(_text(x))}
     renders = {number: render for number, (render, _) in used.items()}
 
     def show(_: Any, values: dict[int, list[Any]], *items: Any) -> None:
-        def filled(text: str) -> str:
-            return MARKER.sub(lambda found: renders[int(found[1])](*values[int(found[1])]), text)
+        def filled(item: Any) -> Any:
+            text, count = MARKER.subn(lambda found: renders[int(found[1])](*values[int(found[1])]), _text(item))
+            return type(item)(text) if count else item
 
-        function(*(filled(x) if type(x) is str else x for x in items), **kwargs)
+        function(*map(filled, items), **kwargs)
 
     call_later(name, show, None, ({number: values for number, (_, values) in used.items()}, *args))
 

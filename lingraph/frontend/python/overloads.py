@@ -48,18 +48,22 @@ def overload_for(function: Any, given: tuple[Any, ...]) -> Callable[..., Any] | 
     if function is np.random.RandomState and len(given) == 1 and given[0] is not None:
         return _random_state
     is_array_method = type(function) is types.BuiltinMethodType and type(function.__self__) is np.ndarray
-    is_numpys = isinstance(function, np.ufunc | type(np.sum)) and function in HANDLERS
+    is_ufuncs = isinstance(getattr(function, "__self__", None), np.ufunc)
+    is_numpys = (is_ufuncs or isinstance(function, np.ufunc | type(np.sum))) and function in HANDLERS
     if not (is_array_method or is_numpys or id(function) in ON_TRACERS) or not holds_a_tracer(given):
         return None
     if is_array_method:
         return getattr(in_place(function.__self__), function.__name__)  # type: ignore[no-any-return]
+    if id(function) in ON_TRACERS and function in constructors.ON_TRACERS:
+        return functools.partial(dispatch_to, ON_TRACERS[id(function)], function)
     return ON_TRACERS.get(id(function)) or functools.partial(_with_arrays, function)
 
 
 def _with_arrays(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """NumPy itself looks for traced arrays neither in lists nor among indices."""
+    is_at = function.__name__ == "at"  # whose second argument is a key
     if function not in constructors.JOINS:
-        args = tuple(as_tracer(x) if holds_a_tracer(x) else x for x in args)
+        args = tuple(as_tracer(x) if holds_a_tracer(x) and not (is_at and i == 1) else x for i, x in enumerate(args))
     return function(*args, **kwargs) if isinstance(function, np.ufunc) else dispatch_with_out(function, *args, **kwargs)
 
 

@@ -127,6 +127,8 @@ def lstsq(
     lapack_driver: Any = None,
 ) -> Any:
     a, b = finite(a, check_finite), finite(b, check_finite)
+    if a.ndim > 2:
+        raise refusal("scipy.linalg.lstsq can't be traced for a batch; call it in a loop, or through lg.vmap")
     x, residues, rank, s = least_squares(a, b, np.finfo(inexact(a, b)).eps if cond is None else cond)
     return (
         x,
@@ -173,4 +175,33 @@ def toeplitz(c: Any, r: Any = None) -> Any:
     return np.copy(sliding_window_view(diagonals, row.shape[-1], -1)[..., ::-1, :])
 
 
-FUNCTIONS = lu, qr, eigh, eigvalsh, svd, svdvals, lstsq, pinv, norm, block_diag, toeplitz
+def circulant(c: Any) -> Any:
+    column = shapes.atleast_1d(as_tracer(c))
+    return toeplitz(column, np.roll(column[..., ::-1], 1, -1))
+
+
+def hankel(c: Any, r: Any = None) -> Any:
+    column = shapes.ravel(c)
+    row: Any = np.zeros_like(column) if r is None else shapes.ravel(r)
+    return np.copy(sliding_window_view(np.concatenate([column, row[1:]]), len(row)))
+
+
+def khatri_rao(a: Any, b: Any) -> Any:
+    return (as_tracer(a)[:, None] * as_tracer(b)).reshape(-1, np.shape(a)[1])
+
+
+def polar(a: Any, side: str = "right") -> Any:
+    if side not in ("right", "left"):
+        raise ValueError("`side` must be either 'right' or 'left'")
+    u, s, vh = svd(a, full_matrices=False)
+    basis = vh.conj().mT if side == "right" else u
+    return u @ vh, basis * s[..., None, :] @ basis.conj().mT
+
+
+def orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> Any:
+    u, s, vh = svd(as_tracer(A).conj().T @ B, check_finite=check_finite)
+    return u @ vh, s.sum()
+
+
+FUNCTIONS = lu, qr, eigh, eigvalsh, svd, svdvals, lstsq, pinv, norm, polar, orthogonal_procrustes
+MATRICES = block_diag, toeplitz, circulant, hankel, khatri_rao

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from lingraph.frontend.checks import demand
 from lingraph.frontend.numpy.reductions import length
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import as_tracer
+from lingraph.frontend.tracer import Tracer, as_tracer
 
 #: With no more coordinates than this, the sum over them is written out, and fuses with what uses the distances.
 FEW = 8
@@ -32,7 +33,7 @@ def _squared(u: Any, v: Any, w: Any = None) -> Any:
 
 
 def _minkowski(u: Any, v: Any, p: float = 2, w: Any = None) -> Any:
-    if p == math.inf:
+    if not isinstance(p, Tracer) and p == math.inf:
         return _chebyshev(u, v, w)
     total = _total(lambda a, b: abs(a - b) ** p, u, v, w)
     return np.where(total == 0, 0, total ** (1 / p))  # which has a gradient at 0
@@ -75,6 +76,11 @@ def _distances(u: Any, v: Any, sample: Any, metric: Any, options: dict[str, Any]
         options["V"] = np.var(sample(), 0, ddof=1)
     if metric == "mahalanobis" and options.get("VI") is None:
         options["VI"] = np.linalg.inv(np.atleast_2d(np.cov(sample().T))).T
+    options |= {name: as_tracer(x) for name, x in options.items() if isinstance(x, list | tuple)}
+    try:
+        inspect.signature(METRICS[metric]).bind(u, v, **options)
+    except TypeError as error:
+        raise refusal(f"the metric {metric!r} can't be traced with these options: {error}") from None
     return METRICS[metric](u, v, **options)
 
 
@@ -97,7 +103,7 @@ def pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Any:
 
 
 def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
-    if X.ndim == 2:
+    if (X := as_tracer(X)).ndim == 2:
         if checks:
             problem = "Distance matrix 'X' must be symmetric, with a zero diagonal."
             demand(np.all(X == X.T) & np.all(np.diag(X) == 0), ValueError(problem))

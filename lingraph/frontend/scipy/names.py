@@ -19,7 +19,10 @@ def _transform(handler: Callable[..., Any]) -> Callable[..., Any]:
 
 
 BY_NAME: dict[str, Callable[..., Any]] = {
-    **{f"scipy.linalg.{x.__name__}": x for x in (*solvers.FUNCTIONS, *decompositions.FUNCTIONS)},
+    **{
+        f"scipy.linalg.{x.__name__}": x
+        for x in (*solvers.FUNCTIONS, *decompositions.FUNCTIONS, *decompositions.MATRICES)
+    },
     **{f"scipy.special.{x.__name__}": x for x in (special.logsumexp, special.softmax, special.log_softmax)},
     **{f"scipy.spatial.distance.{x.__name__}": x for x in (distance.cdist, distance.pdist, distance.squareform)},
     **{f"scipy.fft.{name}": _transform(handler) for name, handler in TRANSFORMS.items()},

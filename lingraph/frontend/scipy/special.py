@@ -22,11 +22,14 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
     a = as_tracer(a) if holds_a_tracer(a) else np.asarray(a)
     a = a if a.dtype.kind in "fc" else a.astype(float)
     if b is not None:
-        a = np.where(b == 0, -np.inf, a)
-    top = np.max(a.real, axis, keepdims=True) if a.size else np.sum(a.real, axis, keepdims=True)
+        b = as_tracer(b) if holds_a_tracer(b) else np.asarray(b) if np.ndim(b) else b
+    counted = a.real if b is None else np.where(b == 0, -np.inf, a.real)
+    top = np.max(counted, axis, keepdims=True) if counted.size else np.sum(counted, axis, keepdims=True)
     top = stop_gradient(np.where(np.isfinite(top), top, 0))
     with np.errstate(divide="ignore", over="ignore"):
-        terms = np.exp(a - top) if b is None else b * np.exp(a - top)
+        terms = np.exp(a - top)
+        if b is not None:  # a term with no weight adds nothing, whatever it is, but its weight has a gradient
+            terms = b * np.where((b == 0) & ~np.isfinite(terms), 0, terms)
         return np.log(np.sum(terms, axis, keepdims=keepdims)) + (top if keepdims else np.squeeze(top, axis))
 
 
@@ -74,7 +77,8 @@ def _x_times(logarithm: Any, x: Any, y: Any) -> Any:
 
 
 FORMULAS: dict[str, Callable[..., Any]] = {
-    **{name: functools.partial(_scalar, name) for name in ("erf", "erfc", "ndtri", "gamma", "gammaln", "digamma")},
+    **{name: functools.partial(_scalar, name) for name in ("erf", "erfc", "ndtri", "gamma", "digamma")},
+    "gammaln": lambda x: np.where(x == -np.inf, x, _scalar("gammaln", x)),
     "ndtr": _ndtr,
     "log_ndtr": _log_ndtr,
     "expit": _expit,

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import itertools
 import math
+import operator
 import sys
 import traceback
 from dataclasses import dataclass
@@ -412,7 +413,7 @@ def test_lists_of_numbers_are_lists_where_python_treats_them_so():
         window.pop()
         return sum(window)
 
-    for f in (shifts, lambda a, z: np.array([z, *a] + a * 2), lambda a, z: z * isinstance(a, list)):
+    for f in (shifts, lambda a, z: np.array(operator.add([z, z], a)), lambda a, z: z * isinstance(a, list)):
         assert_same_calls(f, interpreted(f), ([1.0, 2.0], 3.0))
 
 

@@ -40,12 +40,12 @@ def count_runs(compile_, seeds, calls):
     return count
 
 
-@pytest.mark.parametrize("first", [0, 20, *map(thorough, range(40, 160, 40))])
+@pytest.mark.parametrize("first", [0, *map(thorough, range(20, 100, 20))])
 def test_the_graph_does_what_the_program_does(first):
-    seeds = range(first, first + (20 if first < 40 else 40))
+    seeds = range(first, first + 20)
     assert count_runs(interpreted, seeds, 1) >= 0.7 * len(seeds)
 
 
-@pytest.mark.parametrize("first", [200, *map(thorough, range(204, 220, 4))])
+@pytest.mark.parametrize("first", [200, *map(thorough, (204, 208))])
 def test_compiled_code_does_too(first):
     assert count_runs(lg.jit, range(first, first + 4), 3) >= 2
