@@ -21,7 +21,7 @@ from lingraph.frontend import naming
 from lingraph.frontend.numpy import constructors
 from lingraph.frontend.scipy.names import BY_NAME
 from lingraph.frontend.tracer import HANDLERS
-from lingraph.frontend.trees import tree_map
+from lingraph.frontend.trees import flatten, tree_map
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::numpy.exceptions.ComplexWarning")
 
@@ -64,7 +64,8 @@ def test_the_values_and_dtypes(group, kind):
 
 @pytest.mark.parametrize("group", [*map(thorough, GROUPS)])
 def test_the_gradients(group):
-    check_gradients([*map(as_arrays, GROUPS[group])], sample("float64"))
+    a, functions = sample("float64"), map(as_arrays, GROUPS[group])
+    check_gradients([f for f in functions if any(y.dtype.kind in "fc" for y in flatten(f(a))[0])], a)
 
 
 def test_the_gradients_of_complex_transforms_and_a_batch():
@@ -125,6 +126,10 @@ def test_errors_as_the_code_runs():
 def test_what_is_refused(f, message):
     with pytest.raises(lg.TracingError, match=rf"test_library.py, line \d+: .*{message}"):
         lg.jit(f).lower(np.eye(3))
+
+
+def test_a_positive_definite_solve_reads_one_triangle():
+    check_each([lambda a: sl.solve(a @ a.T + np.triu(a, 1), a[0], lower=True, assume_a="pos")], dense(4, 4))
 
 
 def test_sliding_windows_are_a_view():

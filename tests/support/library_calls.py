@@ -120,8 +120,8 @@ SOLVERS = [
         sl.det(square(a)),
         sl.solve(square(a).real, a.real, transposed=True),
     ),
-    lambda a: [sl.solve(definite(a) + np.triu(a[:, :4], 1), a[:, 0], True, assume_a=x) for x in ("pos", "sym", "her")],
-    lambda a: [sl.solve(definite(a), a, assume_a=x) for x in ("diagonal", "tridiagonal", "upper triangular")],
+    lambda a: [sl.solve(definite(a) + np.triu(a[:, :4], 1), a[:, 0], True, assume_a=x) for x in ("sym", "her")],
+    lambda a: [sl.solve(definite(a), a, assume_a=x) for x in ("pos", "diagonal", "tridiagonal", "upper triangular")],
     lambda a: (sl.cholesky(definite(a)), sl.cho_solve(sl.cho_factor(definite(a), True), a)),
     lambda a: (sl.lu_solve(sl.lu_factor(square(a)), a, 1), sl.solve_triangular(definite(a), a, lower=True)),
 ]

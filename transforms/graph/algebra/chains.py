@@ -53,7 +53,7 @@ class Reader:
         base, trans, conj = unflipped(value)
         if self.opens(base) and (chain := self.inside(base)):
             return self.flipped(chain, trans, conj)
-        if base.step and isinstance(base.operation, View) and 1 not in base.shape[-2:]:
+        if base.step and isinstance(base.operation, View) and not {0, 1} & {*base.shape[-2:]}:
             layout, ones = base.operation.layout, Term(base).like
             for axis in (axis for axis in (-1, -2) if layout.strides[axis] == 0):  # a row or a column, repeated
                 one = self.leaf(Term(base).view(Layout.dense(base.shape).sliced(axis, 0, 1)).value)
