@@ -1,14 +1,16 @@
 """A call of a Python function of the user's from compiled code."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from dace.properties import Property
+from dace.symbolic import deserialize_symbolic, serialize_symbolic
 
 from lingraph.core.errors import GradientError
 from lingraph.core.operation import Operation
+from lingraph.core.sizes import symbols_in, tidy
 from lingraph.core.values import BOOL, NUMBERS, ArrayType
 from lingraph.library_nodes.base import flag
 from lingraph.library_nodes.expansion import library_node
@@ -31,7 +33,10 @@ class Callback(Operation):
     def __init__(
         self, name: str, number: int, operands: int, results: Sequence[ArrayType], is_draw: bool = False, **kwargs: Any
     ) -> None:
-        self.operands, self.results = operands, json.dumps([(x.shape, x.dtype.name) for x in results])
+        self.operands, self.results = (
+            operands,
+            json.dumps([(x.shape, x.dtype.name) for x in results], default=serialize_symbolic),
+        )
         super().__init__(name, **kwargs)
         self.number, self.is_draw = number, is_draw
 
@@ -44,7 +49,17 @@ class Callback(Operation):
         return "_done", *(f"_y{i}" for i in range(len(json.loads(self.results))))
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
-        return inputs[0], *(ArrayType(tuple(shape), np.dtype(dtype)) for shape, dtype in json.loads(self.results))
+        return inputs[0], *self._types()
+
+    def _types(self) -> Iterator[ArrayType]:
+        for shape, dtype in json.loads(self.results):
+            yield ArrayType(
+                tuple(tidy(deserialize_symbolic(x)) if isinstance(x, str) else x for x in shape), np.dtype(dtype)
+            )
+
+    @property
+    def free_symbols(self) -> set[str]:
+        return symbols_in(*(size for x in self._types() for size in x.shape)).union(super().free_symbols)
 
     def can_fail(self) -> bool:
         return True

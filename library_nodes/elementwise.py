@@ -13,7 +13,7 @@ from lingraph.core.errors import GraphError, ShapeError
 from lingraph.core.iteration import IterationSpace, LoopNest, Piece, axis_names, broadcast_axes
 from lingraph.core.operation import EVERY_BACKEND, AnyTerm, Operation
 from lingraph.core.properties import as_number
-from lingraph.core.sizes import Shape, Size, as_size, broadcast, canonical, is_fixed, same_shape, show, symbols_in
+from lingraph.core.sizes import Shape, Size, as_size, broadcast, canonical, same_shape, show, symbols_in
 from lingraph.core.structure import View, broadcast_to, reshape
 from lingraph.core.values import BOOL, INDEX, REALS, ArrayType, Value
 from lingraph.library_nodes.expansion import library_node
@@ -167,7 +167,7 @@ class MapReduce(FormulaNode):
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         shape = self.domain(*inputs)
         first, last = self.axes[0], self.axes[-1] + 1
-        filled = self.kind in NEUTRAL or (is_fixed(*shape[first:last]) and 0 not in shape[first:last])
+        filled = self.kind in NEUTRAL or 0 not in shape[first:last]
         if self.kind not in COMBINERS or self.axes != list(range(len(shape)))[first:last] or not filled:
             raise GraphError(f"can't take the {self.kind} of shape {show(shape)} along axes {self.axes}")
         return (ArrayType(shape[:first] + shape[last:], self.lines[-1].dtype),)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lingraph.core.layout import Layout
 from lingraph.core.matrix_operation import MatrixOperation
-from lingraph.core.sizes import nominal
+from lingraph.core.sizes import least, nominal, same_size
 from lingraph.core.structure import Blank, either
 from lingraph.core.values import ArrayType, Value
 from lingraph.library_nodes.base import Derived, Rectangular
@@ -70,7 +70,7 @@ class Lstsq(Derived, Rectangular):
             left, right = _inverse_factors(self, a, cutoff)
             return (left @ (right @ b)).value
 
-        if nominal(a.shape[-2]) < nominal(a.shape[-1]):
+        if not same_size(least(*a.shape[-2:]), a.shape[-1]):  # it may be wide
             return by_svd(a, b), _svd(self, a)[0].broadcast_to(shape).value
         # With full rank, the singular vectors are not needed.
         r, rotated = _triangularised(a, b)

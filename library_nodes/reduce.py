@@ -84,6 +84,7 @@ class Reduce(Operation):
     axes = ListProperty(element_type=int, allow_none=True, category="Semantics", desc="The axes of the input's memlet")
     identity = NumberProperty(allow_none=True, category="Semantics", desc="The value to start from")
     accumulate = flag("Start from what the output holds")
+    filled = flag("No reduced axis is empty, whatever its symbols are")
 
     def __init__(
         self,

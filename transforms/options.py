@@ -23,6 +23,8 @@ class Options:
     check_assumptions: bool = False
     #: Typical values of symbols. Without one, a rewrite must win whatever the symbol is.
     hints: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    #: Whether the hints are only a sample, so that a kernel must choose its way for each size as it runs.
+    sizes_vary: bool = False
     #: Whether a rewrite may check its result as it runs, and fall back. If not, one that needs a check is not made.
     fallbacks: bool = True
 

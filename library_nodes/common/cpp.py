@@ -85,6 +85,8 @@ def size(value: Size) -> str:
         return "(" + (" + " if value.is_Add else " * ").join(map(size, value.args)) + ")"
     if value.is_Pow and value.exp.is_Integer and value.exp > 0:
         return "(" + " * ".join([size(value.base)] * int(value.exp)) + ")"
+    if isinstance(value, sympy.Min | sympy.Max):  # which have the type of their first argument
+        return f"{value.func.__name__}({', '.join(f'lg::Index({size(x)})' for x in value.args)})"
     return f"lg::Index({sym2cpp(value)})"
 
 

@@ -24,6 +24,7 @@ from lingraph.library_nodes.expansion import ANY_DEVICE
 from lingraph.library_nodes.lowering.expand import BACKENDS, Backend
 from lingraph.library_nodes.lowering.request import Request
 from lingraph.library_nodes.lowering.tasklet import kernel_tasklet
+from lingraph.library_nodes.nonzero import Nonzero
 from lingraph.library_nodes.reduce import Reduce
 from lingraph.library_nodes.routine import Routine
 from lingraph.library_nodes.scatter import Scatter
@@ -56,13 +57,20 @@ def _cumsum(node: Cumsum, windows: dict[str, Window]) -> str:
     return cpp.call("lg::cumsum", cpp.CONTEXT, cpp.elements("_in"), cpp.elements("_out"), *axes)
 
 
+def _vector(name: str, windows: Mapping[str, Window]) -> str:
+    (length,), (stride,) = windows[name].shape, windows[name].strides
+    return f"lg::column({cpp.pointer(name)}, {cpp.extent(length)}, {cpp.size(stride)})"
+
+
 @kernel_call.register
 def _scatter(node: Scatter, windows: dict[str, Window]) -> str:
-    def vector(name: str) -> str:
-        (length,), (stride,) = windows[name].shape, windows[name].strides
-        return f"lg::column({cpp.pointer(name)}, {cpp.extent(length)}, {cpp.size(stride)})"
+    vectors = (_vector(name, windows) for name in node.inputs + node.outputs)
+    return cpp.call("lg::scatter", cpp.CONTEXT, *vectors, cpp.flag("add", node.add))
 
-    return cpp.call("lg::scatter", cpp.CONTEXT, *map(vector, node.inputs + node.outputs), cpp.flag("add", node.add))
+
+@kernel_call.register
+def _nonzero(node: Nonzero, windows: dict[str, Window]) -> str:
+    return cpp.call("lg::nonzero", _vector("_mask", windows), _vector("_positions", windows), cpp.pointer("_count"))
 
 
 def _python_call(function: str, settings: Iterable[int], work: Size, windows: Mapping[str, Window]) -> str:

@@ -1,6 +1,8 @@
 // Loops that run a formula over an array. An extent is an Index, or Fixed where it is known.
 #pragma once
 
+#include <cstring>
+
 #include "../cpu/axes.h"
 #include "../cpu/threads.h"
 #include "../cpu/workspace.h"
@@ -134,6 +136,23 @@ LG_INLINE void scatter(const ErrorContext& context, auto in, auto indices, auto 
   for (Index i = 0; i < indices.rows; ++i)
     if (context.require(indices(i, 0) >= 0 && indices(i, 0) < out.rows, "an index is out of bounds"))
       out(indices(i, 0), 0) = add ? out(indices(i, 0), 0) + values(i, 0) : values(i, 0);
+}
+
+// Writes the positions of the true elements. It has no branch for each element, and skips blocks that have none.
+void nonzero(auto mask, auto positions, auto* count) {
+  constexpr Index block = 64;
+  Index found = 0;
+  for (Index first = 0; first < mask.rows; first += block) {
+    if (first + block <= mask.rows && mask.down == 1) {
+      static constexpr bool none[block]{};
+      if (!std::memcmp(&mask(first, 0), none, block)) continue;
+    }
+    for (Index i = first; i < std::min(first + block, mask.rows); ++i) {
+      positions(found, 0) = i;
+      found += mask(i, 0);
+    }
+  }
+  *count = found;
 }
 
 }  // namespace lg

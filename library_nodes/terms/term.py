@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import Shape, Size, broadcast
+from lingraph.core.sizes import Shape, Size, broadcast, symbols_in
 from lingraph.core.structure import Assume, Update, View, broadcast_to, reshape, transposed, view
 from lingraph.core.values import BOOL, Op, Value, apply
 from lingraph.library_nodes.elementwise import band, band_of, cast, evaluate, full, literal_of, operands_of
@@ -240,7 +240,7 @@ def run(operation: Op, *operands: Term) -> Term:
 
 
 def _alike(*operands: Any) -> list[Value]:
-    dtype = np.result_type(*(x.dtype if isinstance(x, Term) else x for x in operands))
+    dtype = np.result_type(*(x.dtype if isinstance(x, Term) else 0 if symbols_in(x) else x for x in operands))
     return [cast(compact(x.value), dtype) if isinstance(x, Term) else full((), x, dtype) for x in operands]
 
 

@@ -12,10 +12,11 @@ import numpy as np
 from lingraph.core.errors import TracingError
 from lingraph.frontend import scope
 from lingraph.frontend.call import Source
-from lingraph.frontend.jit import Jitted, TraceCache
+from lingraph.frontend.jit import Jitted
 from lingraph.frontend.lazy import is_lazy, stand_in
 from lingraph.frontend.lowered import Lowered
 from lingraph.frontend.on_demand import as_jitted
+from lingraph.frontend.trace_cache import TraceCache
 from lingraph.frontend.trees import Tree, flatten
 from lingraph.transforms.partition.listing import Listing, listing_of
 from lingraph.transforms.partition.prepare import prepared
@@ -69,7 +70,11 @@ class Distributed(Jitted):
 
     def __init__(self, source: Source, client: Any, rates: Workers) -> None:
         super().__init__(source)
-        self._client, self._rates, self._plans = client, rates, TraceCache[Planned](source, NO_CALLBACKS)
+        self._client, self._rates, self._plans = (
+            client,
+            rates,
+            TraceCache[Planned](source._replace(dynamic_axes=None), NO_CALLBACKS),
+        )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if scope.is_tracing():
@@ -111,7 +116,7 @@ class Distributed(Jitted):
             raise TypeError("an argument is in GPU memory, but workers run on their CPUs")
 
         def make(lowered: Lowered, old: Planned | None) -> Planned:
-            written, constants, tree, effects = lowered.trace
+            written, constants, tree, effects, _ = lowered.trace
             if what := effects.description:
                 raise TracingError(f"the function {what}, which distribute can't do. Return new arrays instead")
             if old:

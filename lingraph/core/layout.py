@@ -6,7 +6,9 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from lingraph.core.sizes import Shape, Size, difference, is_fixed, tidy
+import sympy
+
+from lingraph.core.sizes import Shape, Size, difference, is_fixed, quotient, tidy
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Layout:
         reach: Size = 0
         while pending:
             gaps = {axis: gap for axis in pending if is_fixed(gap := difference(axis[1], reach)) and gap > 0}
+            # In an array that has elements, a stride that is a product of its sides is at least 1.
+            gaps = gaps or {axis: 1 for axis in pending if reach == 0 and _is_product(axis[1])}
             if not gaps:
                 return False
             pending.remove(axis := min(gaps, key=gaps.__getitem__))
@@ -106,15 +110,15 @@ class Layout:
 
     def reshaped(self, shape: Shape) -> Layout | None:
         """The layout of the same elements in a new shape, or None if that takes a copy."""
-        if self.size == 0:
-            return Layout.dense(shape)
+        if self.size == 0 or self.is_dense:
+            return Layout.dense(shape, self.offset)
         runs, strides = merged(self.axes), []
         for extent in reversed(shape):
-            length, stride = runs.pop() if extent != 1 else (1, 0)
-            if length % extent:
+            length, stride = runs.pop() if extent != 1 and runs else (1, 0)
+            if (rest := quotient(length, extent)) is None:
                 return None
-            if length != extent:
-                runs.append((length // extent, stride * extent))
+            if rest != 1:
+                runs.append((rest, stride * extent))
             strides.append(stride)
         return Layout(shape, tuple(reversed(strides)), self.offset)
 
@@ -150,6 +154,10 @@ class Layout:
 def is_backwards(stride: Size) -> bool:
     """Whether a stride is negative, or if symbolic, has a leading minus sign."""
     return bool(stride < 0 if is_fixed(stride) else stride.could_extract_minus_sign())
+
+
+def _is_product(stride: Size) -> bool:
+    return not is_fixed(stride) and all(x.is_Symbol or x.is_positive for x in sympy.Mul.make_args(stride))
 
 
 def merged(axes: Iterable[tuple[Size, Size]]) -> list[tuple[Size, Size]]:

@@ -54,6 +54,14 @@ def least(a: Size, b: Size) -> Size:
     return a if same_size(a, b) else as_size(sympy.Min(a, b))
 
 
+def quotient(a: Size, b: Size) -> Size | None:
+    """`a / b` if that is whole whatever the symbols are, and else None."""
+    if is_fixed(a, b):
+        return a // b if b and a % b == 0 else None
+    ratio = sympy.expand(sympy.cancel(sympy.S(a) / b)) if b != 0 else sympy.nan
+    return as_size(ratio) if ratio.is_integer else None
+
+
 def same_shape(a: Shape, b: Shape) -> bool:
     """Whether two shapes are equal whatever their symbols are."""
     return len(a) == len(b) and all(map(same_size, a, b))

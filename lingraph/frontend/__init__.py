@@ -1,7 +1,7 @@
 """Tracing NumPy code into the value graph."""
 
 # Each registers the functions that it traces. The methods of ufuncs come last, when all the ufuncs are known.
-from lingraph.frontend.numpy import (  # noqa: F401  # noqa: F401
+from lingraph.frontend.numpy import (  # noqa: F401
     assembly,
     calculus,
     decompositions,
@@ -10,6 +10,7 @@ from lingraph.frontend.numpy import (  # noqa: F401  # noqa: F401
     fft,
     indexing,
     linalg,
+    masks,
     methods,
     products,
     reductions,

@@ -9,7 +9,7 @@ from lingraph.core.layout import Layout
 from lingraph.core.sizes import same_size, show
 from lingraph.core.structure import Assume
 from lingraph.core.values import apply
-from lingraph.frontend import scope
+from lingraph.frontend import scope, sizes
 from lingraph.frontend.tracer import Tracer, as_tracer
 from lingraph.transforms.graph.algebra.properties import ASSUMPTIONS
 from lingraph.transforms.lift.assumptions import add_assumption
@@ -23,8 +23,9 @@ def assume(a: Any, structure: str) -> Any:
     """
     if structure not in ASSUMPTIONS:
         raise ValueError(f"structure must be one of {', '.join(ASSUMPTIONS)}, not {structure!r}")
-    shape = a.shape if isinstance(a, dace.data.Data) else np.shape(a)
-    if len(shape) < 2 or not (structure in ("lower", "upper", "diagonal") or same_size(*shape[-2:])):
+    shape = a.shape if isinstance(a, dace.data.Data) else a.sizes if isinstance(a, Tracer) else np.shape(a)
+    is_equal = sizes.equal if isinstance(a, Tracer) else same_size
+    if len(shape) < 2 or not (structure in ("lower", "upper", "diagonal") or is_equal(*shape[-2:])):
         raise ValueError(f"an array of shape {show(shape)} can't be {structure}")
     if isinstance(a, dace.data.Data):
         add_assumption(a, structure)

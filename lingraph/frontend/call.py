@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from lingraph.core.guards.guard import exact
 from lingraph.core.guards.watches import MISSING, Binding
 from lingraph.core.layout import Layout
+from lingraph.core.sizes import Shape
 from lingraph.core.values import BOOL, NUMBERS, ArrayType
 from lingraph.frontend import scope
 from lingraph.frontend.tracer import Tracer
@@ -43,9 +44,11 @@ class Leaf(NamedTuple):
     is_writable: bool = False
 
     @property
-    def layout(self) -> Layout | None:
-        """The argument's layout in memory, or None if it is a number."""
-        shape = self.type.shape
+    def is_array(self) -> bool:
+        return self.form in ("C", "F")
+
+    def layout(self, shape: Shape) -> Layout | None:
+        """The argument's layout in memory, given its shape in the graph, or None if it is a number."""
         if self.form == "F":
             return Layout.dense(shape[::-1]).permuted(reversed(range(len(shape))))
         return Layout.dense(shape) if self.form == "C" else None
@@ -70,6 +73,9 @@ class Needs(NamedTuple):
     #: The end of the refusal of any callback, if there can be none.
     no_callbacks: str = ""
     makes_generators_late: bool = False
+    #: The group of each axis that is symbolic, and why any other that changes is not. See `dynamic.py`.
+    groups: tuple[tuple[tuple[Path, int], Hashable], ...] = ()
+    why_fixed: str = ""
 
     def held(self) -> dict[str, Any]:
         """What is in the places, by label."""
@@ -100,6 +106,8 @@ class Needs(NamedTuple):
         return rule
 
 
+#: Each is an argument's position or name, an axis, and the name of its size.
+DynamicAxes = tuple[tuple[int | str, int, str], ...]
 #: The key of the places among a call's arguments.
 PLACES = "outside the function"
 
@@ -110,6 +118,8 @@ class Source(NamedTuple):
     function: Callable[..., Any]
     options: Options
     static_argnums: frozenset[int]
+    #: The axes that are declared to be symbolic, or None if none may be.
+    dynamic_axes: DynamicAxes | None = ()
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any], needs: Needs = Needs()) -> Call:  # noqa: B008
         positions = {i + len(args) * (i < 0) for i in self.static_argnums}
@@ -137,11 +147,16 @@ class Source(NamedTuple):
 
     def parameter_names(self) -> list[str]:
         """The names of the function's positional parameters, up to any `*args`."""
+        return [x.name for x in self._parameters() if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+
+    def keyword_names(self) -> list[str]:
+        return [x.name for x in self._parameters() if x.kind is x.KEYWORD_ONLY]
+
+    def _parameters(self) -> Iterable[inspect.Parameter]:
         try:
-            parameters = inspect.signature(self.function).parameters.values()
+            return inspect.signature(self.function).parameters.values()
         except ValueError:  # a built-in function
             return []
-        return [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
 
 
 class Call(NamedTuple):
@@ -165,8 +180,17 @@ class Call(NamedTuple):
 
     @property
     def key(self) -> Hashable:
-        """A key that is equal for calls that one trace serves."""
-        return self.tree, self.kinds, exact(self.static), self.needs.logs, self.needs.places, self.views
+        """A key that is equal for calls that one trace serves, if it admits their shapes."""
+        return self.tree, self.forms, exact(self.static), self.needs.logs, self.needs.places, self.views
+
+    @property
+    def forms(self) -> Hashable:
+        """The leaves' kinds without their sizes."""
+        return tuple((x.type.ndim, x.type.dtype, *x[1:]) for x in self.kinds)
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [kind.type.shape for kind in self.kinds]
 
     def with_needs(self, **changes: Any) -> Call:
         return self.source.call(self.args, self.kwargs, self.needs._replace(**changes))

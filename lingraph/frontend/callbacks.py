@@ -45,7 +45,7 @@ class Invocation(NamedTuple):
     parts: list[Any]
     operands: int
     results: Tree | None
-    shapes: list[tuple[int, ...]]
+    ranks: list[int]
 
     def __call__(self, memory: dict[Any, Any], *arrays: np.ndarray) -> None:
         args, kwargs = self.arguments.build(x.read(arrays) if type(x) is Slot else x for x in self.parts)
@@ -54,7 +54,8 @@ class Invocation(NamedTuple):
             leaves = self.results.leaves_of(result) if self.results else []
         except ValueError as error:
             raise TypeError(f"{self.origin} gave a result of another structure than `like`: {error}") from None
-        for leaf, target, shape in zip(map(np.asarray, leaves), arrays[self.operands :], self.shapes, strict=True):
+        for leaf, target, rank in zip(map(np.asarray, leaves), arrays[self.operands :], self.ranks, strict=True):
+            shape = target.shape if rank else ()
             if leaf.shape != shape or not np.can_cast(leaf.dtype, target.dtype, "same_kind"):
                 raise TypeError(f"{self.origin} gave {leaf.dtype}{[*leaf.shape]}, not {target.dtype}{[*shape]}")
             target[...] = leaf
@@ -64,12 +65,12 @@ class Slot(NamedTuple):
     """Which operand an argument is, and the traced array that it was."""
 
     position: int
-    shape: tuple[int, ...]
+    ndim: int
     weak: bool
 
     def read(self, arrays: Sequence[np.ndarray]) -> Any:
-        array = arrays[self.position].reshape(self.shape)
-        return array.copy() if self.shape else array.item() if self.weak else array[()]
+        array = arrays[self.position]
+        return array.copy() if self.ndim else array.item() if self.weak else array.reshape(())[()]
 
 
 def call_later(
@@ -87,9 +88,15 @@ def call_later(
     scope.count_operation()
     parts, arguments = flatten((tuple(args), kwargs or {}), _as_it_is_now)
     traced = {id(x): x for x in parts if isinstance(x, Tracer)}
-    slots = {key: Slot(position, x.shape, x.weak) for position, (key, x) in enumerate(traced.items())}
+    slots = {key: Slot(position, x.ndim, x.weak) for position, (key, x) in enumerate(traced.items())}
     outlines, results = flatten(like, lambda _, part: load(part))
-    types = [ArrayType(np.shape(x), supported(getattr(x, "dtype", None) or np.asarray(x).dtype)) for x in outlines]
+    types = [
+        ArrayType(
+            x.sizes if isinstance(x, Tracer) else np.shape(x),
+            supported(getattr(x, "dtype", None) or np.asarray(x).dtype),
+        )
+        for x in outlines
+    ]
     node = Callback(name, len(own.trace.callbacks), len(traced), types, is_draw)
     node.origin = f"{name} at {scope.user_line()}"
     parts = [slots.get(id(x), x) for x in parts]
@@ -101,7 +108,7 @@ def call_later(
             parts,
             len(traced),
             None if like is None else results,
-            [x.shape for x in types],
+            [x.ndim for x in types],
         )
     )
     done, *outputs = node(order.value, *(x.value for x in traced.values()))

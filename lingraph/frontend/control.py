@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from lingraph.core.sizes import Shape, Size, is_fixed, symbols_in
 from lingraph.core.structure import Cond, Scan, While, reshape
 from lingraph.core.values import BOOL, ArrayType, Function, Value, apply, close_over, next_serial
-from lingraph.frontend import scope
+from lingraph.frontend import scope, sizes
 from lingraph.frontend.callbacks import Unordered, in_order, threading_token
 from lingraph.frontend.cells import Cell
 from lingraph.frontend.checks import tied, token
+from lingraph.frontend.counters import affine, as_extent
+from lingraph.frontend.fitting import agree, fitted, simplest
 from lingraph.frontend.jit import jit
 from lingraph.frontend.numpy.ufuncs import result_type
 from lingraph.frontend.python.effects import trace_body
@@ -26,14 +29,18 @@ from lingraph.frontend.trees import Tree, flatten
 class Bodies:
     """Traces functions apart from the one that they are written in."""
 
-    def __init__(self, name: str, reports_checks: bool = False, no_draws: str = "") -> None:
+    def __init__(self, name: str, reports_checks: bool = False, no_draws: str = "", is_inlined: bool = False) -> None:
         """A body's checks are tied to its results. With `reports_checks`, they give a last result of their own.
 
         That result also stands for the body's callbacks, and `report` passes it on. `name` is what runs the bodies.
+        A body that `is_inlined` leaves its sizes to the caller, and gives their values after all else.
         """
         self._outer = scope.current().order
         self.start, self._name, self._no_draws = next_serial(), name, no_draws
         self._reports_checks, self.has_checks, self._has_callbacks = reports_checks, False, False
+        self._is_inlined = is_inlined
+        #: The symbols of those sizes, each with its range.
+        self.sizes: list[tuple[Any, tuple[Size, Size]]] = []
 
     def report(self, result: Value) -> None:
         scope.current().checks.append(result)
@@ -42,8 +49,9 @@ class Bodies:
 
     def trace(self, function: Callable[..., Sequence[Any]], like: Sequence[Tracer]) -> tuple[Function, list[Tracer]]:
         """Traces a body for arguments `like` these. It also gives the results as tracers, for their types."""
+        first_count = scope.current().trace.counts
         with scope.entered() as own:
-            parameters = tuple(Value(ArrayType(x.shape, x.dtype)) for x in like)
+            parameters = tuple(Value(x.type) for x in like)
             frozen = f"an argument of the function that {self._name} runs"
             arguments = [Tracer.of(p, frozen, x.weak) for p, x in zip(parameters, like, strict=True)]
             own.is_repeated |= not self._reports_checks
@@ -58,7 +66,15 @@ class Bodies:
             elif own.checks:
                 results = [Tracer.of(tied(x.value, own.checks), weak=x.weak) for x in results]
             self.has_checks = bool(own.checks)
-            return Function(parameters, tuple(result.value for result in results)), results
+            values = tuple(result.value for result in results)
+            if self._is_inlined:
+                self.sizes = [(x, own.ranges[x]) for x in own.ranges if x.name in own.counts]
+                return Function(parameters, (*values, *own.counts.values())), results
+            if symbols_in(*(size for x in values for size in x.shape)) & own.counts.keys():
+                raise refusal(f"the function that {self._name} runs gives an array whose shape depends on data")
+            values = own.bound(values)
+        own.trace.counts = first_count  # a second trace must give the same graph
+        return Function(parameters, values), [Tracer.of(x, weak=y.weak) for x, y in zip(values, results, strict=True)]
 
     def trace_pure(
         self,
@@ -80,9 +96,15 @@ class Bodies:
         return close_over(bodies, lambda value: value.step is None or value.step.serial < self.start)
 
 
-def like(a: Tracer, shape: tuple[int, ...]) -> Tracer:
+def like(a: Tracer, shape: Shape) -> Tracer:
     """A tracer for a new parameter with this shape and the dtype of `a`."""
     return Tracer.of(Value(ArrayType(shape, a.dtype)))
+
+
+def common_length(arrays: Sequence[Tracer], *others: Size) -> Size | None:
+    """The length that the arrays share with these other lengths, or None if they don't."""
+    lengths = [*(affine(x.length()) for x in arrays), *others]
+    return simplest(*lengths) if lengths and all(agree((x,), (lengths[0],)) for x in lengths) else None
 
 
 def _leaves(tree: Tree, item: Any, what: str) -> list[Any]:
@@ -110,9 +132,16 @@ def _trace_loop(
         if not changed:
             break
     for i, (old, new) in enumerate(zip(carries, results, strict=False)):
-        if old.shape != new.shape or (old.dtype != new.dtype and not (new.weak and result_type(old, new) == old.dtype)):
+        if (
+            not agree(old.sizes, new.sizes)
+            or not all(map(sizes.equal, old.sizes, new.sizes))
+            or (old.dtype != new.dtype and not (new.weak and result_type(old, new) == old.dtype))
+        ):
             raise refusal(f"carry {i} goes in as {old} and comes out as {new}; it must keep its shape and dtype")
-    kept = (value_of(Tracer.of(value), old.dtype) for value, old in zip(function.results, carries, strict=False))
+    kept = (
+        reshape(value_of(Tracer.of(value), old.dtype), old.sizes)
+        for value, old in zip(function.results, carries, strict=False)
+    )
     return Function(function.parameters, (*kept, *function.results[len(carries) :]))
 
 
@@ -134,10 +163,14 @@ def scan(
     if `xs` is None. `reverse` goes from the last `x` to the first.
     """
     arrays, x_tree = flatten(xs)
-    lengths = {len(a) for a in arrays} | ({length} - {None})
-    if len(lengths) != 1 or (count := lengths.pop()) is None or count < 0:
+    given = [] if length is None else [as_extent(length)]
+    if scope.is_tracing():
+        count = common_length([*map(as_tracer, arrays)], *given)
+    else:
+        count = lengths.pop() if len(lengths := {*map(len, arrays), *given}) == 1 else None
+    if count is None or (is_fixed(count) and count < 0):
         raise ValueError("scan needs a length, or arrays that all have one length")
-    if count >= 2**63:
+    if is_fixed(count) and count >= 2**63:
         raise ValueError(f"scan can't count to {count}, which needs more than 64 bits")
     if not scope.is_tracing():
         return _scan_in_python(f, init, arrays, x_tree, count, reverse)
@@ -157,9 +190,9 @@ def scan(
 
 
 def _scan(
-    f: Callable[..., Any], init: Any, arrays: list[Any], x_tree: Tree, count: int, reverse: bool
+    f: Callable[..., Any], init: Any, arrays: list[Any], x_tree: Tree, count: Size, reverse: bool
 ) -> tuple[Any, Any]:
-    arrays = [as_tracer(a) for a in arrays]
+    arrays = [Tracer.of(fitted(a.value, (count, *a.sizes[1:]))) for a in map(as_tracer, arrays)]
     leaves, carry_tree = flatten(init)
     carries, y_trees = [as_tracer(leaf) for leaf in leaves], []
 
@@ -172,7 +205,7 @@ def _scan(
         return [*_leaves(carry_tree, result[0], "the carry that scan's function returns"), *ys]
 
     bodies = Bodies("scan")
-    first_inside = [like(a, a.shape[1:]) for a in arrays]
+    first_inside = [like(a, a.sizes[1:]) for a in arrays]
     (closed,), captured = bodies.close(_trace_loop(bodies, f, body, carries, first_inside))
     operation = Scan(closed, count, len(carries), len(arrays), reverse)
     outputs = apply(operation, *(a.value for a in (*carries, *arrays)), *captured)
@@ -259,9 +292,15 @@ def _cond(pred: Tracer, true_fun: Callable[..., Any], false_fun: Callable[..., A
     _, yes = bodies.trace_pure(first, [], true_fun, operands, is_branch=True)
     _, no = bodies.trace_pure(second, [], false_fun, operands, is_branch=True)
     for a, b in zip(yes, no, strict=True):
-        if a.shape != b.shape or not (a.dtype == b.dtype or a.weak or b.weak):
+        if (
+            a.ndim != b.ndim
+            or not all(map(sizes.equal, a.sizes, b.sizes))
+            or not (a.dtype == b.dtype or a.weak or b.weak)
+        ):
             raise refusal(f"one branch gives {a} and the other {b}; they must agree in shape and dtype")
     dtypes = list(map(result_type, yes, no))
-    closed, captured = bodies.close(*(Function((), tuple(map(value_of, results, dtypes))) for results in (yes, no)))
+    shapes = [x.sizes for x in yes]
+    arms = (map(reshape, map(value_of, results, dtypes), shapes) for results in (yes, no))
+    closed, captured = bodies.close(*(Function((), tuple(arm)) for arm in arms))
     outputs = zip(apply(Cond(*closed), choice, *captured), yes, no, strict=True)
     return trees[0].build(Tracer.of(value, weak=a.weak and b.weak) for value, a, b in outputs)

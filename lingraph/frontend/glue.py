@@ -125,6 +125,14 @@ def _finish(code: Code, call: Call, trace: Trace, leaf: Callable[[int], str], co
     sources: dict[str, Any] = {"result": result, "number": lambda i: f"{result(i)}.item()"}
     sources |= {"leaf": leaf, "container": container}
     sources["view"] = lambda pair: f"{code.name(_view)}({sources[pair[0][0]](pair[0][1])}, {code.name(pair[1])})"
+    sources["handed"] = lambda i: f"results[{i}]"
+    sources["corner"] = lambda own: f"{result(own[0])}[{', '.join(f':int({result(i)})' for i in own[1:])}].copy()"
+
+    def rows(tree: Tree, stacks: list[tuple[str, Any]]) -> str:
+        arrays = ", ".join(sources[kind](key) for kind, key in stacks)
+        return f"[{_built(code, tree, (f'row[{i}]' for i in range(len(stacks))))} for row in zip({arrays})]"
+
+    sources["list"] = lambda pair: rows(*pair)
     picks = (sources[kind](key) for kind, key in effects.picks)
     returned = code.variable(_built(code, trace.tree, picks))
     for position, source in effects.copied:

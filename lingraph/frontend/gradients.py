@@ -15,6 +15,7 @@ from lingraph.core.guards.observer import unobserved
 from lingraph.core.values import Value
 from lingraph.frontend import scope
 from lingraph.frontend.control import Bodies
+from lingraph.frontend.fitting import agree, fitted
 from lingraph.frontend.on_demand import OnDemand, as_jitted
 from lingraph.frontend.python.effects import without_effects
 from lingraph.frontend.python.runtime import call
@@ -59,7 +60,7 @@ class Pullback:
             returned.extend(result if has_aux else [result])
             return [*flatten(returned[0])[0], *(x for x in flatten(returned[1:])[0] if isinstance(x, Tracer))]
 
-        self.bodies = bodies = Bodies("grad", True, no_draws)
+        self.bodies = bodies = Bodies("grad", True, no_draws, is_inlined=True)
         with scope.differentiating():
             (function,), captured = bodies.close(bodies.trace(flat, leaves)[0])
         self.results = flatten(returned[0])[1]
@@ -74,8 +75,12 @@ class Pullback:
         values = [Tracer.of(value) for value in self.joint(*self.inputs, *seeds)]
         others = iter(values[len(self.outputs) :])
         aux = tree_map(lambda leaf: next(others) if isinstance(leaf, Tracer) else leaf, self.aux)
+        own, counts = scope.current(), values[self.count - len(self.bodies.sizes) : self.count]
+        for (symbol, ends), count in zip(self.bodies.sizes, counts, strict=True):
+            if symbol not in own.ranges:
+                own.ranges[symbol], own.counts[symbol.name] = ends, count.value
         if self.has_checks:
-            self.bodies.report(values[self.count - 1].value)
+            self.bodies.report(values[self.count - len(counts) - 1].value)
         gradients = dict(zip(self.varied, values[self.count :], strict=True))
         return [self.results.build(values), *aux], self.arguments.build(map(gradients.get, itertools.count()))
 
@@ -84,7 +89,9 @@ class Pullback:
 
     def __call__(self, cotangent: Any) -> tuple[Any, ...]:
         given = _fitting(self.results, cotangent, self.outputs, as_tracer)
-        return self.run([value_of(given[i], self.outputs[i].dtype) for i in self.seeded])[1]
+        return self.run(
+            [fitted(value_of(given[i], self.outputs[i].dtype), self.outputs[i].shape) for i in self.seeded]
+        )[1]
 
 
 def value_and_grad(
@@ -179,7 +186,10 @@ def _fitting(tree: Tree, cotangent: Any, outputs: Sequence[Any], convert: Callab
         raise GradientError(f"the cotangent has another structure than the result: {error}") from None
     seeds = [convert(x) if output.dtype.kind in "fc" else None for x, output in zip(given, outputs, strict=True)]
     for seed, output in zip(seeds, outputs, strict=True):
-        if seed is not None and (seed.shape != output.shape or not np.can_cast(seed.dtype, output.dtype, "same_kind")):
+        if seed is None:
+            continue
+        fits = agree(seed.sizes, output.shape) if isinstance(seed, Tracer) else seed.shape == output.shape
+        if not fits or not np.can_cast(seed.dtype, output.dtype, "same_kind"):
             raise GradientError(
                 f"a cotangent of {seed.dtype} {seed.shape} doesn't fit a result of {output.dtype} {output.shape}"
             )

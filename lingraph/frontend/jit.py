@@ -4,29 +4,28 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import dace
 import numpy as np
 
 from lingraph.core.arguments import check_choice
-from lingraph.core.guards.guard import Guard
 from lingraph.frontend import scope
-from lingraph.frontend.call import Call, Needs, Source
+from lingraph.frontend.call import Call, Source
+from lingraph.frontend.dynamic import checked_axes, groups_for
 from lingraph.frontend.glue import MISSED, finisher, shortcut
 from lingraph.frontend.lazy import with_stand_ins
 from lingraph.frontend.lowered import Lowered
 from lingraph.frontend.outcome import Effects
 from lingraph.frontend.python import runtime
+from lingraph.frontend.trace_cache import CacheInfo, TraceCache
 from lingraph.runtime.compile import program_of
 from lingraph.runtime.cuda import device
 from lingraph.runtime.packing import reduction
 from lingraph.runtime.program import Program
 from lingraph.transforms.explain import Report
 from lingraph.transforms.options import TARGETS, Options
-
-T = TypeVar("T")
 
 
 def jit(
@@ -37,22 +36,26 @@ def jit(
     on_failure: str = "raise",
     static_argnums: int | Iterable[int] = (),
     check_assumptions: bool = False,
+    dynamic_axes: Mapping[Any, Mapping[int, str]] | bool | None = None,
 ) -> Any:
-    """Compiles the NumPy function `fun`, once for each set of shapes and dtypes that it is called with.
+    """Compiles the NumPy function `fun`, for the dtypes and shapes that it is called with.
 
     `target` is "cpu", "cuda" or "auto". Without one, it runs on the GPU if an argument is there.
     `optimize=False` runs every operation as it is written.
     `on_failure="nan"` gives NaN for a matrix that can't be factorised, instead of raising.
     The arguments at `static_argnums` are not traced: each value of them is compiled anew.
     `check_assumptions` verifies at each call what `lg.assume` was told.
+    `dynamic_axes` declares axes whose size changes, by argument and then by axis, as in `{0: {0: "n"}}`. Others become
+    symbolic once they have had two sizes. With False, each shape is compiled anew.
     """
     check_choice("target", target, (None, *TARGETS))
     check_choice("on_failure", on_failure, ("raise", "nan"))
     static = frozenset([static_argnums] if isinstance(static_argnums, int) else static_argnums)
     options = Options(target or "", optimize, on_failure, check_assumptions)
+    axes = checked_axes(dynamic_axes)
 
     def decorate(function: Callable[..., Any]) -> Jitted:
-        return Jitted(Source(function, options, static))
+        return Jitted(Source(function, options, static, axes))
 
     return decorate if fun is None else decorate(fun)
 
@@ -70,7 +73,8 @@ class Compiled(NamedTuple):
     @classmethod
     def of(cls, lowered: Lowered, old: Compiled | None = None) -> Compiled:
         """Compiles a lowered function, or reuses the program of `old`, which must have the same graph."""
-        program = old.program if old else program_of(lowered.to_sdfg(), lowered.options.for_emitted())
+        conditions = lowered.trace.signature.conditions
+        program = old.program if old else program_of(lowered.to_sdfg(), lowered.options.for_emitted(), conditions)
         call, trace, constants = lowered.call, lowered.trace, lowered.trace.constants
         if lowered.options.target == "cuda":
             constants = tuple(map(device.cupy().asarray, constants))
@@ -82,31 +86,6 @@ class Compiled(NamedTuple):
         self.effects.check(call)
         results = self.effects.raising(self.program)(*call.leaves, *self.constants) or ()
         return self.finish(results, call.leaves, call.containers)
-
-
-class TraceCache(Generic[T]):
-    """Keeps what was built from each trace, for as long as the trace's guard holds."""
-
-    def __init__(self, source: Source, no_callbacks: str = "") -> None:
-        self._source, self._needs = source, Needs(no_callbacks=no_callbacks)
-        self._entries: dict[Hashable, tuple[T, Guard, Hashable]] = {}
-
-    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
-        return self._source.call(args, kwargs, self._needs)
-
-    def get(self, call: Call, make: Callable[[Lowered, T | None], T], extra: Hashable = None) -> tuple[Call, T]:
-        """The cached item. If there is none, or its guard fails, it traces the call and runs `make`.
-
-        `make` also gets the old item, if the new trace has the same graph. Tracing may take the call apart anew.
-        """
-        known = self._entries.get((call.key, extra))
-        if known is None or not known[1].holds():
-            lowered = Lowered(call.with_needs(places=()) if known else call)  # the way to a place may have changed
-            call, graph = lowered.call, lowered.trace.key
-            made = make(lowered, known[0] if known and known[2] == (graph, call.kinds) else None)
-            known = self._entries[call.key, extra] = made, lowered.guard, (graph, call.kinds)
-            self._needs = call.needs
-        return call, known[0]
 
 
 class Jitted:
@@ -123,6 +102,7 @@ class Jitted:
         if scope.innermost():
             return runtime.call(self.source.function, *args, **kwargs)
         if (result := self._shortcut(args, kwargs)) is not MISSED:
+            self._compiled.hits += 1
             return result
         call, compiled = self._compiled.get(self._compiled.call(args, kwargs), Compiled.of)
         if not call.needs.has_aliases and compiled.effects.clash(call.leaves, call.containers):
@@ -138,7 +118,17 @@ class Jitted:
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Traces the function for arguments like these, and gives the stages of its compilation. Nothing runs."""
-        return Lowered(self.source.call(*with_stand_ins((args, kwargs))))
+        call = self.source.call(*with_stand_ins((args, kwargs)))
+        return Lowered(call.with_needs(groups=tuple(groups_for(call).items())))
+
+    def cache_info(self) -> CacheInfo:
+        """How many calls found a program and how many had to trace, and how many programs it may keep and does."""
+        return self._compiled.info()
+
+    def cache_clear(self) -> None:
+        """Forgets the function's programs and the sizes that it has seen. The cache on disk stays."""
+        self._compiled.clear()
+        self._shortcut = lambda args, kwargs: MISSED
 
     def to_sdfg(self, /, *args: Any, **kwargs: Any) -> dace.SDFG:
         """The graph for arguments like these. Arrays from outside the function are its last arguments."""
@@ -148,10 +138,13 @@ class Jitted:
         """What runs for arguments like these, before and after rewriting, and what it costs."""
         return self.lower(*args, **kwargs).explain()
 
-    def _alike(self, function: Callable[..., Any], static: Iterable[int] | None = None) -> Jitted:
-        """Another function, compiled in the same way."""
+    def _alike(
+        self, function: Callable[..., Any], static: Iterable[int] | None = None, keeps_axes: bool = False
+    ) -> Jitted:
+        """Another function, compiled in the same way. If it `keeps_axes`, its arguments have the same shapes."""
         fixed = self.source.static_argnums if static is None else frozenset(static)
-        return self.with_source(Source(function, self.source.options, fixed))
+        axes = self.source.dynamic_axes
+        return self.with_source(Source(function, self.source.options, fixed, axes if keeps_axes or not axes else ()))
 
     def with_source(self, source: Source) -> Jitted:
         """A jitted function of the same kind for another source. `grad` and `vmap` make theirs with it."""

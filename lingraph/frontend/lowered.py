@@ -8,7 +8,7 @@ import dace
 
 from lingraph.core.layout import Layout
 from lingraph.core.printer import format_function
-from lingraph.frontend.call import Call
+from lingraph.frontend.call import Call, Leaf
 from lingraph.frontend.tracing import traced
 from lingraph.library_nodes.common.cpp import array_names
 from lingraph.transforms.emit.emitter import Argument, emit
@@ -25,7 +25,9 @@ class Lowered:
     def __init__(self, call: Call) -> None:
         #: The guard holds while nothing has changed that the trace took from outside.
         self.call, self.trace, self.guard = traced(call)
-        self.options = call.source.options.replace(target=self.call.target)
+        self.options = call.source.options.replace(
+            target=self.call.target, hints=self.trace.signature.hints, sizes_vary=True
+        )
         self.stages = Stages(self.trace.function, self.options)
 
     @property
@@ -51,7 +53,10 @@ class Lowered:
 
     def to_sdfg(self) -> dace.SDFG:
         """The graph after the last pass, as an SDFG of library nodes."""
-        layouts = [*(kind.layout for kind in self.call.kinds), *(Layout.dense(x.shape) for x in self.trace.constants)]
+        layouts = [
+            *map(Leaf.layout, self.call.kinds, self.trace.signature.shapes),
+            *(Layout.dense(x.shape) for x in self.trace.constants),
+        ]
         name = f"jit_{getattr(self.call.source.function, '__name__', 'function')}"
         return emit(self.stages.last, name, [*map(Argument, self.names, layouts)], self.trace.effects.in_place)
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from lingraph.core.guards.observer import unobserved
 from lingraph.core.values import BOOL, INDEX
-from lingraph.frontend import counters, scope
+from lingraph.frontend import counters, scope, sizes
 from lingraph.frontend.checks import demand
 from lingraph.frontend.scope import refusal, user_line
-from lingraph.frontend.tracer import Tracer, dispatch, dispatch_quickly, parameters_behind, value_of
+from lingraph.frontend.tracer import Tracer, dispatch, dispatch_quickly, value_of
 from lingraph.library_nodes.elementwise import evaluate
 
 #: Those that may leave 64 bits, each with the same operation on floats.
@@ -48,8 +48,10 @@ def operate(ufunc: np.ufunc, *operands: Any) -> Any:
     elif result.dtype == INDEX:
         if ufunc in DEMANDS and (holds := DEMANDS[ufunc][0](operands[1], 0)) is not np.True_:
             result = _checked(result, holds, DEMANDS[ufunc][1])
-        is_small = all(x is not None and counters.is_within(x, -(2**30), 2**30) for x in map(counters.affine, operands))
-        if ufunc in GROWING and not (is_small and ufunc is np.multiply) and _is_plain_if_unrolled(result):
+        is_small = all(
+            x is not None and min(map(sizes.lowest, (x, -x))) >= -(2**31) for x in map(counters.affine, operands)
+        )
+        if ufunc in GROWING and not (is_small and ufunc is np.multiply) and counters.is_plain_if_unrolled(result):
             raise refusal("a Python integer may need more than 64 bits")  # unrolled, Python computes it
         if ufunc in ESTIMATES and not (is_small and ufunc not in (np.power, np.left_shift)):
             # A result that has wrapped is off by a multiple of 2⁶⁴, far beyond the estimate's rounding.
@@ -57,11 +59,6 @@ def operate(ufunc: np.ufunc, *operands: Any) -> Any:
             result = _checked(result, abs(estimate - result) < 2.0**62, TOO_LARGE)
     result.weak = True
     return result
-
-
-def _is_plain_if_unrolled(number: Tracer) -> bool:
-    own = scope.current()
-    return own.could_unroll and parameters_behind(number.value) <= own.trace.plain_integers
 
 
 def _dtype(number: Any) -> np.dtype:

@@ -10,23 +10,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lingraph.core.bounds import upper_bound
 from lingraph.core.guards.findings import Findings
 from lingraph.core.guards.watches import MISSING
 from lingraph.core.layout import Layout
+from lingraph.core.sizes import is_fixed
 from lingraph.core.structure import Assume
-from lingraph.core.values import Function, Value
+from lingraph.core.values import INDEX, Function, Value
 from lingraph.frontend import scope
 from lingraph.frontend.call import Call
+from lingraph.frontend.callbacks import call_later
 from lingraph.frontend.cells import Cell
 from lingraph.frontend.checks import exception_for, token
+from lingraph.frontend.fitting import padded
+from lingraph.frontend.python.lists import Listed, PartialList, is_plain
 from lingraph.frontend.python.merge import is_array
 from lingraph.frontend.python.messages import MARKER, NO_DIGITS
 from lingraph.frontend.python.regions import Unchanged
-from lingraph.frontend.python.sequences import PartialList
 from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import Tracer, as_tracer, load
 from lingraph.frontend.trees import Atom, Path, Static, Tree, flatten, parts_of
-from lingraph.runtime.callbacks import with_callbacks
+from lingraph.library_nodes.elementwise import full
+from lingraph.runtime.callbacks import hand_over, with_callbacks
 from lingraph.runtime.cuda import device
 
 CHANGING_SIZE = "is a size, and changes"
@@ -48,8 +53,8 @@ class Effects(NamedTuple):
     #: The new parts of each container that changes, by its path.
     stores: Tree
     #: What stands at each leaf of the result and the stores:
-    #: a result's position, a `leaf`'s, a `view` of either,
-    #: the path of a `container`, or a result that becomes a Python `number`.
+    #: a result's position, a `leaf`'s, a `view` of either, the path of a `container`, a result that becomes a Python
+    #: `number`, the `corner` of a result up to others, an array that a callback has `handed` over, or a `list` of rows.
     picks: tuple[tuple[str, Any], ...]
     raises: Mapping[str, BaseException]
     callbacks: tuple[Callable[..., None], ...]
@@ -131,7 +136,7 @@ class Outcome:
                 self._containers |= {path: Unchanged(parts[path])} if path in call.containers else {}
         for path in call.needs.logs & self._containers.keys():
             problem = f"{_label(path)} grows at each call, so it can only be appended to. Keep a window in an array"
-            scope.current().trace.partial_lists[id(parts[path])] = PartialList(parts[path], problem)
+            scope.current().trace.partial_lists[id(parts[path])] = PartialList(parts[path], problem, None)
 
     @property
     def copies(self) -> list[Any]:
@@ -143,9 +148,9 @@ class Outcome:
         stores = {path: self._stored(path, watch) for path, watch in self._containers.items() if not watch.holds()}
         if grown := [path for path in stores if path not in self._call.needs.logs and self._has_grown(path)]:
             raise Grown(*grown)
-        finals = [x.cell.value for x in self._stand_ins]
+        finals = dict(enumerate(x.cell.value for x in self._stand_ins))
         views = {leaf for leaf, *_ in self._call.views}
-        written = [i for i, x in enumerate(finals) if _unassumed(x) is not self._parameters[i] and i not in views]
+        written = [i for i, x in finals.items() if _unassumed(x) is not self._parameters[i] and i not in views]
         (leaves, tree), (stored, stores_tree) = (flatten(x, self._rule) for x in (result, stores))
         for _, part in (*tree.walk(), *stores_tree.walk()):
             self._check_static(part)
@@ -155,12 +160,13 @@ class Outcome:
         has_callbacks = self._order.value is not self._start
         own.checks += [self._order.value] * has_callbacks
         values += [token(own.checks)] if own.checks else []
-        whole = Function((), (*values, *(finals[i] for i in written)))
+        whole = Function((), own.bound([*values, *(finals[i] for i in written)]))
+        values, finals = [*whole.results[: len(values)]], dict(zip(written, whole.results[len(values) :], strict=True))
         # A failing call leaves objects as they were, so their arrays are written last.
         paths = self._call.tree.paths()
         copied = [i for i in written if len(paths[i]) > 1 and whole.can_fail()]
         in_place = [i for i in written if i not in copied]
-        read = [i for i, x in enumerate(self._parameters) if whole.users[x] and self._call.kinds[i].layout]
+        read = [i for i, x in enumerate(self._parameters) if whole.users[x] and self._call.kinds[i].is_array]
         effects = Effects(
             tuple(in_place),
             tuple(read),
@@ -180,9 +186,9 @@ class Outcome:
                     f"{_label((*path, key))} {CHANGING_SIZE} to {part}, so each call would be compiled anew. "
                     "Keep the size fixed, and select with np.where"
                 )
-        if (partial := scope.current().trace.partial_lists.get(id(watch.owner))) and not partial.is_readable:
-            raise refusal(partial.problem)
-        return list(watch.owner) if isinstance(watch.owner, list) else changed
+        if not isinstance(watch.owner, list):
+            return changed
+        return list(watch.owner) if is_plain(watch.owner) else PartialList(watch.owner).resolve()
 
     def _has_grown(self, path: Path) -> bool:
         watch = self._containers[path]
@@ -211,7 +217,9 @@ class Outcome:
             return None
         attributes = (x for watch in self._containers.values() for x in (parts_of(watch.owner) or {}).values())
         for whole in (x for x in (*attributes, *stored) if isinstance(x, Tracer) and x.cell is part.cell):
-            if whole.layout == Layout.dense(whole.cell.type.shape) != part.layout and whole.shape:
+            if whole.layout == Layout.dense(whole.cell.type.shape) != part.layout and whole.ndim:
+                if not is_fixed(part.layout.offset, *part.sizes, *part.layout.strides):
+                    raise refusal("an object can't keep a view whose shape changes; store a .copy()")
                 return whole
         return None
 
@@ -236,11 +244,26 @@ class Outcome:
                 picks.append(("view", (base, leaf.layout)))
             elif stored and is_array(leaf) and id(leaf) in made:  # two names for one array stay so
                 picks.append(("result", made[id(leaf)]))
+            elif isinstance(leaf, Listed):
+                picks.append(("list", (leaf.current().tree, [_given(x.value, values) for x in leaf.stretch.stacks])))
             else:
-                made[id(leaf)], tracer = len(values), as_tracer(leaf)
-                picks.append(("number" if is_stored and tracer.weak else "result", len(values)))
-                values.append(tracer.value)
+                kind, key = _given((tracer := as_tracer(leaf)).value, values)
+                made |= {id(leaf): key} if kind == "result" else {}
+                picks.append(("number" if is_stored and tracer.weak else kind, key))
         return values, picks
+
+
+def _given(value: Value, results: list[Value]) -> tuple[str, Any]:
+    """Adds what is needed of the value to the graph's results, and gives the pick that makes it from those."""
+    own, position = scope.current(), len(results)
+    room = tuple(upper_bound(size, own.ranges) for size in value.shape)
+    varying = [axis for axis, size in enumerate(value.shape) if size != room[axis]]
+    # The greatest shape of an array that varies along two axes may be far too large.
+    if None in room or (varying[1:] and not own.trace.no_callbacks):
+        call_later("a result whose size data decides", hand_over, None, [Tracer.of(value)])
+        return "handed", -sum(x.function is hand_over for x in own.trace.callbacks)
+    results += [padded(value, room), *(full((), size, INDEX) for size in value.shape if varying)]
+    return ("corner", range(position, len(results))) if varying else ("result", position)
 
 
 def _stand_ins(call: Call, parameters: Sequence[Value]) -> list[Tracer]:
@@ -249,7 +272,7 @@ def _stand_ins(call: Call, parameters: Sequence[Value]) -> list[Tracer]:
         tracer = Tracer.of(
             parameter, "" if kind.is_writable else "an argument that is no NumPy array", kind.form == "weak"
         )
-        tracer.boxed, tracer.is_list = kind.layout is not None, len(path) == 1 and type(given[path[0]]) is list
+        tracer.boxed, tracer.lists = kind.is_array, tracer.ndim * (len(path) == 1 and type(given[path[0]]) is list)
         made.append(tracer)
     for leaf, whole, layout in call.views:
         made[leaf] = Tracer(made[whole].cell, layout, boxed=True)

@@ -6,7 +6,7 @@ import itertools
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -21,6 +21,8 @@ from lingraph.core.guards.origins import is_installed_package, is_library_packag
 from lingraph.core.guards.watches import Watch
 from lingraph.core.sizes import Size
 from lingraph.core.values import Value, next_serial
+from lingraph.frontend.signature import Signature
+from lingraph.transforms.graph.scoping import with_symbols_bound
 
 LONGEST_TRACE = 5000
 TOO_LONG = f"the trace is past {LONGEST_TRACE} operations"
@@ -32,6 +34,11 @@ TOO_BIG = "an array of shape", "broadcast dimensions too large"
 class Trace:
     """What one run of the user's function has found out so far."""
 
+    signature: Signature = field(default_factory=Signature)
+    #: How many symbols stand for sizes that depend on data, and what finds the same size again. See `sizes.py`.
+    counts: int = 0
+    identities: dict[Any, Any] = field(default_factory=dict)
+    is_for_gpu: bool = False
     #: The arrays that the function took from outside, which become hidden arguments.
     constants: dict[Value, np.ndarray] = field(default_factory=dict)
     #: The cells of ordinary arrays, by the id of the array that owns the memory.
@@ -88,8 +95,11 @@ class Scope:
     trace: Trace
     #: Arrays that are older than this serial number must not be written.
     barrier: int = -1
-    #: The first and last value of each enclosing loop's counter, from the outermost inwards.
+    #: The first and last value of each enclosing loop's counter and of each size that depends on data, oldest first.
     ranges: dict[Any, tuple[Size, Size]] = field(default_factory=dict)
+    #: The symbol of each integer that is used as a size, and by their names the values of those that were made here.
+    symbols: dict[Any, Size] = field(default_factory=dict)
+    counts: dict[str, Value] = field(default_factory=dict)
     #: Whether an enclosing loop is short enough to unroll.
     could_unroll: bool = False
     #: Whether the code runs for some data only, and whether it may run many times.
@@ -103,6 +113,10 @@ class Scope:
     journal: dict[Any, Any] = field(default_factory=dict)
     #: Truth values that raise as they are computed, and so must be computed.
     checks: list[Value] = field(default_factory=list)
+
+    def bound(self, results: Sequence[Value]) -> tuple[Value, ...]:
+        """The same results, with a `Let` for each of the scope's own sizes."""
+        return with_symbols_bound(results, self.counts, lambda x: x.step is None or x.step.serial < self.start)
 
 
 _current: ContextVar[Scope | None] = ContextVar("scope", default=None)
@@ -128,6 +142,7 @@ def entered(is_pure: bool = True) -> Iterator[Scope]:
     """A new scope in the current one, or in a new trace. A pure one writes to nothing that is older."""
     if outer := _current.get():
         scope = replace(outer, ranges=dict(outer.ranges), start=next_serial(), journal={}, checks=[])
+        scope.symbols, scope.counts = dict(outer.symbols), {}
         if is_pure:
             scope.barrier, scope.order = scope.start, None
     else:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import abc
 import inspect
+import operator
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -12,12 +14,14 @@ import numpy as np
 
 from lingraph.core.guards.kinds import STAND_INS
 from lingraph.core.guards.observer import unobserved
+from lingraph.core.guards.origins import original_of
 from lingraph.core.layout import Layout
+from lingraph.core.matrix_operation import MatrixOperation
 from lingraph.core.operation import Operation
-from lingraph.core.sizes import Size
+from lingraph.core.sizes import Shape, Size, is_fixed, tidy
 from lingraph.core.structure import Update, broadcast_to, reshape, view
-from lingraph.core.values import BOOL, INDEX, Value, ancestors, apply, next_serial
-from lingraph.frontend import naming, scope
+from lingraph.core.values import BOOL, INDEX, ArrayType, Value, ancestors, apply, next_serial
+from lingraph.frontend import fitting, naming, scope, sizes
 from lingraph.frontend.cells import Cell, is_awake, shadow_of
 from lingraph.frontend.constants import constant, supported
 from lingraph.frontend.scope import refusal
@@ -87,9 +91,9 @@ class Tracer:
     weak: bool = False
     #: With no dimensions, it is still an array that can be changed, and not a number.
     boxed: bool = False
-    #: Stands for a list of numbers among the arguments, or for a list in that.
-    is_list: bool = False
-    #: For a Python integer, the same as an expression in the counters of loops, if it is affine in them.
+    #: How many of its first axes stand for Python's lists, as in a list of numbers among the arguments.
+    lists: int = 0
+    #: For a Python integer, the same as an expression in sizes and the counters of loops, if there is one.
     index: Size | None = field(default=None, init=False)
     born: int = field(default_factory=next_serial, init=False)
 
@@ -106,8 +110,18 @@ class Tracer:
         return cls(Cell(value, frozen), Layout.dense(value.shape), weak=weak)
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[Any, ...]:
+        """As the user's code sees it, with a traced integer for each symbolic size."""
+        return shape if is_fixed(*(shape := self.layout.shape)) else tuple(map(_for_caller, shape))
+
+    @property
+    def sizes(self) -> Shape:
+        """The shape as the value graph has it."""
         return self.layout.shape
+
+    @property
+    def type(self) -> ArrayType:
+        return ArrayType(self.sizes, self.dtype)
 
     @property
     def dtype(self) -> np.dtype:
@@ -115,11 +129,11 @@ class Tracer:
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self.sizes)
 
     @property
-    def size(self) -> int:
-        return int(self.layout.size)
+    def size(self) -> Any:
+        return _for_caller(self.layout.size)
 
     @property
     def value(self) -> Value:
@@ -128,7 +142,7 @@ class Tracer:
         return self.gather(self.positions()) if self.shift else view(self.cell.value, self.layout)
 
     def viewed(self, layout: Layout) -> Tracer:
-        return replace(self, layout=layout, weak=False, boxed=False, is_list=False)
+        return replace(self, layout=layout, weak=False, boxed=False, lists=0)
 
     def ask_for_list(self) -> NoReturn:
         """Has the function traced again with a real list in the place of this argument."""
@@ -140,9 +154,9 @@ class Tracer:
         self.cell.write(new)
 
     def _check_is_writable(self) -> None:
-        if self.is_list:
+        if self.lists:
             self.ask_for_list()
-        if self.cell.frozen or self.layout.repeats or self.size > self.cell.type.size:
+        if self.cell.frozen or self.layout.repeats or sizes.is_sure(self.layout.size - self.cell.type.size - 1):
             what = self.cell.frozen or "a view that repeats elements"
             raise refusal(f"can't write to {what}; write to a .copy() of it")
 
@@ -162,12 +176,12 @@ class Tracer:
         cell = self.cell
         self._check_is_writable()
         positions = positions or (self.shift and self.positions())
-        shape = positions.shape if positions else self.shape
-        while new.type.ndim > len(shape) and new.shape[0] == 1:
+        shape = positions.shape if positions else self.sizes
+        while new.type.ndim > len(shape) and sizes.equal(new.shape[0], 1):
             new = reshape(new, new.shape[1:])
-        if new.type.ndim > len(shape) or np.broadcast_shapes(new.shape, shape) != shape:
+        if not fitting.stretches_to(new.shape, shape):
             raise ValueError(f"could not broadcast input array from shape {new.shape} into shape {shape}")
-        new = cast(new, self.dtype)
+        new = cast(fitting.fitted_to_broadcast(new, shape), self.dtype)
         if positions:
             (whole,) = Scatter("scatter")(_flat(cell.value), _flat(positions), _flat(broadcast_to(new, shape)))
             cell.write(reshape(whole, cell.type.shape))
@@ -188,7 +202,13 @@ class Tracer:
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return dispatch_with_out(function, *args, **kwargs)
 
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def plain(self) -> int | None:
+        """Its value, if it is a size that follows from the arguments' shapes. The trace then holds for no other."""
+        return None if self.index is None else sizes.value_now(self.index)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        if (number := self.plain()) is not None:
+            return np.array(number, dtype)
         name = naming.library_call() or naming.compiled_call()
         if name and (not name.startswith("np.") or name.startswith("np.random.")):
             raise refusal(f"{name} can't take a traced array{naming.way_out(name, HANDLERS)}")
@@ -198,17 +218,23 @@ class Tracer:
             f"from traced parts, and np.zeros_like for one to write into{naming.unconverted()}"
         )
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
+        if self.index is not None and (is_zero := sizes.equal(self.index, 0)) is not None:
+            return not is_zero
         self.blame()
         raise refusal(f"can't branch on a traced value here; write an if statement or np.where{naming.unconverted()}")
 
-    def __index__(self) -> NoReturn:
+    def __index__(self) -> int:
+        if (number := self.plain()) is not None:
+            return number
         self.blame(floats=self.dtype.kind in "iu")
         if self.index is not None:
-            raise refusal("a loop's counter is used as a size, so the shapes would differ from trip to trip")
+            raise refusal(
+                f"a size that depends on data or on a loop's counter must be known here{naming.unconverted()}"
+            )
         raise refusal(
-            "a traced value can't become a Python integer, as a size or the end of a slice must. Pass the size as an "
-            f"argument of its own, or keep the shape fixed and use np.where{naming.unconverted()}"
+            "a traced value can't become a Python integer here. Pass it as an argument of its own, or compute with it "
+            f"as it is{naming.unconverted()}"
         )
 
     def blame(self, floats: bool = False) -> bool:
@@ -220,7 +246,9 @@ class Tracer:
             own.trace.needed |= sources
         return bool(own.trace.needed)
 
-    def __float__(self) -> NoReturn:
+    def __float__(self) -> float:
+        if (number := self.plain()) is not None:
+            return float(number)
         self.blame()
         if (name := naming.called()).startswith(("math.", "cmath.")):
             raise refusal(f"{name} can't take a traced value{naming.way_out(name, HANDLERS)}")
@@ -232,6 +260,8 @@ class Tracer:
         raise refusal("round can't take a traced value here; np.round can")
 
     def __format__(self, specification: str) -> str:
+        if (number := self.plain()) is not None:
+            return format(number, specification)
         if specification or (self.weak and self.dtype == INDEX):  # an integer's text may be a key or a name
             self.blame()
             raise refusal("a traced value has no digits yet; format it inside the call of print, or return it")
@@ -239,14 +269,20 @@ class Tracer:
 
     __int__, __complex__ = __index__, __float__
 
-    def __hash__(self) -> NoReturn:
+    def __hash__(self) -> int:
+        if (number := self.plain()) is not None:
+            return hash(number)
         self.blame()
         raise refusal("a traced value can't be a key of a dict, set or cache; index an array with it instead")
 
     def __len__(self) -> int:
-        if not self.shape:
+        return operator.index(self.length())
+
+    def length(self) -> Any:
+        """As `len`, with a traced integer for a symbolic size."""
+        if not self.ndim:
             raise TypeError("len() of unsized object")
-        return self.shape[0]
+        return counted(self.sizes[0])
 
     def __iter__(self) -> Iterator[Tracer]:
         return (self[i] for i in range(len(self)))
@@ -255,10 +291,37 @@ class Tracer:
         return format(self)
 
     def __repr__(self) -> str:
-        return f"<traced {self.dtype}{list(self.shape)}>"
+        if scope.is_tracing() and (number := self.plain()) is not None:
+            return str(number)
+        return f"<traced {self.dtype}{list(self.sizes)}>"
 
 
 STAND_INS.add(Tracer)
+
+
+def counted(expression: Size) -> Any:
+    """A traced Python integer for the expression, or a plain one if there is no symbol in it."""
+    if is_fixed(expression := tidy(expression)):
+        return expression
+    number = Tracer.of(full((), expression, INDEX), weak=True)
+    number.index = expression
+    return number
+
+
+def _for_caller(size: Size) -> Any:
+    """Code that isn't converted may ask whether a size is an int, so it gets one if there is one."""
+    if is_fixed(size):
+        return size
+    frame = next(x for x in scope.frames(sys._getframe()) if x.f_globals is not globals())
+    takes_traced = scope.package_of_frame(frame) == "lingraph" or original_of(frame.f_code)
+    return counted(size) if takes_traced or (number := sizes.value_now(size)) is None else number
+
+
+def with_plain_sizes(item: Any) -> Any:
+    """The item, with their values in the place of the sizes that have one."""
+    if type(item) is tuple:
+        return tuple(map(with_plain_sizes, item)) if holds_a_tracer(item) else item
+    return number if isinstance(item, Tracer) and (number := item.plain()) is not None else item
 
 
 def _into(out: Any, result: Any, name: str) -> Tracer:
@@ -271,7 +334,7 @@ def _into(out: Any, result: Any, name: str) -> Tracer:
 
 def known(item: Any, what: str) -> np.ndarray:
     """Numbers that decide a shape, and so must be known while tracing."""
-    if holds_a_tracer(item):
+    if holds_a_tracer(item := with_plain_sizes(tuple(item) if type(item) is list else item)):
         as_tracer(item).blame(floats=True)
         raise refusal(f"{what} decides a shape, and can't depend on data; pass it as an argument of its own")
     return np.asarray(item)
@@ -285,7 +348,7 @@ def _flat(value: Value) -> Value:
     return reshape(value, (value.type.size,))
 
 
-def scaled(index: Value, stride: int) -> Value:
+def scaled(index: Value, stride: Size) -> Value:
     return evaluate("multiply", INDEX, index, full((), stride, INDEX))
 
 
@@ -306,6 +369,13 @@ def holds_a_tracer(item: Any) -> bool:
     """Whether it is one, or a list or tuple with one in it at any depth."""
     item = load(item)
     return any(map(holds_a_tracer, item)) if isinstance(item, list | tuple) else isinstance(item, Tracer)
+
+
+def is_traced(key: Any) -> bool:
+    """Whether there is a traced value in an index."""
+    if isinstance(key, slice):
+        return is_traced([key.start, key.stop, key.step])
+    return any(map(is_traced, key)) if isinstance(key, list | tuple) else isinstance(peek(key), Tracer)
 
 
 def in_place(array: Any) -> Tracer:
@@ -340,7 +410,7 @@ def awake_view(array: np.ndarray) -> Tracer:
 def load(item: Any) -> Any:
     """As `peek`, for code that may use all of a list. Converted code passes everything that it reads through this."""
     if type(item) is list and (own := scope.innermost()) and (partial := own.trace.partial_lists.get(id(item))):
-        raise refusal(partial.problem)
+        return partial.resolve()
     return peek(item)
 
 
@@ -361,14 +431,17 @@ def call(node: Operation, *operands: Value) -> list[Tracer]:
     """Applies a library node, which then knows the user's line."""
     site = node.can_fail() and scope.catcher_of(np.linalg.LinAlgError)
     note = f" (compiled code can't catch, so the try at {site} has no effect)" if site else ""
-    results = [*map(Tracer.of, node.replace(origin=f"{node.name} at {scope.user_line()}{note}")(*operands))]
+    if isinstance(node, MatrixOperation) and not is_fixed(*(size for x in operands for size in x.shape)):
+        operands = tuple(fitting.operands_for(node, operands))
+    outputs = node.replace(origin=f"{node.name} at {scope.user_line()}{note}")(*operands)
+    results = [Tracer.of(reshape(x, tuple(map(sizes.simplified, x.shape)))) for x in outputs]
     return [keep(results[0]), *results[1:]] if site else results
 
 
 def keep(item: Any) -> Any:
     """Has a result computed even if nothing uses it, since the user is waiting to see whether that raises."""
-    value = item.cell.content if isinstance(item, Tracer) and item.size else None
+    value = item.cell.content if isinstance(item, Tracer) and item.layout.size != 0 else None
     if isinstance(value, Value) and value.step and value.step.operation.can_fail() and not value.step.operation.bodies:
-        corner = view(value, Layout.dense(()))
-        scope.current().checks.append(evaluate("equal", BOOL, corner, corner))
+        corner = view(value, Layout.dense(())) if is_fixed(*value.shape) else value  # which may be empty
+        scope.current().checks.append(dispatch(np.all, Tracer.of(evaluate("equal", BOOL, corner, corner))).value)
     return item

@@ -12,20 +12,23 @@ from lingraph.core.guards.guard import Guard
 from lingraph.core.guards.observer import unobserved
 from lingraph.core.guards.search import Search
 from lingraph.core.guards.watches import MISSING, Watch
+from lingraph.core.sizes import is_fixed, symbols_in
 from lingraph.core.structure import every_step, free_symbols, origins
-from lingraph.core.values import Function, Value, close_over
-from lingraph.frontend import scope
+from lingraph.core.values import ArrayType, Function, Value, close_over
+from lingraph.frontend import dynamic, scope
 from lingraph.frontend.call import PLACES, Call
 from lingraph.frontend.outcome import CHANGING_SIZE, Effects, Grown, Outcome
 from lingraph.frontend.python import runtime
 from lingraph.frontend.python.effects import trace_function
 from lingraph.frontend.python.places import Unplaced, holders_of, holding
 from lingraph.frontend.scope import refusal
+from lingraph.frontend.signature import Signature
 from lingraph.frontend.trees import Path, Tree
 
 #: An array of no more integers than this may become static, as a shape or a list of axes must.
 LARGEST_STATIC = 32
 ON_GPU = 'which code on the GPU can\'t do. Call it outside the function, or use target="cpu"'
+SMALL_SIDES = "the sides of small matrices change, and each has its own kernels. dynamic_axes overrides that"
 NOT_HELPING = "which this trace has ruled out"
 
 
@@ -38,11 +41,12 @@ class Trace(NamedTuple):
     #: The structure of its result.
     tree: Tree
     effects: Effects
+    signature: Signature
 
     @property
     def key(self) -> Hashable:
         """A key that is equal for traces that one program serves, whatever their constants hold."""
-        return self.function.key, self.effects.in_place, *origins(self.function)
+        return self.function.key, self.effects.in_place, self.signature.conditions, *origins(self.function)
 
     def with_contents(self) -> Hashable:
         return self.function.key, self.tree, self.effects.stores, *(x.tobytes() for x in self.constants)
@@ -51,9 +55,18 @@ class Trace(NamedTuple):
 def traced(call: Call) -> tuple[Call, Trace, Guard]:
     """The call as it must be taken apart, its trace, and the guard of that.
 
-    If tracing fails, it is tried with all Python integers static, then with the loops unrolled, and then with
-    seeded draws as constants.
+    If tracing fails, it is tried with fixed sizes, with all Python integers static, then with the loops unrolled, and
+    then with seeded draws as constants.
     """
+    if call.needs.groups:
+        try:
+            return _traced(call.with_needs(why_fixed=""))
+        except Exception as error:  # noqa: BLE001 - any that is not about symbols comes again
+            call = call.with_needs(groups=(), why_fixed=f"it can be traced only for fixed sizes: {error}")
+    return _traced(call)
+
+
+def _traced(call: Call) -> tuple[Call, Trace, Guard]:
     names, attempt = call.needs.names, Attempt(call.with_needs(names=None), may_roll=True)
     try:
         attempt.run()
@@ -66,7 +79,7 @@ def _retried(first: Attempt, error: Exception) -> Attempt:
     call = first.call
     integers = {path for path, leaf in zip(call.tree.paths(), call.leaves, strict=True) if type(leaf) in (int, bool)}
     ways: list[tuple[dict[str, Any], bool]] = [({"static": call.needs.static | integers}, True)] * bool(integers)
-    ways += [(changes, False) for changes, _ in [({}, True), *ways] if first.has_rolled]
+    ways += [(changes, False) for changes, _ in [({}, True), *ways] if first.has_rolled and not call.needs.groups]
     ways += [({"no_callbacks": NOT_HELPING}, True)] * first.has_callbacks
     for changes, may_roll in ways:
         attempt = Attempt(call.with_needs(**changes), may_roll)
@@ -141,7 +154,10 @@ class Attempt:
     def _trace(self) -> Trace:
         call = self.call
         with scope.entered() as own:
-            trace, parameters = own.trace, tuple(Value(kind.type) for kind in call.kinds)
+            trace = own.trace
+            trace.signature, trace.is_for_gpu = dynamic.signature_of(call), call.target == "cuda"
+            shapes = zip(trace.signature.shapes, call.kinds, strict=True)
+            parameters = tuple(Value(ArrayType(shape, kind.type.dtype)) for shape, kind in shapes)
             trace.may_roll, trace.has_places = self._may_roll, bool(call.needs.places)
             trace.numbers = {x for x in parameters if not x.shape or (x.dtype.kind in "iub" and _is_small(x))}
             trace.numbers -= {x for x, kind in zip(parameters, call.kinds, strict=True) if kind.on_gpu}
@@ -151,30 +167,36 @@ class Attempt:
             self._copies |= {id(y): y for x in outcome.copies for y in (x, getattr(x, "__dict__", x))}
             try:
                 results, tree, effects = outcome.of(_run(call, outcome.arguments))
+                unobserved(dynamic.keep_small_sides_fixed, Function(parameters, results), trace.signature)
             finally:
                 self._learn(trace, dict(zip(parameters, call.tree.paths(), strict=True)))
             _check_memory(own)
             (function,), captured = close_over([Function(parameters, results)], lambda value: value.step is None)
-            if not trace.constants.keys() >= set(captured) or unobserved(free_symbols, *function.steps):
+            strays = unobserved(free_symbols, *function.steps) - symbols_in(*trace.signature.examples)
+            if not trace.constants.keys() >= set(captured) or strays:
                 raise refusal("an array from inside a loop, branch or grad was used outside it; return it from there")
             _check_routines(function, trace)
-        return Trace(function, tuple(trace.constants[value] for value in captured), tree, effects)
+        return Trace(function, tuple(trace.constants[value] for value in captured), tree, effects, trace.signature)
 
     def _learn(self, trace: scope.Trace, paths: dict[Value, Path]) -> None:
         needs = self.call.needs
         self.has_rolled |= trace.has_rolled
         self.has_callbacks |= bool(trace.callbacks)
         self._needed |= {paths[x] for x in trace.needed if x in paths}
-        found = {
+        found: dict[str, Any] = {
             "lists": needs.lists | {paths[x] for x in trace.lists if x in paths},
             "has_aliases": needs.has_aliases or trace.compares_arguments,
             "makes_generators_late": needs.makes_generators_late or trace.wants_late_generators,
         }
+        if pinned := trace.signature.pinned:
+            site = trace.signature.site
+            found["groups"] = tuple(x for x in needs.groups if x[1] not in pinned)
+            found["why_fixed"] = f"{site} needs to know a size that changes" if site else SMALL_SIDES
         self._news |= {name: value for name, value in found.items() if value != getattr(needs, name)}
 
 
 def _is_small(value: Value) -> bool:
-    return bool(value.type.size <= LARGEST_STATIC)
+    return is_fixed(size := value.type.size) and size <= LARGEST_STATIC
 
 
 def _check_routines(function: Function, trace: scope.Trace) -> None:

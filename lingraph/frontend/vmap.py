@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from lingraph.frontend import scope
-from lingraph.frontend.control import Bodies, like
+from lingraph.frontend.control import Bodies, common_length, like
+from lingraph.frontend.fitting import fitted
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.on_demand import OnDemand
 from lingraph.frontend.python.runtime import call
@@ -28,9 +29,9 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
         leaves, tree = flatten((args, kwargs))
         axes = _spread(in_axes, args, "in_axes") + _spread(0, kwargs, "in_axes")
         stacks = {i: shapes.moveaxis(as_tracer(leaves[i]), axis, 0) for i, axis in enumerate(axes) if axis is not None}
-        sizes = {len(stack) for stack in stacks.values()}
-        if len(sizes) != 1:
-            raise ValueError(f"vmap needs one or more axes of one size, but they have {sorted(sizes)}")
+        if (size := common_length([*stacks.values()])) is None:
+            lengths = sorted({len(stack) for stack in stacks.values()})
+            raise ValueError(f"vmap needs one or more axes of one size, but they have {lengths}")
         returned = []
 
         def one(*entries: Tracer) -> list[Any]:
@@ -39,10 +40,10 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             returned.append(call(fun, *positional, **named))
             return flatten(returned[0])[0]
 
-        bodies, entries = Bodies("vmap", True, NO_DRAWS), [like(a, a.shape[1:]) for a in stacks.values()]
+        bodies, entries = Bodies("vmap", True, NO_DRAWS), [like(a, a.sizes[1:]) for a in stacks.values()]
         (body,), captured = bodies.close(bodies.trace_pure(one, entries, fun, args)[0])
-        arguments = [*(stack.value for stack in stacks.values()), *captured]
-        results = batched(body, arguments, Batch(sizes.pop(), scope.current().trace.gradients > 0))
+        arguments = [*(fitted(x.value, (size, *x.sizes[1:])) for x in stacks.values()), *captured]
+        results = batched(body, arguments, Batch(size, scope.current().trace.gradients > 0))
         if bodies.has_checks:
             bodies.report(Tracer.of(results.pop()).all().value)
         places = _spread(out_axes, returned[0], "out_axes")
@@ -52,7 +53,7 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             shapes.moveaxis(Tracer.of(v), 0, axis) for v, axis in zip(results, places, strict=True)
         )
 
-    return OnDemand(mapped, fun)
+    return OnDemand(mapped, fun, keeps_axes=False)
 
 
 def _spread(axes: Any, item: Any, name: str) -> list[int | None]:

@@ -13,11 +13,18 @@ _running: ContextVar[tuple[Sequence[Callable[..., None]], dict[Any, Any]]] = Con
 
 
 def with_callbacks(functions: Sequence[Callable[..., None]], run: Callable[..., Any], *args: Any) -> Any:
-    token = _running.set((functions, {}))
+    """Runs a program. Its results are followed by the arrays that were handed over, of which the first comes last."""
+    token = _running.set((functions, memory := dict[Any, Any]()))
     try:
-        return run(*args)
+        results = run(*args)
     finally:
         _running.reset(token)
+    return (*results, *memory[hand_over][::-1]) if hand_over in memory else results
+
+
+def hand_over(memory: dict[Any, Any], array: np.ndarray) -> None:
+    """The callback for a result that can't be allocated before the call."""
+    memory.setdefault(hand_over, []).append(array)
 
 
 def dispatch(routine: str, settings: tuple[int, ...], threads: int, operands: tuple[tuple[Any, ...], ...]) -> None:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import dace
@@ -14,6 +14,7 @@ from lingraph.core.arguments import as_graph, check_choice, checked_sizes
 from lingraph.core.dace_seams import parsed
 from lingraph.core.guards.guard import Guard, exact
 from lingraph.core.guards.search import Search
+from lingraph.core.sizes import Size
 from lingraph.runtime.build import generated
 from lingraph.runtime.cuda import device
 from lingraph.runtime.gpu_program import GpuProgram
@@ -71,14 +72,14 @@ def source(
     return "\n".join(code.clean_code for code in generated(lowered))
 
 
-def program_of(sdfg: dace.SDFG, options: Options) -> Program:
-    """Builds a graph, and gives the callable program for its target."""
+def program_of(sdfg: dace.SDFG, options: Options, conditions: Sequence[Size] = ()) -> Program:
+    """Builds a graph, and gives the callable program for its target. `conditions` are as for `Program`."""
     if options.target == "auto":  # the plan says where each node runs
         sdfg, options = (
             planned(sdfg, options) if options.optimize else sdfg,
             options.for_emitted().replace(target="cpu"),
         )
-    return (GpuProgram if options.target == "cuda" or uses_gpu(sdfg) else Program)(sdfg, options)
+    return (GpuProgram if options.target == "cuda" or uses_gpu(sdfg) else Program)(sdfg, options, conditions)
 
 
 class Specialisation(NamedTuple):

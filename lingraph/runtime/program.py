@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,15 +10,14 @@ import dace
 import numpy as np
 
 from lingraph.core.errors import BuildError
+from lingraph.core.sizes import Size
 from lingraph.runtime import libraries
 from lingraph.runtime.binding import Binding, Signature
 from lingraph.runtime.build import build
 from lingraph.runtime.callbacks import dispatch
 from lingraph.runtime.failures import raise_failure
+from lingraph.runtime.plan import plan_of
 from lingraph.transforms.options import Options
-
-# What the caller does with an argument that it has seen before. Numbered as Role in native/plan.h.
-CONSTANT, FLOAT, INTEGER, READ, WRITTEN = range(5)
 
 
 @functools.cache
@@ -48,8 +47,9 @@ class Program:
     #: How to make it again, as `lg.compile` did.
     _recipe: tuple[Any, ...]
 
-    def __init__(self, sdfg: dace.SDFG, options: Options) -> None:
-        self._signature = Signature(sdfg, options.target)
+    def __init__(self, sdfg: dace.SDFG, options: Options, conditions: Sequence[Size] = ()) -> None:
+        """`replay` takes only calls for which none of the `conditions`, in the graph's symbols, is negative."""
+        self._signature, self._conditions = Signature(sdfg, options.target), conditions
         built = build(sdfg, options)
         self._slots, self._library = built.slots, built.library
         self._signature.temporaries = built.temporaries
@@ -88,19 +88,5 @@ class Program:
 
     def _remember(self, binding: Binding, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         """Records a checked call so that like calls skip the checks, unless an argument had to be converted."""
-        arrays, slots = self._signature.arrays, {name: slot for slot, name in enumerate(self._slots)}
-        roles = []
-        for name, value in binding.given.items():
-            if name in arrays and binding.values[name] is value and not arrays[name].is_result:
-                roles.append((WRITTEN if arrays[name].written else READ, slots[name], value.itemsize))
-            elif name in slots and isinstance(value, float) and binding.values[name].dtype == np.float64:
-                roles.append((FLOAT, slots[name], 0))
-            elif name in slots and name in self._integers and type(value) is int:
-                roles.append((INTEGER, slots[name], 0))
-            elif name not in arrays and isinstance(value, int | float | complex | np.generic):
-                roles.append((CONSTANT, -1, 0))
-            else:
-                return
-        numbers = tuple(None if name in arrays else binding.values[name] for name in self._slots)
-        makers = tuple((binding.makers[name], slots[name]) for name in self._signature.results)
-        _caller().remember(self._handle, args, kwargs, tuple(roles), numbers, makers)
+        if plan := plan_of(self._signature, binding, self._slots, self._integers, self._conditions):
+            _caller().remember(self._handle, args, kwargs, plan)

@@ -115,8 +115,7 @@ def test_errors_as_the_code_runs():
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (lambda a: np.bincount(a[0].astype(int)), "give it a minlength"),
-        (lambda a: np.repeat(a, a.argmax()), "can't depend on data"),
+        (lambda a: np.pad(a, a.argmax()), "can't depend on data"),
         (lambda a: sl.qr(a, pivoting=True), "pivoting"),
         (lambda a: sp.gamma(a * 1j), "lg.callback"),
         (lambda a: norm.rvs(a), "lg.callback"),

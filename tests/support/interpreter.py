@@ -7,29 +7,41 @@ from lingraph.core.properties import as_number
 from lingraph.core.structure import Assume, Blank, Cond, Let, Scan, Update, View, While
 from lingraph.frontend.glue import finisher
 from lingraph.frontend.jit import Compiled
+from lingraph.frontend.trace_cache import TraceCache
+from lingraph.library_nodes.callback import Callback
+from lingraph.library_nodes.cumsum import Cumsum
 from lingraph.library_nodes.elementwise import Elementwise
+from lingraph.library_nodes.matmul import MatMul
+from lingraph.library_nodes.nonzero import Nonzero
 from lingraph.library_nodes.reduce import COMBINERS, Reduce
+from lingraph.library_nodes.routine import ROUTINES, Routine
 from lingraph.library_nodes.scatter import Scatter
+from lingraph.runtime.callbacks import _running
 
 
-def interpreted(function, after="vectorize"):
-    """As `lg.jit(function)`, with the graph that a pass gives. It traces at each call."""
+def interpreted(function, after="vectorize", **options):
+    """As `lg.jit(function)`, with the graph that a pass gives."""
+    cache = TraceCache(lg.jit(function, **options).source)
 
-    def call(*args):
-        lowered = lg.jit(function).lower(*args)
-        graph, effects = lowered.stages.after(after), lowered.trace.effects
+    def make(lowered, _):
+        graph, trace = lowered.stages.after(after), lowered.trace
 
         def program(*arrays):
+            pairs = (x for shape, a in zip(trace.signature.shapes, arrays) for x in zip(shape, np.shape(a)))  # noqa: B905
             with np.errstate(all="ignore"):
-                results = run(graph, [np.array(x) for x in arrays], {})
-            count = len(results) - len(effects.in_place)
-            for leaf, result in zip(effects.in_place, results[count:], strict=True):
+                results = run(graph, [np.array(x) for x in arrays], {str(name): n for name, n in pairs})
+            count = len(results) - len(trace.effects.in_place)
+            for leaf, result in zip(trace.effects.in_place, results[count:], strict=True):
                 arrays[leaf][...] = result
             return [np.array(x, ndmin=1) for x in results[:count]]
 
-        finish = finisher(lowered.call, lowered.trace)
-        return Compiled(program, lowered.trace.constants, effects, finish, None)(lowered.call)
+        return Compiled(program, trace.constants, trace.effects, finisher(lowered.call, trace), None)
 
+    def call(*args):
+        taken_apart, compiled = cache.get(cache.call(args, {}), make)
+        return compiled(taken_apart)
+
+    call.cache_info = cache.info
     return call
 
 
@@ -81,6 +93,20 @@ def outputs(node, inputs, types, symbols):
             result = inputs[0].copy()
             np.add.at(result, *inputs[1:]) if node.add else np.put(result, *inputs[1:])
             return [result]
+        case Nonzero():
+            found = np.flatnonzero(inputs[0])
+            return [np.pad(found, (0, len(inputs[0]) - len(found)), constant_values=-77), len(found)]
+        case Routine():
+            return [ROUTINES[node.function](inputs[0], node.length, node.ranks, 1)]
+        case Callback():
+            arrays = [np.zeros(shape or 1, dtype) for shape, dtype in types[1:]]
+            callbacks, memory = _running.get()
+            callbacks[node.number](memory, *map(np.atleast_1d, inputs[1:]), *arrays)
+            return [True, *(x.reshape(shape) for x, (shape, _) in zip(arrays, types[1:], strict=True))]
+        case Cumsum():
+            return [inputs[0].cumsum(1)]
+        case MatMul():
+            return [(inputs[0].mT if node.transA else inputs[0]) @ (inputs[1].mT if node.transB else inputs[1])]
         case Reduce():
             return [getattr(np, COMBINERS[node.kind]).reduce(inputs[0], node.axes and tuple(node.axes))]
     assert isinstance(node, Elementwise), node
@@ -110,6 +136,11 @@ def elementwise(node, inputs, shape, symbols):
             raise IndexError(node.origin)
         case "index":
             return inputs[0] % inputs[1]
+        case "take":
+            assert (inputs[1] >= 0).all()
+            return inputs[0][inputs[1]]
+        case "length":
+            return np.sqrt(inputs[0])
         case "promise" if not inputs[1].all():
             raise ValueError(node.origin)
         case "promise" | "cast" | "exact" | "stop_gradient":

@@ -138,6 +138,7 @@ class Emitter:
         for name in sorted(inner.free_symbols):
             inner.symbols.setdefault(name, self.sdfg.symbols.get(name, dace.int64))
             mapping.setdefault(name, name)
+        mapping = {name: value for name, value in mapping.items() if name in inner.symbols}
         node = state.add_nested_sdfg(inner, dict.fromkeys(read), dict.fromkeys(written), mapping)
         scope = state.add_map(self.label("blocks"), ranges) if ranges else ()
         if scope and not read:
@@ -285,10 +286,15 @@ class Emitter:
                 emitter.overwrite(function, operands, outputs)
 
     def let(self, let: Let, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
-        for name, place in zip(let.symbols, inputs, strict=False):
-            self.sdfg.symbols[name], size = dace.int64, self.signalled(place, "size")
-            self.append(dace.SDFGState(self.label("size"), self.sdfg), {name: f"{size.array}[0]"})
-        with self.apart(operands := _operands(let, inputs, outputs)[len(let.symbols) :], outputs) as inner:
+        symbols = {}
+        for name, place in zip(let.symbols, inputs, strict=False):  # an enclosing Let may use the same name
+            size, outer = self.signalled(place, "size"), self.label("lg_value")
+            self.sdfg.symbols[outer], symbols[name] = dace.int64, dace.symbol(outer, dace.int64)
+            self.append(dace.SDFGState(self.label("size"), self.sdfg), {outer: f"{size.array}[0]"})
+        symbols = {name: x for name, x in symbols.items() if name in free_symbols(*let.body.steps)}
+        with self.apart(
+            operands := _operands(let, inputs, outputs)[len(let.symbols) :], outputs, None, symbols
+        ) as inner:
             inner.overwrite(let.body, operands, outputs)
 
     def opaque(self, opaque: Opaque, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:

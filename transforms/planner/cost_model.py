@@ -80,7 +80,9 @@ def _configurations(
     if node.implementation in GPU_LIBRARIES or (model.options.target == "cuda" and not is_for_cpu):
         return [model.profile.winners.get(winner_key(parts, True), Configuration())._replace(side="gpu")]
     kernels = kernels_for(node, inputs)
-    is_known = symbols_in(*(size for x in inputs for size in x.shape)) <= model.options.hints.keys()
+    symbols = symbols_in(*(size for x in inputs for size in x.shape))
+    has_hints = symbols <= model.options.hints.keys()
+    is_known = has_hints and not (symbols and model.options.sizes_vary)
     winner = model.profile.winners.get(winner_key(parts, False))
     if winner and winner.kernel in kernels and is_known and not model.is_nested:
         found = [winner]
@@ -99,7 +101,7 @@ def _configurations(
         ]
     if model.options.target == "auto":
         found = [c._replace(side="cpu") for c in found]
-        if model.profile.machine.gpu and is_known and not (model.is_nested or is_for_cpu):
+        if model.profile.machine.gpu and has_hints and not (model.is_nested or is_for_cpu):
             found.append(Configuration(side="gpu"))
     return found
 

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
+from lingraph.frontend import sizes
+from lingraph.frontend.fitting import agree, fitted
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.editing import along, lined_up
 from lingraph.frontend.numpy.elementary import floating
@@ -83,14 +85,15 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 @traces(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     x, xp, fp = (floating(a).astype(np.result_type(as_tracer(a).dtype, float)) for a in (x, xp, fp))
-    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+    if xp.ndim != 1 or not agree(xp.sizes, fp.sizes) or sizes.equal(xp.sizes[0], 0):
         raise ValueError("xp and fp must be vectors of one length, and not empty")
+    fp = Tracer.of(fitted(fp.value, xp.sizes))
     if period is not None:
         x, xp, order = x % abs(period), xp % abs(period), np.argsort(xp % abs(period))
         xp, fp, left, right = xp[order], fp[order], None, None
         xp, fp = np.hstack([xp[-1] - abs(period), xp, xp[0] + abs(period)]), np.hstack([fp[-1], fp, fp[0]])
-    below = np.clip(searchsorted(xp, x, "right") - 1, 0, len(xp) - 1)
-    above = np.minimum(below + 1, len(xp) - 1)
+    below = np.clip(searchsorted(xp, x, "right") - 1, 0, xp.length() - 1)
+    above = np.minimum(below + 1, xp.length() - 1)
     x0, y0, x1, y1 = (taken(table, at) for at in (below, above) for table in (xp, fp))
     slope = (y1 - y0) / np.where(x1 == x0, 1, x1 - x0)
     # Beside an infinite entry, the line is drawn from the other end, or is level.
@@ -103,7 +106,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
 
 @traces(np.convolve)
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    signal, weights = sorted((shapes.atleast_1d(as_tracer(x)) for x in (a, v)), key=len, reverse=True)
+    signal, weights = sorted((shapes.atleast_1d(as_tracer(x)) for x in (a, v)), key=Tracer.length, reverse=True)
     if signal.ndim != 1 or weights.ndim != 1 or not weights.size:
         raise ValueError("the arguments must be vectors, and not empty")
     m = len(weights)
@@ -112,10 +115,10 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
         raise ValueError(f"mode must be one of 'valid', 'same', or 'full', not {mode!r}")
     windows: Any = sliding_window_view(np.pad(signal, padding[mode]), m)
     # The padding is no part of the sum, which matters if a weight isn't finite.
-    positions: Any = Tracer.of(iota(len(windows))) - padding[mode][0]
+    positions: Any = Tracer.of(iota(windows.sizes[0])) - padding[mode][0]
 
     def term(k: Any, elements: Any, weight: Any) -> Any:
-        is_inside = mode == "valid" or (positions + k >= 0) & (positions + k < len(signal))
+        is_inside = mode == "valid" or (positions + k >= 0) & (positions + k < signal.length())
         return elements * weight if is_inside is True else np.where(is_inside, elements * weight, np.zeros((), dtype))
 
     dtype = np.result_type(signal.dtype, weights.dtype)
@@ -127,7 +130,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
 
 @traces(np.correlate)
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    if len(v) > len(a):
+    if np.size(v) > np.size(a):
         return np.conj(correlate(v, a, mode))[::-1]
     return convolve(a, as_tracer(v).conj()[::-1], mode)
 

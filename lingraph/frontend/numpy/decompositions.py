@@ -3,11 +3,15 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import sympy
 
+from lingraph.core.sizes import is_fixed
 from lingraph.core.values import Value
+from lingraph.frontend import sizes
+from lingraph.frontend.fitting import agree, fitted, resized
 from lingraph.frontend.numpy.linalg import inexact, square
 from lingraph.frontend.scope import user_line
-from lingraph.frontend.tracer import Tracer, as_tracer, call, traces, value_of
+from lingraph.frontend.tracer import Tracer, as_tracer, call, counted, traces, value_of
 from lingraph.library_nodes import Eigh, Getrf, Getri, Qr, Svd
 from lingraph.library_nodes.elementwise import evaluate
 from lingraph.library_nodes.pseudoinverse import Lstsq, Pinv
@@ -69,7 +73,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 @traces(la.svd)
 def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     matrices = _matrices(a, hermitian)
-    complete = bool(full_matrices and compute_uv) and matrices.shape[-1] != matrices.shape[-2]
+    complete = bool(full_matrices and compute_uv) and sizes.equal(*matrices.shape[-2:]) is not True
     s, u, vh, _ = call(Svd("svd", complete), matrices)
     return SVDResult(u, s, vh) if compute_uv else s
 
@@ -89,14 +93,18 @@ def _cutoff(share: Any, like: Any) -> Value:
     return value_of(np.expand_dims(matrices, (-2, -1)), like.dtype)
 
 
+def _longer_side(a: Any) -> Any:
+    return counted(sizes.greatest(*a.sizes[-2:]))
+
+
 @traces(la.pinv)
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Any:
     if rcond is not None and rtol is not ...:
         raise ValueError("`rtol` and `rcond` can't be both set.")
     given: Any = Tracer.of(_matrices(a, hermitian and bool(np.size(a))))
-    if not given.size:
+    if sizes.equal(given.layout.size, 0):
         return np.zeros_like(given).mT
-    rounding = max(given.shape[-2:]) * np.finfo(given.dtype).eps
+    rounding = _longer_side(given) * np.finfo(given.dtype).eps
     share = rcond if rcond is not None else 1e-15 if rtol is ... else rounding if rtol is None else rtol
     precise = _in_double(given)
     inverse: Any = call(Pinv("pinv"), precise.value, _cutoff(share, precise))[0]
@@ -107,18 +115,26 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, Any, Any, Any]:
     """As NumPy's, but a tall matrix without full rank gets NaN residuals and not empty ones, since shapes are fixed."""
     a, b = as_tracer(a), as_tracer(b)
-    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
+    if a.ndim != 2 or b.ndim not in (1, 2) or not agree(a.sizes[:1], b.sizes[:1]):
         raise la.LinAlgError(
             f"lstsq takes a matrix, and a vector or matrix with as many rows, not {a.shape} and {b.shape}"
         )
-    (m, n), dtype, eps = a.shape, inexact(a, b), np.finfo(float).eps
+    (m, n), dtype, eps = a.sizes, inexact(a, b), np.finfo(float).eps
     a, columns = (_in_double(x.astype(dtype)) for x in (a, b[:, None] if b.ndim == 1 else b))
-    share = max(m, n) * eps if rcond is None else np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
+    share = _longer_side(a) * eps if rcond is None else np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
     empty = np.zeros_like(a, shape=(n, columns.shape[1])), np.zeros_like(a.real, shape=0)
-    solution: Any = call(Lstsq("lstsq"), a.value, columns.value, _cutoff(share, a)) if a.size else empty
-    x, s = solution
-    rank, squares = np.sum(s > share * s[:1], dtype=np.int32), np.sum(abs(columns - a @ x) ** 2, 0)
-    residuals, real = np.where(rank == n, squares, np.nan) if m > n else squares[:0], np.finfo(dtype).dtype
+    operands = [a.value, fitted(columns.value, (m, columns.sizes[1]))]
+    if not is_fixed(m) and sizes.decide(m - n - columns.sizes[1]) is not False:
+        # Rows of zeros change nothing, and with enough of them the matrix is surely tall.
+        rows = sympy.Max(m, n + columns.sizes[1])
+        operands = [resized(x, (rows, x.shape[1]), zeros=True) for x in operands]
+    solution: Any = empty if sizes.equal(m * n, 0) else call(Lstsq("lstsq"), *operands, _cutoff(share, a))
+    x, s = solution[0], solution[1][: counted(sizes.least(m, n))]
+    rank, squares = np.sum(s > share * solution[1][:1], dtype=np.int32), np.sum(abs(columns - a @ x) ** 2, 0)
+    is_tall, real = sizes.decide(m - n - 1), np.finfo(dtype).dtype
+    residuals = (
+        squares[:0] if is_tall is False else np.where((rank == counted(n)) & (counted(m) > counted(n)), squares, np.nan)
+    )
     return (x[:, 0] if b.ndim == 1 else x).astype(dtype), residuals.astype(real), rank, s.astype(real)
 
 
@@ -132,7 +148,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
     problem = f"matrix_rank at {user_line()}: the matrix holds NaN or infinity"
     s = Tracer.of(evaluate("promise", s.dtype, s.value, (~np.isnan(s)).value, origin=problem))
     if tol is None:
-        share = max(A.shape[-2:]) * np.finfo(inexact(A)).eps if rtol is None else np.expand_dims(rtol, -1)
+        share = _longer_side(A) * np.finfo(inexact(A)).eps if rtol is None else np.expand_dims(rtol, -1)
         return np.sum(s > s[..., :1] * share, -1)
     return np.sum(s > np.expand_dims(tol, -1), -1)
 
@@ -140,7 +156,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
 @traces(la.cond)
 def cond(x: Any, p: Any = None) -> Any:
     """The condition number, which is infinite for a singular matrix."""
-    if not as_tracer(x).size and 0 in x.shape[-2:]:
+    if any(sizes.equal(side, 0) for side in x.sizes[-2:]):
         raise la.LinAlgError("cond is not defined on empty arrays")
     if p in (None, 2, -2):
         s = svdvals(x)

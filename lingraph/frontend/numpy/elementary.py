@@ -1,5 +1,6 @@
 """Elementwise functions that are short formulas in others."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -7,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from lingraph.frontend import sizes
+from lingraph.frontend.fitting import agree, cut
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.linalg import inexact
 from lingraph.frontend.numpy.ufuncs import result_type
@@ -53,9 +56,14 @@ def allclose(*args: Any, **kwargs: Any) -> Any:
 
 @traces(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
-    if np.shape(a1) != np.shape(a2):
+    a1, a2 = as_tracer(a1), as_tracer(a2)
+    if not agree(a1.sizes, a2.sizes):
         return False
-    return Tracer.of(value_of(np.all(np.equal(a1, a2) | (np.isnan(a1) & np.isnan(a2) & equal_nan))), weak=True)
+    is_alike = functools.reduce(np.logical_and, map(np.equal, a1.shape, a2.shape), True)
+    a1, a2 = (Tracer.of(cut(x.value, tuple(map(sizes.least, a1.sizes, a2.sizes)))) for x in (a1, a2))
+    return Tracer.of(
+        value_of(is_alike & np.all(np.equal(a1, a2) | (np.isnan(a1) & np.isnan(a2) & equal_nan))), weak=True
+    )
 
 
 @traces(np.nan_to_num)

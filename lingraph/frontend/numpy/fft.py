@@ -22,11 +22,12 @@ def _transform(name: str, a: Any, n: int | None = None, axis: int = -1, norm: st
     if name in ("rfft", "ihfft") and rows.dtype.kind == "c":
         raise TypeError(f"{name} takes real numbers")
     is_half = name in ("irfft", "hfft")
-    n = (2 * (rows.shape[-1] - 1) if is_half else rows.shape[-1]) if n is None else operator.index(n)
+    length = operator.index(rows.shape[-1])
+    n = (2 * (length - 1) if is_half else length) if n is None else operator.index(n)
     if n < 1:
         raise ValueError(f"Invalid number of FFT data points ({n}) specified.")
     count = n // 2 + 1 if is_half else n
-    rows = np.pad(rows[..., :count], [(0, 0)] * (rows.ndim - 1) + [(0, max(count - rows.shape[-1], 0))])
+    rows = np.pad(rows[..., :count], [(0, 0)] * (rows.ndim - 1) + [(0, max(count - length, 0))])
     routine = {"hfft": "irfft", "ihfft": "rfft"}.get(name, name)
     rows = rows if routine == "rfft" else rows.astype(np.result_type(rows.dtype, 1j))
     result: Any = call(Routine(name, routine, length=n), (rows.conj() if name == "hfft" else rows).value)[0]

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lingraph.core.sizes import is_fixed
 from lingraph.core.values import Value
+from lingraph.frontend.fitting import agree
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.reductions import axes_of, length, squared_modulus
 from lingraph.frontend.tracer import Tracer, as_tracer, call, traces, value_of
@@ -31,7 +33,7 @@ def inexact(*arrays: Any) -> np.dtype:
 def square(a: Any, dtype: np.dtype | None = None) -> Value:
     """The value of `a` in `dtype` or a floating-point one. Raises LinAlgError unless its matrices are square."""
     a = as_tracer(a)
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+    if a.ndim < 2 or not agree(a.sizes[-1:], a.sizes[-2:-1]):
         raise la.LinAlgError(f"the last two dimensions must be square, but the shape is {a.shape}")
     return value_of(a, dtype or inexact(a))
 
@@ -40,7 +42,7 @@ def solved(node: Composite | Primitive, a: Any, b: Any, *more: Value) -> Tracer:
     """Applies a solver. As in NumPy 2, only a 1-D `b` is a vector."""
     b, dtype = as_tracer(b), inexact(a, b)
     matrix = square(a, dtype)
-    if not b.ndim or b.shape[-2:][0] != matrix.shape[-1]:
+    if not b.ndim or not agree(b.sizes[-2:][:1], matrix.shape[-1:]):
         raise ValueError(f"{node.name}: shapes {matrix.shape} and {b.shape} don't fit")
     x = call(node, matrix, value_of(b if b.ndim > 1 else shapes.expand_dims(b, 1), dtype), *more)[0]
     return x if b.ndim > 1 else shapes.squeeze(x, -1)
@@ -117,12 +119,13 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     return result if keepdims else np.squeeze(result, axes)
 
 
-def _vector_norm(sizes: Any, order: float, axes: tuple[int, ...]) -> Any:
-    if order == -np.inf or (order == np.inf and sizes.size):
-        return (np.max if order > 0 else np.min)(sizes, axes, keepdims=True)
+def _vector_norm(moduli: Any, order: float, axes: tuple[int, ...]) -> Any:
+    if order == -np.inf or (order == np.inf and moduli.layout.size != 0):
+        start: Any = {} if order < 0 or is_fixed(*moduli.sizes) else {"initial": 0}
+        return (np.max if order > 0 else np.min)(moduli, axes, keepdims=True, **start)
     if order == 0:
-        return np.sum(sizes != 0, axes, sizes.dtype, keepdims=True)
-    total = np.sum(sizes if order == 1 else sizes**order, axes, keepdims=True)
-    if order == 1 or not sizes.size:
+        return np.sum(moduli != 0, axes, moduli.dtype, keepdims=True)
+    total = np.sum(moduli if order == 1 else moduli**order, axes, keepdims=True)
+    if order == 1 or moduli.layout.size == 0:
         return total
     return np.where(total == 0, 0 if order > 0 else np.inf, total ** (1 / order))  # which has a gradient at 0

@@ -45,14 +45,14 @@ OTHER_OPERATORS = {
 METHODS = (
     *("sum", "prod", "min", "max", "mean", "var", "std", "argmin", "argmax", "any", "all", "cumsum", "trace"),
     *("astype", "clip", "copy", "diagonal", "dot", "ravel", "squeeze", "swapaxes", "take"),
-    *("argsort", "argpartition", "cumprod", "repeat", "round", "searchsorted"),
+    *("argsort", "argpartition", "compress", "nonzero", "cumprod", "repeat", "round", "searchsorted"),
 )
 ATTRIBUTES = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
 
 
 def _arithmetic(name: str, ufunc: np.ufunc) -> dict[str, Callable[..., Any]]:
     def in_place(self: Tracer, other: Any) -> Any:
-        if self.is_list:
+        if self.lists:
             self.ask_for_list()
         # A number is replaced, and not changed.
         return ufunc(self, other, out=self) if self.ndim or self.boxed else operate(ufunc, self, other)
@@ -66,18 +66,30 @@ def _arithmetic(name: str, ufunc: np.ufunc) -> dict[str, Callable[..., Any]]:
 
 def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
     def apply(*operands: Any) -> Any:
-        if lists := [x for x in operands if isinstance(x, Tracer) and x.is_list]:
+        if _is_for_python(ufunc, operands):
+            return NotImplemented
+        if lists := [x for x in operands if isinstance(x, Tracer) and x.lists]:
             _check_is_arithmetic(ufunc, lists[0], operands)
         return operate(ufunc, *operands)
 
     return apply
 
 
+def _is_for_python(ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
+    """Whether an integer repeats a sequence, or a size meets what is no number. Neither is arithmetic."""
+    if not any(type(x) in (list, tuple, str, type(None)) for x in operands):
+        return False
+    number = next(x for x in operands if isinstance(x, Tracer))
+    is_integer = not number.ndim and not number.boxed and number.dtype.kind in "iu"
+    return number.index is not None or (is_integer and ufunc is np.multiply)
+
+
 def _check_is_arithmetic(ufunc: np.ufunc, listed: Tracer, operands: tuple[Any, ...]) -> None:
     """Python joins, repeats and compares lists. Beside a list of the function's own, that must be what is meant."""
-    is_joined = ufunc in (np.add, *COMPARISONS) and all(type(x) is list or getattr(x, "is_list", 0) for x in operands)
+    is_joined = ufunc in (np.add, *COMPARISONS) and all(type(x) is list or getattr(x, "lists", 0) for x in operands)
     has_count = any(type(x) is int or (isinstance(x, Tracer) and x.weak and x.dtype.kind == "i") for x in operands)
-    if is_joined and list in map(type, operands):
+    is_argument = type(listed) is Tracer
+    if (is_joined and list in map(type, operands)) or (not is_argument and (is_joined or has_count)):
         listed.ask_for_list()
     if is_joined or (ufunc is np.multiply and has_count):
         message = "a list among the arguments counts as an array here, unlike in Python; pass an array or a tuple"
@@ -118,7 +130,7 @@ class Flat:
         self._array = array
 
     def __len__(self) -> int:
-        return int(self._array.size)
+        return operator.index(self._array.size)
 
     def __iter__(self) -> Iterator[Any]:
         yield from self._array.flatten()
@@ -133,7 +145,7 @@ class Flat:
 
 
 def _missing(self: Tracer, name: str) -> Any:
-    if not name.startswith("_") and hasattr(list, name) and self.is_list:
+    if not name.startswith("_") and hasattr(list, name) and self.lists:
         self.ask_for_list()
     if name.startswith("_") or name in ("data", "base") or not hasattr(np.ndarray, name):
         raise AttributeError(name)
@@ -164,7 +176,7 @@ def install() -> None:
         "device": "cpu",
         "to_device": lambda self, device: self,
         "__array_namespace__": lambda self, api_version=None: np,
-        "tolist": lambda self: [row.tolist() for row in self] if self.shape else _item(self),
+        "tolist": lambda self: [row.tolist() for row in self] if self.ndim else _item(self),
         "fill": lambda self, x: self.__setitem__(..., x),
     }
     members |= {

@@ -11,7 +11,10 @@ import opt_einsum
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from lingraph.core.layout import Layout
+from lingraph.core.sizes import Size, nominal
 from lingraph.core.values import BOOL, INDEX
+from lingraph.frontend import scope
+from lingraph.frontend.fitting import agree, broadcast_shapes
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, traces, value_of
@@ -21,12 +24,13 @@ from lingraph.library_nodes.matmul import MatMul
 @traces(np.matmul, np.linalg.matmul)
 def matmul(a: Any, b: Any) -> Any:
     a, b = as_tracer(a), as_tracer(b)
-    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-2:][0]:
+    if not a.ndim or not b.ndim or not agree(a.sizes[-1:], b.sizes[-2:][:1]):
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} don't fit")
-    batch, dtype = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), np.result_type(a.dtype, b.dtype)
+    broadcast_shapes(a.sizes[:-2], b.sizes[:-2])
+    dtype = np.result_type(a.dtype, b.dtype)
     matrices = shapes.atleast_2d(a), b if b.ndim > 1 else shapes.expand_dims(b, 1)
     (c,) = call(MatMul("matmul"), *(value_of(m, INDEX if dtype == BOOL else dtype) for m in matrices))
-    return shapes.reshape(Tracer.of(value_of(c, dtype)), batch + a.shape[-2:-1] + b.shape[1:][-1:])
+    return shapes.reshape(Tracer.of(value_of(c, dtype)), c.sizes[:-2] + a.sizes[-2:-1] + b.sizes[1:][-1:])
 
 
 @traces(np.dot)
@@ -42,7 +46,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = as_tracer(a), as_tracer(b)
     pairs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
     left, right = (normalize_axis_tuple(summed, x.ndim) for summed, x in zip(pairs, (a, b), strict=True))
-    if [a.shape[i] for i in left] != [b.shape[i] for i in right]:
+    if not agree(tuple(a.sizes[i] for i in left), tuple(b.sizes[i] for i in right)):
         raise ValueError(f"shapes {a.shape} and {b.shape} are not aligned")
     ours, theirs = string.ascii_letters[: a.ndim], list(string.ascii_letters[a.ndim : a.ndim + b.ndim])
     for i, j in zip(left, right, strict=True):
@@ -54,12 +58,12 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 def _arranged(a: Tracer, letters: str, *groups: Sequence[str]) -> Tracer:
     """Transposes and reshapes `a`, whose axes are `letters`, to have one axis for each group of letters."""
     moved = shapes.transpose(a, [letters.index(x) for group in groups for x in group])
-    return shapes.reshape(moved, [math.prod(a.shape[letters.index(x)] for x in group) for group in groups])
+    return shapes.reshape(moved, [math.prod(a.sizes[letters.index(x)] for x in group) for group in groups])
 
 
 def _contract(a: Tracer, left: str, b: Tracer, right: str, result: str) -> Any:
     """Contracts two operands over the letters that they share and `result` lacks. `result` has all the others."""
-    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    sizes = dict(zip(left + right, a.sizes + b.sizes, strict=True))
     batch, summed = ([x for x in left if x in right and (x in result) == kept] for kept in (True, False))
     rows, cols = [x for x in left if x not in right], [x for x in right if x not in left]
     lead = [batch] * bool(batch)
@@ -87,13 +91,22 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Any:
     arrays = [as_tracer(operand) for operand in operands]
     dtype = np.result_type(*(a.dtype for a in arrays))
     np.einsum(subscripts, *(np.empty((1,) * a.ndim) for a in arrays))  # NumPy's own checks on the subscripts
-    path, plan = opt_einsum.contract_path(subscripts, *(a.shape for a in arrays), shapes=True)
-    result, terms = plan.output_subscript, []
-    for a, letters in zip(arrays, plan.input_subscripts.split(","), strict=True):
-        if len(set(zip(letters, a.shape, strict=True))) != len(set(letters)):
-            raise ValueError(f"an operand of shape {a.shape} has no diagonal {letters}")
-        same = a if a.dtype == dtype else Tracer.of(value_of(a, dtype))
-        terms.append((shapes.broadcast_to(same, [plan.size_dict[x] for x in letters]), letters))
+    inputs, result, _ = opt_einsum.parser.parse_einsum_input(
+        [subscripts, *((1,) * a.ndim for a in arrays)], shapes=True
+    )
+    extents: dict[str, Size] = {}
+    for a, letters in zip(arrays, inputs.split(","), strict=True):
+        for letter, size in zip(letters, a.sizes, strict=True):
+            if not agree((size,), (a.sizes[letters.index(letter)],)):
+                raise ValueError(f"an operand of shape {a.shape} has no diagonal {letters}")
+            (extents[letter],) = broadcast_shapes((extents.get(letter, 1),), (size,))
+    terms = [
+        (shapes.broadcast_to(a if a.dtype == dtype else Tracer.of(value_of(a, dtype)), [*map(extents.get, x)]), x)
+        for a, x in zip(arrays, inputs.split(","), strict=True)
+    ]
+    hints = scope.current().trace.signature.hints
+    typical = ([round(nominal(size, hints)) for size in a.sizes] for a, _ in terms)
+    path, _ = opt_einsum.contract_path(f"{inputs}->{result}", *typical, shapes=True)
     for positions in path:
         first, *others = (terms.pop(i) for i in sorted(positions, reverse=True))
         needed = result + "".join(letters for _, letters in terms)
@@ -133,7 +146,7 @@ def _conjugated(a: Any) -> Any:
 @traces(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     a, b = (shapes.moveaxis(as_tracer(x), axis, -1) for x in (x1, x2))
-    if a.shape[-1] != b.shape[-1]:
+    if not agree(a.sizes[-1:], b.sizes[-1:]):
         raise ValueError(f"vecdot: shapes {a.shape} and {b.shape} don't fit")
     return np.sum(_conjugated(a) * b, -1, np.result_type(a.dtype, b.dtype))
 
@@ -150,7 +163,7 @@ def multi_dot(arrays: Sequence[Any]) -> Any:
         return dot(*arrays)
     if len(ranks) < 2 or set(ranks[1:-1]) != {2} or not {ranks[0], ranks[-1]} <= {1, 2}:
         raise np.linalg.LinAlgError("multi_dot takes two or more matrices, of which the first and last may be vectors")
-    if any(np.shape(a)[-1] != np.shape(b)[0] for a, b in itertools.pairwise(arrays)):
+    if any(not agree(a.sizes[-1:], b.sizes[:1]) for a, b in itertools.pairwise(map(as_tracer, arrays))):
         raise ValueError(f"shapes {', '.join(str(np.shape(a)) for a in arrays)} are not aligned")
     letters = string.ascii_letters[: len(ranks) + 1]
     terms = [letters[i : i + 2] for i in range(len(ranks))]

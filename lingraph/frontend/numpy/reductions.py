@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from lingraph.core.sizes import is_fixed
 from lingraph.core.values import BOOL
+from lingraph.frontend import sizes
+from lingraph.frontend.fitting import require_filled
 from lingraph.frontend.numpy import shapes
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, traces, value_of
+from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, counted, traces, value_of
 from lingraph.library_nodes.cumsum import Cumsum
 from lingraph.library_nodes.elementwise import evaluate, iota
 from lingraph.library_nodes.reduce import Reduce
@@ -27,11 +30,13 @@ def axes_of(a: Tracer, axis: Any) -> list[int]:
 
 def _reduce(name: str, a: Tracer, axis: Any, dtype: np.dtype, keepdims: bool) -> Any:
     axes = axes_of(a, axis)
-    if name in ("max", "min") and any(a.shape[i] == 0 for i in axes):
-        raise ValueError(f"zero-size array to reduction operation {name}imum which has no identity")
+    for extent in (a.sizes[i] for i in axes if name in ("max", "min")):
+        require_filled(extent, f"zero-size array to reduction operation {name}imum which has no identity")
     if not axes:
         return Tracer.of(value_of(a, dtype))
-    (result,) = call(Reduce(name, f"lambda a, b: {BODIES[name]}", axes), value_of(a, dtype))
+    node = Reduce(name, f"lambda a, b: {BODIES[name]}", axes)
+    node.filled = name in ("max", "min") and not is_fixed(*a.sizes)
+    (result,) = call(node, value_of(a, dtype))
     return shapes.expand_dims(result, axes) if keepdims else result
 
 
@@ -48,8 +53,11 @@ def _masked(name: str, a: Any, axis: Any, dtype: np.dtype, keepdims: bool, initi
     start: Any = None if initial is None else Tracer.of(value_of(initial, dtype))
     if where is not True:
         a = np.where(where, a, start if combine.identity is None else a.dtype.type(combine.identity))
-    if start is not None and not a.size:
+    if start is not None and a.layout.size == 0:
         return np.full_like(np.sum(a, axis, keepdims=keepdims), start, dtype)
+    for i in axes_of(a, axis) if start is not None and combine.identity is None else ():
+        if not sizes.is_sure(a.sizes[i] - 1):  # the axis may be empty
+            a = np.concatenate([a, np.full_like(a, start, shape=(*a.sizes[:i], 1, *a.sizes[i + 1 :]))], i)
     total = _reduce(name, a, axis, dtype, keepdims)
     return total if start is None else combine(total, start)
 
@@ -80,8 +88,8 @@ HANDLERS.update({getattr(np, name): functools.partial(_selecting, name) for name
 HANDLERS.update({np.amax: HANDLERS[np.max], np.amin: HANDLERS[np.min]})
 
 
-def _count(a: Tracer, axis: Any) -> int:
-    return math.prod(a.shape[i] for i in axes_of(a, axis))
+def _count(a: Tracer, axis: Any) -> Any:
+    return counted(math.prod(a.sizes[i] for i in axes_of(a, axis)))
 
 
 @traces(np.mean)
@@ -116,7 +124,8 @@ def var(
     centre = np.mean(a, axis, dtype, keepdims=True, where=where) if mean is None else mean
     total = np.sum(squared_modulus(a - centre), axis, dtype, keepdims=keepdims, where=where)
     if where is True:
-        return total / max(_count(a, axis) - ddof - correction, 0)
+        count = _count(a, axis) - ddof - correction
+        return total / (np.maximum(count, 0).astype(total.dtype) if isinstance(count, Tracer) else max(count, 0))
     count = np.sum(shapes.broadcast_to(where, a.shape), axis, total.dtype, keepdims=keepdims)
     return total / np.maximum(count - ddof - correction, 0)
 
@@ -129,7 +138,7 @@ def _position(extreme: Any, a: Any, axis: int | None = None, *, keepdims: bool =
     line = shapes.ravel(a) if axis is None else a
     along = normalize_axis_index(axis or 0, line.ndim)
     hits = (line == extreme(line, along, keepdims=True)) | (line != line)
-    index = Tracer.of(iota(line.shape[along], line.ndim - 1 - along))
+    index = Tracer.of(iota(line.sizes[along], line.ndim - 1 - along))
     first = np.min(np.where(hits, index, line.shape[along]), along)
     return shapes.expand_dims(first, axes_of(a, axis)) if keepdims else first
 
@@ -141,7 +150,7 @@ HANDLERS.update({np.argmax: functools.partial(_position, np.max), np.argmin: fun
 def cumsum(a: Tracer, axis: int | None = None, dtype: Any = None) -> Tracer:
     a = shapes.ravel(a) if axis is None else a
     axis = normalize_axis_index(axis or 0, a.ndim)
-    slabs = shapes.reshape(a, (math.prod(a.shape[:axis]), a.shape[axis], math.prod(a.shape[axis + 1 :])))
+    slabs = shapes.reshape(a, (math.prod(a.sizes[:axis]), a.sizes[axis], math.prod(a.sizes[axis + 1 :])))
     return shapes.reshape(call(Cumsum("cumsum"), value_of(slabs, _widened(a.dtype, dtype)))[0], a.shape)
 
 

@@ -23,4 +23,4 @@ def runs(parts: Sequence[Tracer]) -> list[Tracer]:
 
 
 def _is_beside(a: Tracer, b: Tracer) -> bool:
-    return a.cell is b.cell and a.shift is b.shift and (a.shape, a.layout.strides) == (b.shape, b.layout.strides)
+    return a.cell is b.cell and a.shift is b.shift and a.layout.axes == b.layout.axes

@@ -2,12 +2,18 @@
 
 import math
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import sympy
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lingraph.core.layout import Layout
+from lingraph.core.sizes import Shape, Size, is_fixed, quotient, tidy
+from lingraph.frontend import sizes
+from lingraph.frontend.counters import as_extent
+from lingraph.frontend.fitting import fitted, fitted_to_broadcast, stretches_to
 from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, traces
 
@@ -15,9 +21,14 @@ HANDLERS.update({np.shape: lambda a: a.shape, np.ndim: lambda a: a.ndim})
 HANDLERS[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]
 
 
-def as_shape(shape: Any) -> tuple[int, ...]:
-    """A user's shape, which may be one integer, as a tuple of ints."""
-    return tuple(map(operator.index, shape if isinstance(shape, tuple | list | np.ndarray) else [shape]))
+def as_shape(shape: Any) -> Shape:
+    """A user's shape, which may be one integer, as the value graph has it."""
+    items = shape if isinstance(shape, tuple | list | np.ndarray) or np.ndim(shape) else [shape]
+    return tuple(x if isinstance(x, sympy.Expr) else as_extent(x) for x in items)
+
+
+def is_negative(shape: Shape) -> bool:
+    return any(is_fixed(extent) and extent < 0 for extent in shape)
 
 
 @traces(np.reshape)
@@ -27,11 +38,15 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
         return transpose(reshape(transpose(a), shape[::-1]))
     if order != "C":
         raise refusal(f"order={order!r} depends on memory layout, which a traced array doesn't have; use 'C' or 'F'")
-    known = -math.prod(shape)
-    if shape.count(-1) == 1 and known > 0:
-        shape = tuple(a.size // known if extent == -1 else extent for extent in shape)
-    if math.prod(shape) != a.size or min(shape, default=0) < 0:
-        raise ValueError(f"cannot reshape array of size {a.size} into shape {shape}")
+    size, known = tidy(a.layout.size), tidy(-math.prod(shape))
+    if shape.count(-1) == 1 and sizes.decide(known - 1) is not False:
+        rest = quotient(size, known)
+        rest = sizes.floor_divide(size, sizes.greatest(known, 1)) if rest is None else rest
+        shape = tuple(rest if extent == -1 else extent for extent in shape)
+    if None in shape or is_negative(shape) or (fits := sizes.equal(math.prod(shape), size)) is False:
+        raise ValueError(f"cannot reshape array of size {size} into shape {shape}")
+    if not fits:
+        a = Tracer.of(fitted(ravel(a).value, (tidy(math.prod(shape)),)), "an array whose new shape depends on data")
     layout = a.layout.reshaped(shape)
     return a.viewed(layout) if layout else reshape(Tracer.of(a.value), shape)
 
@@ -76,8 +91,12 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Tracer:
 @traces(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Tracer:
     rank = np.ndim(a) + len(as_shape(axis))
-    new, old = normalize_axis_tuple(axis, rank), iter(np.shape(a))
-    return reshape(a, [1 if i in new else next(old) for i in range(rank)])
+    new, old = normalize_axis_tuple(axis, rank), iter((a := as_tracer(a)).layout.axes)
+    return _with_axes(a, [(1, 0) if i in new else next(old) for i in range(rank)])
+
+
+def _with_axes(a: Tracer, axes: Iterable[tuple[Size, Size]]) -> Tracer:
+    return a.viewed(Layout.of_axes(axes, a.layout.offset))
 
 
 @traces(np.squeeze)
@@ -87,7 +106,7 @@ def squeeze(a: Tracer, axis: Any = None) -> Tracer:
     )
     if any(a.shape[i] != 1 for i in axes):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
-    return reshape(a, [extent for i, extent in enumerate(a.shape) if i not in axes])
+    return _with_axes(a, [axis for i, axis in enumerate(a.layout.axes) if i not in axes])
 
 
 @traces(np.atleast_1d)
@@ -103,8 +122,10 @@ def atleast_2d(a: Any) -> Tracer:
 @traces(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any) -> Tracer:
     a, shape = as_tracer(array), as_shape(shape)
-    if np.broadcast_shapes(a.shape, shape) != shape:
-        raise ValueError(f"can't broadcast shape {a.shape} to {shape}")
+    if is_negative(shape) or not stretches_to(a.sizes, shape):
+        raise ValueError(f"can't broadcast shape {a.sizes} to {shape}")
+    if any(own not in (1, wanted) for own, wanted in zip(a.sizes[::-1], shape[::-1], strict=False)):
+        a = Tracer.of(fitted_to_broadcast(a.value, shape), "a broadcast array")
     return a.viewed(a.layout.broadcast(shape))
 
 
@@ -112,7 +133,7 @@ def broadcast_to(array: Any, shape: Any) -> Tracer:
 def flip(m: Tracer, axis: Any = None) -> Tracer:
     layout = m.layout
     for i in range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim):
-        layout = layout.sliced(i, m.shape[i] - 1, m.shape[i], -1)
+        layout = layout.sliced(i, m.sizes[i] - 1, m.sizes[i], -1)
     return m.viewed(layout)
 
 
@@ -120,8 +141,8 @@ def flip(m: Tracer, axis: Any = None) -> Tracer:
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
     moved = moveaxis(a, (axis1, axis2), (-2, -1))
     *rest, (rows, down), (cols, across) = moved.layout.axes
-    top, left = max(-offset, 0), max(offset, 0)
-    length = max(min(rows - top, cols - left), 0)
+    top, left = max(-operator.index(offset), 0), max(operator.index(offset), 0)
+    length = sizes.greatest(sizes.least(rows - top, cols - left), 0)
     start = moved.layout.offset + top * down + left * across
     return moved.viewed(Layout.of_axes([*rest, (length, down + across)], start))
 

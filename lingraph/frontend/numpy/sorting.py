@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lingraph.core.values import INDEX
+from lingraph.core.sizes import Size, is_fixed
+from lingraph.core.structure import While
+from lingraph.core.values import INDEX, Function, Value, apply, close_over, next_serial
+from lingraph.frontend import sizes
 from lingraph.frontend.checks import demand
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.editing import lined_up
@@ -15,7 +18,7 @@ from lingraph.frontend.numpy.elementary import floating
 from lingraph.frontend.numpy.indexing import taken
 from lingraph.frontend.numpy.reductions import axes_of
 from lingraph.frontend.scope import refusal, user_line
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, known, traces, value_of
+from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, counted, holds_a_tracer, known, traces, value_of
 from lingraph.library_nodes.elementwise import evaluate, iota
 from lingraph.library_nodes.routine import Routine
 from lingraph.library_nodes.scatter import Scatter
@@ -37,13 +40,17 @@ def _precedes(a: Any, b: Any) -> Any:
     return (a < b) | ((b != b) & (a == a))
 
 
+def _is_short(length: Size) -> bool:
+    return is_fixed(length) and length <= SHORT
+
+
 def _starts(rows: Any) -> Any:
     """Where each row starts in the flattened array."""
-    return Tracer.of(iota(math.prod(rows.shape[:-1]))).reshape(*rows.shape[:-1], 1) * rows.shape[-1]
+    return Tracer.of(iota(math.prod(rows.sizes[:-1]))).reshape(*rows.shape[:-1], 1) * rows.shape[-1]
 
 
 def _order(rows: Any, is_stable: bool) -> Any:
-    if (n := rows.shape[-1]) > SHORT:
+    if not _is_short(n := rows.sizes[-1]):
         return call(Routine("argsort", "stable_argsort" if is_stable else "argsort"), rows.value)[0]
     own, other, index = rows[..., None], rows[..., None, :], Tracer.of(iota(n))
     ranks = np.where(index < index[:, None], ~_precedes(own, other), _precedes(other, own)).sum(-1)
@@ -52,7 +59,7 @@ def _order(rows: Any, is_stable: bool) -> Any:
 
 
 def _sorted(rows: Any) -> Any:
-    if rows.shape[-1] > SHORT:
+    if not _is_short(rows.sizes[-1]):
         return call(Routine("sort", "sort"), rows.value)[0]
     return taken(rows, _order(rows, is_stable=True) + _starts(rows))
 
@@ -72,7 +79,11 @@ def argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = No
 def _partition(sorter: Any, a: Any, kth: Any, axis: int | None = -1, kind: Any = None) -> Any:
     """A sorted array is partitioned at every position."""
     line, along = lined_up(a, axis)
-    if not isinstance(kth, Tracer):
+    if not holds_a_tracer(kth) and not is_fixed(line.sizes[along]):
+        demand(
+            np.max(np.where(np.less(kth, 0), np.invert(kth), kth)) < line.shape[along], ValueError("kth out of bounds")
+        )
+    elif not holds_a_tracer(kth):
         np.partition(np.zeros(line.shape[along], bool), kth)  # NumPy's own checks
     return sorter(a, axis)
 
@@ -87,13 +98,69 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     table, wanted = as_tracer(a) if sorter is None else as_tracer(a)[sorter], as_tracer(v)
     if table.ndim != 1 or side not in ("left", "right"):
         raise ValueError("searchsorted takes a vector, and the side 'left' or 'right'")
-    found, rest = np.zeros_like(wanted, INDEX), len(table)
-    while rest:
-        half = max(rest // 2, 1)
+
+    def advanced(found: Any, half: Any) -> Any:
         probe = taken(table, found + (half - 1))
-        found = found + half * (_precedes(probe, wanted) if side == "left" else ~_precedes(wanted, probe))
-        rest -= half
+        return found + half * (_precedes(probe, wanted) if side == "left" else ~_precedes(wanted, probe))
+
+    found, rest = np.zeros_like(wanted, INDEX), table.length()
+    if isinstance(rest, Tracer):
+        return _until_none_is_left(advanced, found, rest)
+    while rest:
+        found, rest = advanced(found, half := max(rest // 2, 1)), rest - half
     return found
+
+
+def _until_none_is_left(advanced: Callable[[Any, Any], Any], *first: Any) -> Tracer:
+    """The loop of a binary search in a table of symbolic length."""
+    start, parameters = next_serial(), tuple(Value(x.type) for x in first)
+    found, rest = map(Tracer.of, parameters)
+    half = np.maximum(np.right_shift(rest, 1), 1)
+    condition = Function(parameters, (value_of(np.greater(rest, 0)),))
+    body = Function(parameters, (advanced(found, half).value, value_of(rest - half)))
+    bodies, captured = close_over([condition, body], lambda value: not value.step or value.step.serial < start)
+    return Tracer.of(apply(While(bodies[0], bodies[1], is_bounded=True), *map(value_of, first), *captured)[0])
+
+
+@traces(np.unique)
+def unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,  # noqa: A002
+) -> Any:
+    if axis is not None and ar.ndim > 1:
+        raise refusal("np.unique can't be traced along an axis; combine each row into one number")
+    line, is_ranked = shapes.ravel(ar), return_index or return_inverse
+    order = _order(line, is_stable=True) if is_ranked else None
+    ordered = taken(line, order) if is_ranked else _sorted(line)
+    index = Tracer.of(iota(line.sizes[0]))
+    before = taken(ordered, np.maximum(index - 1, 0))
+    is_new = np.equal(index, 0) | ((ordered != before) & ((before == before) | (not equal_nan)))
+    starts = np.flatnonzero(is_new)
+    results = [taken(ordered, starts), *([taken(order, starts)] if return_index else [])]
+    if return_inverse:
+        groups = call(Scatter("unique"), *map(value_of, (index, order, np.cumsum(is_new) - 1)))[0]
+        results.append(groups.reshape(ar.shape))
+    if return_counts:
+        results.append(np.diff(starts, append=line.length()))
+    return tuple(results) if results[1:] else results[0]
+
+
+def _unique_parts(function: Any, x: Any, /) -> Any:
+    """One of the functions that the array API standard has in the place of `unique`'s flags."""
+    kind = type(function(np.zeros(0)))
+    wanted = (name in getattr(kind, "_fields", ()) for name in ("indices", "inverse_indices", "counts"))
+    parts = unique(x, *wanted, equal_nan=False)
+    return parts if kind is np.ndarray else kind(*parts)
+
+
+for _function in (np.unique_all, np.unique_counts, np.unique_inverse, np.unique_values):
+    HANDLERS[_function] = functools.partial(_unique_parts, _function)
 
 
 @traces(np.digitize)
@@ -103,13 +170,13 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
         is_monotonic = (bins[1:] >= bins[:-1]).all() | (bins[1:] <= bins[:-1]).all()
         demand(is_monotonic, ValueError("bins must be monotonically increasing or decreasing"))
     is_rising = bins[0] <= bins[-1] if bins.size else True
-    return np.where(is_rising, searchsorted(bins, x, side), len(bins) - searchsorted(bins[::-1], x, side))
+    return np.where(is_rising, searchsorted(bins, x, side), bins.length() - searchsorted(bins[::-1], x, side))
 
 
 @traces(np.isin)
 def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Any:
     element, table = as_tracer(element), shapes.ravel(test_elements)
-    if table.size <= SHORT:
+    if _is_short(table.sizes[0]) or not sizes.is_sure(table.sizes[0] - 1):
         return (element[..., None] == table).any(-1) != invert
     table = _sorted(table)
     return (taken(table, searchsorted(table[:-1], element)) == element) != invert
@@ -119,12 +186,26 @@ def _rows(a: Any, axis: Any) -> tuple[Any, list[int]]:
     """The array with the axes that are reduced as one last axis, and those axes."""
     axes = axes_of(a, axis)
     moved = shapes.moveaxis(a, axes, range(-len(axes), 0))
-    return moved.reshape(*moved.shape[: a.ndim - len(axes)], math.prod(a.shape[i] for i in axes)), axes
+    return moved.reshape(*moved.shape[: a.ndim - len(axes)], math.prod(a.sizes[i] for i in axes)), axes
+
+
+def _not_empty(rows: Any) -> Any:
+    """The rows, each with a NaN if they have no element."""
+    if is_filled := sizes.decide((length := rows.sizes[-1]) - 1):
+        return rows
+    if is_filled is None and rows.dtype.kind not in "fc":
+        demand(rows.shape[-1] > 0, IndexError("a quantile of no elements has no value"))
+    rows = rows if is_filled is None else floating(rows)
+    longer = np.full_like(
+        rows, np.nan if rows.dtype.kind in "fc" else 0, shape=(*rows.sizes[:-1], sizes.greatest(length, 1))
+    )
+    longer[..., : counted(length)] = rows
+    return longer
 
 
 def _neighbours(rows: Any, below: Any, above: Any) -> tuple[Any, Any, Any]:
     """The elements that would stand at these positions of the sorted rows, and at the last."""
-    if rows.shape[-1] <= SHORT or isinstance(below, Tracer):
+    if _is_short(rows.sizes[-1]) or isinstance(below, Tracer):
         ordered = _sorted(rows)
         return taken(ordered, below + _starts(rows)), taken(ordered, above + _starts(rows)), ordered[..., -1:]
     ranks = [*below.tolist(), *above.tolist(), rows.shape[-1] - 1]
@@ -150,7 +231,7 @@ def _quantile(
         raise ValueError(problem)
     is_exact = method in ("lower", "higher", "nearest") or (whole == 1 and as_tracer(q).dtype.kind in "iu")
     rows, axes = _rows(as_tracer(a) if is_exact else floating(a), axis)
-    rows = rows if rows.shape[-1] else np.full_like(floating(rows), np.nan, shape=(*rows.shape[:-1], 1))
+    rows = _not_empty(rows)
     last = np.maximum((rows == rows).sum(-1, keepdims=True) - 1, 0) if skips_nan else rows.shape[-1] - 1
     position = shares * last
     below = np.floor(position).astype(INDEX)
@@ -170,8 +251,8 @@ def _between(low: Any, high: Any, share: Any) -> Any:
 
 def _median(skips_nan: bool, a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False) -> Any:
     rows, axes = _rows(floating(a), axis)
-    rows = rows if rows.shape[-1] else np.full_like(rows, np.nan, shape=(*rows.shape[:-1], 1))
-    count = np.maximum((rows == rows).sum(-1, keepdims=True), 1) if skips_nan else np.array([rows.shape[-1]])
+    rows = _not_empty(rows)
+    count = np.maximum((rows == rows).sum(-1, keepdims=True), 1) if skips_nan else rows.shape[-1] + np.zeros(1, int)
     low, high, top = _neighbours(rows, (count - 1) // 2, count // 2)
     middle = np.where(count % 2 == 1, low, (low + high) / 2)
     result = (middle if skips_nan else np.where(top == top, middle, top))[..., 0]

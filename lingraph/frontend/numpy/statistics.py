@@ -8,7 +8,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from lingraph.core.values import INDEX
+from lingraph.frontend import sizes
 from lingraph.frontend.checks import demand
+from lingraph.frontend.counters import as_extent
+from lingraph.frontend.fitting import agree
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.constructors import linspace
 from lingraph.frontend.numpy.elementary import complex_from, floating
@@ -16,7 +19,7 @@ from lingraph.frontend.numpy.linalg import inexact
 from lingraph.frontend.numpy.reductions import length, squared_modulus
 from lingraph.frontend.numpy.sorting import searchsorted
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, traces, value_of
+from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, counted, traces, value_of
 from lingraph.library_nodes.scatter import Scatter
 
 HANDLERS[np.ptp] = lambda a, axis=None, *, keepdims=False: (
@@ -30,15 +33,15 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
     a = as_tracer(a)
     if weights is None:
         mean = a.mean(axis, keepdims=keepdims)
-        return (mean, np.full_like(mean, a.size / max(mean.size, 1))) if returned else mean
+        return (mean, np.full_like(mean, a.size / np.maximum(mean.size, 1))) if returned else mean
     weights = as_tracer(weights).astype(np.result_type(inexact(a), as_tracer(weights).dtype))
-    if weights.shape != a.shape:
+    if not agree(weights.sizes, a.sizes):
         if axis is None:
             raise TypeError("Axis must be specified when shapes of a and weights differ.")
         axes = normalize_axis_tuple(axis, a.ndim)
-        if weights.shape != tuple(a.shape[i] for i in axes):
+        if not agree(weights.sizes, tuple(a.sizes[i] for i in axes)):
             raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
-        weights = weights.transpose(np.argsort(axes)).reshape([n if i in axes else 1 for i, n in enumerate(a.shape)])
+        weights = weights.transpose(np.argsort(axes)).reshape([n if i in axes else 1 for i, n in enumerate(a.sizes)])
     total = weights.sum(axis, keepdims=keepdims)
     demand(total != 0, ZeroDivisionError("Weights sum to zero, can't be normalized"))
     mean = (a * weights).sum(axis, keepdims=keepdims) / total
@@ -89,7 +92,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     return complex_from(np.clip(c.real, -1, 1), np.clip(c.imag, -1, 1)) if c.dtype.kind == "c" else np.clip(c, -1, 1)
 
 
-def _totals(bins: Any, weights: Any, size: int) -> Any:
+def _totals(bins: Any, weights: Any, size: Any) -> Any:
     """The sum of the weights in each bin."""
     each = shapes.ravel(shapes.broadcast_to(weights, bins.shape))
     return call(Scatter("bincount", add=True), *map(value_of, (np.zeros_like(each, shape=size), bins, each)))[0]
@@ -97,20 +100,23 @@ def _totals(bins: Any, weights: Any, size: int) -> Any:
 
 @traces(np.bincount)
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
-    size = operator.index(minlength)
-    if not isinstance(x, Tracer):
-        size = len(np.bincount(x, minlength=size))
-    elif not size:
-        raise refusal("the length of np.bincount would depend on the data; give it a minlength that holds every value")
+    """With a `minlength`, that is the length, so that the result has a fixed shape."""
+    bins = as_tracer(x)
     if (
-        (x := as_tracer(x)).ndim != 1
-        or x.dtype.kind not in "iub"
-        or np.shape(x if weights is None else weights) != x.shape
+        bins.ndim != 1
+        or bins.dtype.kind not in "iub"
+        or not agree(as_tracer(x if weights is None else weights).sizes, bins.sizes)
     ):
         raise ValueError("bincount takes a vector of integers, and as many weights")
-    bins = x.astype(INDEX)
+    bins, size = bins.astype(INDEX), counted(as_extent(minlength))
+    if not isinstance(x, Tracer):
+        size = len(np.bincount(x, minlength=size))
+    elif not isinstance(size, Tracer) and not size:
+        size = counted(as_extent(bins.max(initial=-1) + 1))
+    limit = "minlength" if isinstance(size, Tracer) else f"minlength={size}"
     demand(
-        (bins >= 0) & (bins < size), ValueError(f"bincount was compiled for values from 0 to below minlength={size}")
+        (bins >= 0) & (bins < size),
+        ValueError(f"bincount takes no negative values, and was compiled for ones below {limit}"),
     )
     return _totals(np.clip(bins, 0, size - 1), 1 if weights is None else as_tracer(weights).astype(float), size)
 
@@ -119,7 +125,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:  # noqa: A002
     if isinstance(bins, str):
         raise refusal(f"the number of bins for {bins!r} would depend on the data; give a number or the edges")
-    if weights is not None and np.shape(weights) != np.shape(a):
+    if weights is not None and not agree(as_tracer(weights).sizes, as_tracer(a).sizes):
         raise ValueError("weights should have the same shape as a.")
     values = shapes.ravel(a)
     if np.ndim(bins):
@@ -128,7 +134,9 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     else:
         if operator.index(bins) < 1:
             raise ValueError("`bins` must be positive, when an integer")
-        ends = range if range is not None else (values.min(), values.max()) if values.size else (0, 1)
+        ends = (
+            range if range is not None else (0, 1) if sizes.equal(values.sizes[0], 0) else (values.min(), values.max())
+        )
         low, high = (as_tracer(end).astype(inexact(values)) for end in ends)
         demand(
             np.isfinite(high - low) & (low <= high), ValueError("the range of the histogram must be finite and rise")
@@ -136,7 +144,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
         margin = np.astype(low == high, low.dtype) / 2
         edges = linspace(low - margin, high + margin, operator.index(bins) + 1)
     # One more bin takes what lies outside.
-    size, is_inside = len(edges) - 1, (values >= edges[0]) & (values <= edges[-1])
+    size, is_inside = edges.length() - 1, (values >= edges[0]) & (values <= edges[-1])
     found = np.where(is_inside, searchsorted(edges[1:-1], values, "right"), size)
     counts = _totals(found, 1 if weights is None else shapes.ravel(weights), size + 1)[:size]
     return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges

@@ -1,6 +1,7 @@
 """A ufunc's `outer`, `reduce`, `accumulate` and `at`, and the cumulative functions."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from lingraph.core.structure import Scan
 from lingraph.core.values import ArrayType, Function, Value, apply
+from lingraph.frontend import sizes
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.editing import lined_up
 from lingraph.frontend.numpy.indexing import positions_of
 from lingraph.frontend.numpy.reductions import axes_of
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, in_place, traces, value_of
+from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, counted, in_place, traces, value_of
 from lingraph.library_nodes.scatter import Scatter
 
 REDUCTIONS = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min}
@@ -21,9 +23,9 @@ REDUCTIONS |= {np.logical_and: np.all, np.logical_or: np.any, np.fmax: np.nanmax
 
 def _folded(step: Callable[..., Any], first: Any, *arrays: Any) -> tuple[Any, Any]:
     """A loop over the arrays' rows in which `state = step(state, *rows)`. Gives the last state, and all of them."""
-    parameters = Value(ArrayType(first.shape, first.dtype)), *(Value(ArrayType(x.shape[1:], x.dtype)) for x in arrays)
+    parameters = Value(first.type), *(Value(ArrayType(x.sizes[1:], x.dtype)) for x in arrays)
     state = value_of(step(*map(Tracer.of, parameters)), first.dtype)
-    loop = Scan(Function(parameters, (state, state)), len(arrays[0]), 1, len(arrays))
+    loop = Scan(Function(parameters, (state, state)), arrays[0].sizes[0], 1, len(arrays))
     last, states = map(Tracer.of, apply(loop, *map(value_of, (first, *arrays))))
     return last, states
 
@@ -40,9 +42,9 @@ def _reduce(
         return REDUCTIONS[ufunc](array.astype(dtype), axis, keepdims=keepdims, **more).astype(dtype)  # type: ignore[operator]
     axes = axes_of(array, axis)
     rows = np.moveaxis(array.astype(dtype), axes, range(len(axes)))
-    if not np.prod(rows.shape[: len(axes)]):
+    if not (count := counted(math.prod(rows.sizes[: len(axes)]))):
         return as_tracer(ufunc.reduce(np.zeros(array.shape, dtype), axis, keepdims=keepdims, **more))
-    rows = rows.reshape(int(np.prod(rows.shape[: len(axes)])), *rows.shape[len(axes) :])
+    rows = rows.reshape(count, *rows.shape[len(axes) :])
     first = ufunc(more.pop("initial"), rows[0]).astype(dtype) if "initial" in more else rows[0]
     result = _folded(functools.partial(ufunc, **more), first, rows[1:])[0]
     return np.expand_dims(result, axes) if keepdims else result
@@ -53,7 +55,11 @@ def _accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) -
     if ufunc is np.add:
         return np.cumsum(array, axis, dtype)
     rows = np.moveaxis(array.astype(dtype), axis, 0)
-    return np.moveaxis(np.concatenate([rows[:1], _folded(ufunc, rows[0], rows[1:])[1]]) if len(rows) else rows, 0, axis)
+    if ufunc is np.multiply and dtype.kind != "c":
+        return np.moveaxis(_folded(ufunc, np.ones_like(rows, shape=rows.sizes[1:]), rows)[1], 0, axis)
+    if sizes.equal(rows.sizes[0], 0):
+        return array.astype(dtype)
+    return np.moveaxis(np.concatenate([rows[:1], _folded(ufunc, rows[0], rows[1:])[1]]).reshape(rows.sizes), 0, axis)
 
 
 def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> None:

@@ -12,7 +12,8 @@ from lingraph.core.values import BOOL, INDEX, Value
 from lingraph.frontend import scope
 from lingraph.frontend.checks import demand
 from lingraph.frontend.constants import supported
-from lingraph.frontend.scope import refusal, user_line
+from lingraph.frontend.fitting import broadcastable
+from lingraph.frontend.scope import user_line
 from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, traces, value_of
 from lingraph.frontend.trees import tree_map
 from lingraph.library_nodes.elementwise import cast, evaluate
@@ -40,8 +41,7 @@ def result_type(*items: Any) -> np.dtype:
 
 def elementwise(function: str, dtype: np.dtype, *operands: Value) -> Tracer:
     """Traces a scalar function of operands that must broadcast."""
-    np.broadcast_shapes(*(operand.shape for operand in operands))
-    return Tracer.of(evaluate(function, supported(dtype), *operands))
+    return Tracer.of(evaluate(function, supported(dtype), *broadcastable(*operands)))
 
 
 def _ufunc(name: str, ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Tracer:
@@ -74,9 +74,13 @@ HANDLERS.update({ufunc: lambda x: x * (180 / math.pi) for ufunc in (np.rad2deg, 
 
 
 @traces(np.where)
+def _where_or_nonzero(condition: Any, *choices: Any) -> Any:
+    if len(choices) == 1:
+        raise ValueError("either both or neither of x and y should be given")
+    return where(condition, *choices) if choices else np.nonzero(condition)
+
+
 def where(condition: Any, *choices: Any) -> Tracer:
-    if len(choices) != 2:
-        raise refusal("np.where with one argument has a shape that depends on the data; give it all three")
     dtype = result_type(*choices)
     return elementwise("where", dtype, value_of(condition, BOOL), *(value_of(choice, dtype) for choice in choices))
 

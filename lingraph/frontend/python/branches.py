@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import itertools
 import operator
 import traceback
 from collections.abc import Callable, Sequence
@@ -14,13 +15,13 @@ from lingraph.core.errors import TracingError
 from lingraph.core.guards.origins import is_library_package, original_of
 from lingraph.core.structure import Cond, View, reshape
 from lingraph.core.values import BOOL, Function, Value, ancestors, apply
-from lingraph.frontend import scope
+from lingraph.frontend import scope, sizes
 from lingraph.frontend.cells import Cell, Stale
 from lingraph.frontend.checks import require, token
-from lingraph.frontend.python.merge import Maybe, Merge, link
+from lingraph.frontend.python.lists import Listed, Lost, PartialList, Stretch, is_plain
+from lingraph.frontend.python.merge import Maybe, Merge, Snapshot, is_same, link, snapshot
 from lingraph.frontend.python.messages import without_markers
-from lingraph.frontend.python.regions import Region, region, seal, wake
-from lingraph.frontend.python.sequences import PartialList
+from lingraph.frontend.python.regions import Region, Slot, region, seal, wake
 from lingraph.frontend.tracer import Tracer, load, value_of
 from lingraph.library_nodes.elementwise import Elementwise, evaluate
 
@@ -35,11 +36,16 @@ def truth(item: Any) -> Any:
     if isinstance(item, Maybe) and item.absent is None:
         scope.current().trace.doubtful_reads += 1
         return both(item.flag, lambda: truth(item.wrapped))
+    if type(item) is list and scope.is_tracing() and (partial := scope.current().trace.partial_lists.get(id(item))):
+        return (bool(item) and is_plain(item[-1:])) or truth(partial.length())
     if not isinstance(item := load(item), Tracer):
         return bool(item)
-    if item.size != 1:
-        bool(np.empty(min(item.size, 2)))  # raises NumPy's error
+    if isinstance(item, Listed):
+        return truth(item.length())
+    if (is_single := sizes.equal(item.layout.size, 1)) is False:
+        bool(np.empty(0 if sizes.equal(item.layout.size, 0) else 2))  # raises NumPy's error
         return False
+    item = item if is_single and not item.ndim else item.reshape(())
     if item.index is not None:
         return operator.ne(item, 0)
     if item.weak and item.dtype == BOOL and item.cell.content in scope.current().trace.numbers:
@@ -126,21 +132,22 @@ def _join(choice: Value, arms: Sequence[Arm]) -> Any:
     where, regions = f"the branch at {scope.user_line()}", [arm.region for arm in arms]
     result = Merge([arm.result for arm in arms], "the value", where)
     merges, slots = [result], {place: slot for each in regions for place, (slot, _) in each.slots.items()}
-    receivers = []
+    receivers, appended = [], {}
     for slot in slots.values():
         ends = [each.end_of(slot) for each in regions]
-        if slot.is_list and len({len(end.item) for end in ends}) > 1:
-            PartialList.of_unknown_length(slot, where)
+        if slot.is_list and (len({len(end.item) for end in ends}) > 1 or not all(is_plain(x.item) for x in ends)):
+            appended[slot] = _appended(slot, ends, regions, where)
         else:
             merges.append(Merge(ends, slot.label, where))
             receivers.append(slot)
-    columns = [column for merge in merges for column in merge.columns]
+    additions = [x for entries in appended.values() for x in entries if isinstance(x, Merge)]
+    columns = [column for merge in (*merges, *additions) for column in merge.columns]
     cells = _changed_cells(regions)
     pairs = [*((x.value(0), x.value(1)) for x in columns), *cells.values()]
     if has_checks := any(each.scope.checks for each in regions):
         pairs.append((token(regions[0].scope.checks), token(regions[1].scope.checks)))
 
-    outputs = iter(_choose(choice, pairs, regions[0]))
+    outputs = iter(_choose(choice, pairs, regions))
     for column, value in zip(columns, outputs, strict=False):
         column.tracer.cell.content = value
     for cell, value in zip(cells, outputs, strict=False):
@@ -150,9 +157,31 @@ def _join(choice: Value, arms: Sequence[Arm]) -> Any:
     link(columns)
     for slot, merge in zip(receivers, merges[1:], strict=True):
         slot.receive(merge)
+    for slot, entries in appended.items():
+        slot.set((*slot.get(), *(x.item if isinstance(x, Merge) else x for x in entries)))
+        PartialList.mark(slot.watch.owner)
     for merge in merges:
         seal(merge, regions, where)
     return result.item
+
+
+def _appended(slot: Slot, ends: Sequence[Snapshot], regions: Sequence[Region], where: str) -> list[Merge | Lost]:
+    """A stretch for what each arm has appended. Its flags are false if the other arm runs."""
+    before, entries = slot.get(), list[Merge | Lost]()
+    if type(slot.watch.owner) is not list or not all(is_same(end.item[: len(before)], before) for end in ends):
+        raise scope.refusal(f"{where} changes the length of {slot.label} in another way than by appending to a list")
+    for arm, (end, each) in enumerate(zip(ends, regions, strict=True)):
+        if not (new := [*(end.parts or {}).values()][len(before) :]):
+            continue
+        stretch = Stretch.of([x.as_it_was() for x in new])
+        if not stretch or not (stretch := stretch.leaving(each.ranges)):
+            return [Lost(slot.label, where)]
+        taken = snapshot(stretch.flagged(), each.scope.start, lambda _: False, {})
+        sources = [cell for x in new for cell in x.cells()]
+        entries.append(merge := Merge([taken if i == arm else None for i in range(2)], slot.label, where))
+        for column, cell in itertools.product(merge.columns, sources):
+            column.tracer.cell.link(cell)
+    return entries
 
 
 def _changed_cells(regions: Sequence[Region]) -> dict[Cell, tuple[Value, Value]]:
@@ -167,15 +196,15 @@ def _changed_cells(regions: Sequence[Region]) -> dict[Cell, tuple[Value, Value]]
     return pairs
 
 
-def _choose(choice: Value, pairs: Sequence[tuple[Value, Value]], first: Region) -> Sequence[Value]:
+def _choose(choice: Value, pairs: Sequence[tuple[Value, Value]], regions: Sequence[Region]) -> Sequence[Value]:
     if not pairs:
         return ()
-    yes, no = zip(*pairs, strict=True)
+    first, (yes, no) = regions[0], map(scope.Scope.bound, (x.scope for x in regions), zip(*pairs, strict=True))
     steps = ancestors([*yes, *no], lambda value: value.step is None or value.step.serial < first.scope.start)
     is_scalar = all(x.type.size == 1 for x in (*yes, *(step.outputs[0] for step in steps)))
     work = [step for step in steps if step.inputs and not isinstance(step.operation, View)]
     is_harmless = all(isinstance(step.operation, Elementwise) and not step.operation.can_fail() for step in work)
     if is_scalar and is_harmless and len(work) <= CHEAP:
-        return [evaluate("where", a.dtype, choice, a, b) for a, b in pairs]
+        return [evaluate("where", a.dtype, choice, a, b) for a, b in zip(yes, no, strict=True)]
     bodies, captured = first.close(Function((), yes), Function((), no))
     return apply(Cond(*bodies), choice, *captured)

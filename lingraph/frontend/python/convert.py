@@ -188,6 +188,7 @@ class Conversion(ast.NodeTransformer):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         self.generic_visit(node)
+        node.value = _call("addend", node.value) if isinstance(node.op, ast.Add) else node.value
         if not isinstance(node.target, ast.Name):
             return node
         return [ast.Assign([node.target], _call("peek", _variable(node.target.id))), node]
@@ -270,7 +271,7 @@ class Conversion(ast.NodeTransformer):
         first, *others = node.generators
         rest = ast.copy_location(ast.ListComp(node.elt, others), node)
         self._summed.update([rest] if node in self._summed else [])
-        items = self.visit(rest) if others else ast.List([self.visit(node.elt)], ast.Load())
+        items = _call("entries", self.visit(rest)) if others else ast.List([self.visit(node.elt)], ast.Load())
         if first.ifs:
             test = self._chain(ast.And(), [*map(self._test, first.ifs)])
             items = _call("kept", test, _later(items), ast.Constant(node in self._summed))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +13,14 @@ import numpy as np
 
 from lingraph.core.guards.observer import unobserved
 from lingraph.core.guards.watches import Stream
+from lingraph.core.sizes import is_fixed, nominal, symbols_in
+from lingraph.core.values import ArrayType, Value
 from lingraph.frontend import scope
 from lingraph.frontend.callbacks import call_later
+from lingraph.frontend.counters import expression_for, has_counter
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import Tracer, holds_a_tracer, in_place, value_of
-from lingraph.frontend.trees import flatten
+from lingraph.frontend.tracer import Tracer, counted, holds_a_tracer, in_place, value_of
+from lingraph.frontend.trees import Tree, flatten
 
 GENERATORS = np.random.Generator, np.random.RandomState
 MAKERS = np.random.default_rng, np.random.RandomState
@@ -72,7 +76,7 @@ def _draw(maker: Any, generator: Callable[[Any], Any], name: str, /, *args: Any,
         shuffled = functools.partial(_shuffled, generator)
         target.write(value_of(call_later(name, shuffled, target, (target, *args[1:]), kwargs, is_draw=True)))
         return None
-    like = None if name == "seed" else unobserved(_sample, maker, name, args, kwargs)
+    like = None if name == "seed" else unobserved(_like, maker, name, args, kwargs)
     run = functools.partial(_run, generator, name)
     return call_later(name, run, like, args, kwargs, is_draw=True)
 
@@ -86,28 +90,54 @@ def _shuffled(generator: Callable[[Any], Any], memory: Any, x: np.ndarray, /, *a
     return x
 
 
-def _sample(maker: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A result of the right shape and dtype, from a scratch generator and the first stand-ins that it accepts."""
+def _like(maker: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A stand-in for the result. Its symbolic sizes are found by drawing for two values of each symbol."""
     leaves, tree = flatten((args, kwargs))
-    for leaf in leaves:
-        if isinstance(leaf, Tracer) and leaf.weak and leaf.dtype.kind == "i" and leaf.blame():
-            raise refusal("the size of a draw must be known")
-    first_error = None
-    for guesses in itertools.islice(itertools.product(*map(_guesses, leaves)), MOST_GUESSES):
+    leaves = [*map(_as_size, leaves)]
+    traced = [x for x in leaves if isinstance(x, Tracer)]
+    if any(x.weak and x.dtype.kind == "i" and x.index is None and x.blame() for x in traced):
+        raise refusal("the size of a draw must be known")
+    known = [size for x in traced for size in (x.sizes if x.index is None else [x.index]) if not is_fixed(size)]
+    names, hints = sorted(symbols_in(*known)), scope.current().trace.signature.hints
+    probes = [
+        {x: hints.get(x, 9) + step * (i + 1) for i, x in enumerate(names)} for step in ((0, 101) if names else (0,))
+    ]
+    samples = [_sample(maker, name, tree, [_guesses(x, values) for x in leaves]) for values in probes]
+    if len({np.shape(x) for x in samples}) == 1:
+        return samples[0]
+    sizes = {tuple(round(nominal(size, values)) for values in probes): size for size in known}
+    shape = [pair[0] if pair[0] == pair[1] else sizes.get(pair) for pair in zip(*map(np.shape, samples), strict=True)]
+    if None in shape:
+        raise refusal(f"the shape of this {name} can't be found; draw through lg.callback")
+    return Tracer.of(Value(ArrayType(tuple(shape), samples[0].dtype)))
+
+
+def _as_size(leaf: Any) -> Any:
+    is_integer = isinstance(leaf, Tracer) and not leaf.ndim and leaf.dtype.kind == "i"
+    return counted(size) if is_integer and (size := expression_for(leaf)) is not None else leaf
+
+
+def _sample(maker: Any, name: str, tree: Tree, choices: list[list[Any]]) -> Any:
+    """A result of the right shape and dtype, from a scratch generator and the first stand-ins that it accepts."""
+    errors = []
+    for guesses in itertools.islice(itertools.product(*choices), MOST_GUESSES):
         try:
             positional, named = tree.build(guesses)
             return getattr(maker(0), name)(*positional, **named)
         except ValueError as error:
-            first_error = first_error or error
-    if holds_a_tracer(leaves):
-        raise refusal(f"the shape of this {name} can't be found ({first_error}); draw through lg.callback")
-    raise first_error  # type: ignore[misc]
+            errors.append(error)
+    if len(errors) > 1:
+        raise refusal(f"the shape of this {name} can't be found ({errors[0]}); draw through lg.callback")
+    raise errors[0]
 
 
-def _guesses(leaf: Any) -> list[Any]:
+def _guesses(leaf: Any, symbols: dict[str, int]) -> list[Any]:
     """Values that suit most parameters, bounds, probabilities and covariances."""
     if not isinstance(leaf, Tracer):
         return [leaf]
-    guesses = [np.full(leaf.shape, x) for x in (1, 2**20, -(2**20), 1 / max(leaf.size, 1), 0)]
-    guesses += [np.eye(leaf.shape[0])] if leaf.ndim == 2 and len({*leaf.shape}) == 1 else []
+    if leaf.index is not None and not has_counter(leaf.index):
+        return [round(nominal(leaf.index, symbols))]
+    shape = tuple(round(nominal(size, symbols)) for size in leaf.sizes)
+    guesses = [np.full(shape, x) for x in (1, 2**20, -(2**20), 1 / max(math.prod(shape), 1), 0)]
+    guesses += [np.eye(shape[0])] if leaf.ndim == 2 and len({*shape}) == 1 else []
     return [x.astype(leaf.dtype).item() if leaf.weak else x.astype(leaf.dtype)[()] for x in guesses]

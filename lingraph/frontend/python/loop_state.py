@@ -7,7 +7,7 @@ from typing import Any
 
 import dace
 
-from lingraph.core.sizes import Size, is_fixed
+from lingraph.core.sizes import Size
 from lingraph.core.values import next_serial
 from lingraph.frontend import scope
 from lingraph.frontend.cells import Cell, Stale
@@ -50,7 +50,7 @@ class LoopState:
             elif place not in self.slots and len(self._runs) == 1 and Stores.fits(slot, end):
                 self.lists[place] = Stores(slot, self.where, end)
             if appends := self.lists.get(place):
-                is_news |= appends.learn(end, trips, is_counted=is_fixed(self.count))
+                is_news |= appends.learn(end, trips, self.count)
                 slot, end = appends, appends.tail(end)  # noqa: PLW2901
             if place not in self.slots or (appends and len(end.item) != len(self.slots[place][1][0].item)):
                 self.slots[place] = slot, [before(slot.get())]

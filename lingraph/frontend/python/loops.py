@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from lingraph.core.errors import TracingError
-from lingraph.frontend import scope
+from lingraph.frontend import scope, sizes
 from lingraph.frontend.python.branches import branch, negation, truth
+from lingraph.frontend.python.lists import PartialList, extend
 from lingraph.frontend.python.merge import is_array, is_same
 from lingraph.frontend.python.regions import Region, region
 from lingraph.frontend.python.roll import Roll
 from lingraph.frontend.python.sequences import Walk, walk_of
-from lingraph.frontend.tracer import Tracer
+from lingraph.frontend.tracer import Tracer, load
 
 #: A body takes an item, and tells whether the loop stops. That may be traced.
 Body = Callable[[Any], Any]
@@ -36,7 +37,7 @@ def loop(items: Iterable[Any], body: Body) -> None:
     try:
         if not (walk := walk_of(items)):
             _unroll(items, body)
-        elif isinstance(walk.length(), Tracer):
+        elif isinstance(length := walk.length(), Tracer) and not _is_known(length):
             Roll(walk, body, 0, _where()).run(could_unroll=False, may_lose_track=True)
         else:
             _run(walk, body, 0, ATTEMPTS)
@@ -44,17 +45,27 @@ def loop(items: Iterable[Any], body: Body) -> None:
         own.is_repeated = was_repeated
 
 
-def collect(items: Iterable[Any], make: Callable[[tuple[Any]], list[Any]]) -> list[Any]:
+def _is_known(length: Tracer) -> bool:
+    """Whether the call that is traced tells how many trips there are."""
+    return length.index is not None and sizes.is_of_arguments(length.index)
+
+
+def _is_long(walk: Walk, position: int) -> bool:
+    """Whether more than a few trips are left. A symbolic number of them counts as many."""
+    return isinstance(length := walk.length(), Tracer) or length - position > FEW_TRIPS
+
+
+def collect(items: Iterable[Any], make: Callable[[tuple[Any]], list[Any]]) -> Any:
     """A list comprehension. `make` gives its part for one item."""
     made: list[Any] = []
 
     def body(item: Any) -> bool:
-        made.extend(make((item,)))
+        extend(made, make((item,)))
         return False
 
     body.site = make.__code__  # type: ignore[attr-defined]
     loop(items, body)
-    return made
+    return load(made)
 
 
 def finds(wanted: bool, items: Iterable[Any], make: Callable[[tuple[Any]], list[Any]]) -> Any:
@@ -62,7 +73,7 @@ def finds(wanted: bool, items: Iterable[Any], make: Callable[[tuple[Any]], list[
     found = [False]
 
     def body(item: Any) -> Any:
-        for test in map(truth, make((item,))):
+        for test in map(truth, PartialList(make((item,))).resolve()):
             found[0] = test if wanted else negation(test)
         return found[0]
 
@@ -75,11 +86,11 @@ def kept(test: Any, make: Callable[[], list[Any]], is_summed: bool) -> Any:
     """The items of a comprehension that its `if` lets through."""
     if not isinstance(test, Tracer):
         return make() if test else []
-    if not is_summed:
-        raise scope.refusal(
-            "the length of this list depends on data. Write into an array of the greatest length, and count the items"
-        )
-    return [branch(test, lambda: functools.reduce(operator.add, make(), 0), lambda: 0)]
+    if is_summed:
+        return [branch(test, lambda: functools.reduce(operator.add, make(), 0), lambda: 0)]
+    made: list[Any] = []
+    branch(test, lambda: extend(made, make()), lambda: None)
+    return made
 
 
 def _site(body: Body) -> int:
@@ -105,7 +116,11 @@ def _run(walk: Walk, body: Body, position: int, attempts: int) -> None:
     while stop is False and walk.has(position):
         length, operations = walk.length(), trace.operations
         attempts *= _site(body) not in trace.obstacles or length is None
-        if attempts and is_busy and (length is None or (trace.may_roll and length - position > FEW_TRIPS)):
+        if (
+            attempts
+            and (is_busy or isinstance(length, Tracer))
+            and (length is None or (trace.may_roll and _is_long(walk, position)))
+        ):
             try:
                 trips, stop = _attempt(walk, body, position, is_last=attempts == 1)
             except _Obstacle as obstacle:
@@ -118,7 +133,7 @@ def _run(walk: Walk, body: Body, position: int, attempts: int) -> None:
         position, is_busy = position + trips, trace.operations > operations
     if isinstance(stop, Tracer) and walk.length() is None:
         branch(negation(stop), functools.partial(_run, walk, body, position, max(attempts, 1)), lambda: None)
-    elif isinstance(stop, Tracer) and attempts and trace.may_roll and walk.has(position + FEW_TRIPS):
+    elif isinstance(stop, Tracer) and attempts and trace.may_roll and _is_long(walk, position):
         branch(negation(stop), functools.partial(_run, walk, body, position, attempts), lambda: None)
     elif isinstance(stop, Tracer):
         _unroll(map(walk.item, range(position, walk.length())), body, stop)
@@ -132,6 +147,7 @@ def _attempt(walk: Walk, body: Body, first: int, is_last: bool) -> tuple[int, An
     """Runs a few trips. Gives their number and whether the loop stops, or rolls the whole rest in their place."""
     trace, length = scope.current().trace, walk.length()
     operations, partial_lists, seals = trace.operations, dict(trace.partial_lists), len(trace.seals)
+    limits, margins = dict(trace.signature.limits), list(trace.signature.margins)
     with region(body, walk) as trial:
         trial.is_kept = True
         trips, stop, is_worth_rolling = trial.run(lambda: _first_trips(walk, body, first))
@@ -149,16 +165,22 @@ def _attempt(walk: Walk, body: Body, first: int, is_last: bool) -> tuple[int, An
     asleep = [shadow for shadow in trial.arrays if not shadow.content]
     try:
         trace.operations, trace.has_rolled = operations, True
+        trace.signature.limits, trace.signature.margins = limits, margins  # the loop may have no trip at all
         if stop is False and length is not None and trips == 1 and (period := _period(trial)) > 1:
             return _in_groups(walk, body, first, period), False
         roll = Roll(walk, body, first, _where())
         roll.state.learn(trial, stop, trips)
         could_unroll = (
-            length is not None and length - first <= 256 and (length - first) * work < scope.LONGEST_TRACE / 2
+            type(length) is int and length - first <= 256 and (length - first) * work < scope.LONGEST_TRACE / 2
         )
         roll.run(could_unroll, may_lose_track=is_last)
     except Exception as error:
-        if trace.needed or trace.lists or (trace.wants_late_generators and not trace.makes_generators_late):
+        if (
+            trace.signature.pinned
+            or trace.needed
+            or trace.lists
+            or (trace.wants_late_generators and not trace.makes_generators_late)
+        ):
             raise
         trace.operations, trace.partial_lists = operations, partial_lists
         del trace.seals[seals:]
@@ -176,6 +198,8 @@ def _first_trips(walk: Walk, body: Body, first: int) -> tuple[int, Any, bool]:
     while True:
         stop, trips = body(walk.item(first + trips)), trips + 1
         work, length = trace.operations - operations, walk.length()
+        if stop is not True and isinstance(length, Tracer):
+            return trips, stop, True
         if stop is True or not walk.has(first + trips) or (not work and trips == QUIET_TRIPS):
             return trips, stop, False
         expected = work * trace.may_roll if length is None else work * (length - first) / trips
@@ -202,4 +226,4 @@ def _in_groups(walk: Walk, body: Body, first: int, size: int) -> int:
 
     roll = Roll(Walk(lambda: groups, lambda number: number), group, 0, _where())
     roll.run(could_unroll=False, may_lose_track=True)
-    return int(groups * size)
+    return operator.index(groups * size)

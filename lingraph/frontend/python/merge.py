@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from lingraph.core.bounds import Ranges, upper_bound
 from lingraph.core.guards.watches import MISSING, NUMBERS, same
-from lingraph.core.values import ArrayType, Value, next_serial
-from lingraph.frontend import scope
+from lingraph.core.layout import Layout
+from lingraph.core.sizes import Shape
+from lingraph.core.structure import reshape
+from lingraph.core.values import INDEX, ArrayType, Value, next_serial
+from lingraph.frontend import scope, sizes
 from lingraph.frontend.cells import Cell, Stale, is_awake, shadow_of
 from lingraph.frontend.checks import demand
+from lingraph.frontend.fitting import agree, padded
 from lingraph.frontend.numpy.ufuncs import result_type
 from lingraph.frontend.tracer import Deferred, Tracer, as_tracer, awake_view, in_place, value_of
 from lingraph.frontend.trees import assemble, parts_of
 from lingraph.library_nodes.elementwise import full
+
+PASSING_LIST = "a list whose length isn't fixed can't be replaced in a loop or branch; make it an array with np.array"
 
 
 class Unusable(Deferred):
@@ -52,6 +60,20 @@ class Maybe(Unusable):
         return self.wrapped
 
 
+class Ragged(Unusable):
+    """An array whose shape a loop or branch has decided: the corner of a larger one, up to traced ends."""
+
+    def __init__(self, room: Tracer, ends: Sequence[Tracer | None]) -> None:
+        super().__init__("the shape of this array depends on data, so code that isn't converted can't use it")
+        # The guards look for `wrapped`.
+        self.wrapped, self.ends = room, ends
+
+    def resolve(self) -> Any:
+        room, pairs = self.wrapped, zip(self.ends, self.wrapped.sizes, strict=True)
+        corner = tuple(most if end is None else sizes.measure(end.value, most) for end, most in pairs)
+        return room.viewed(Layout(corner, room.layout.strides))
+
+
 class Snapshot(NamedTuple):
     """An object as it was at the end of one path."""
 
@@ -63,28 +85,53 @@ class Snapshot(NamedTuple):
     parts: dict[Hashable, Snapshot] | None = None
     #: For an array, its memory.
     cell: Cell | None = None
+    #: For an array whose shape has no meaning outside the path, the greatest size of each axis, or None for no limit.
+    room: Shape | None = None
+    #: For a `Ragged` array, where each axis of the copy ends, or None if at its end.
+    ends: tuple[Value | None, ...] = ()
+
+    def as_it_was(self) -> Any:
+        """The object, with the copies in the place of its traced arrays."""
+        if self.parts is not None and not isinstance(self.item, Maybe):
+            return assemble(type(self.item), {key: part.as_it_was() for key, part in self.parts.items()})
+        return self.copy if self.copy is not None and not self.ends else self.item
+
+    def cells(self) -> list[Cell]:
+        """The memory of the arrays in it."""
+        return [self.cell] if self.cell else [cell for part in (self.parts or {}).values() for cell in part.cells()]
 
 
 def before(item: Any) -> Snapshot:
     """The snapshot of what a slot holds before a loop or branch."""
-    return snapshot(item, next_serial(), lambda _: True)
+    return snapshot(item, next_serial(), lambda _: True, {})
 
 
-def snapshot(item: Any, start: int, is_old: Callable[[Any], bool], within: tuple[int, ...] = ()) -> Snapshot:
-    """The path began at the serial number `start`, and `is_old` tells the containers from before it."""
+def snapshot(
+    item: Any, start: int, is_old: Callable[[Any], bool], ranges: Ranges, within: tuple[int, ...] = ()
+) -> Snapshot:
+    """The path began at the serial number `start`. `is_old` tells the containers from before it, and `ranges` are
+    those of its own symbols.
+    """
+    if isinstance(item, Ragged):
+        whole = snapshot(item.wrapped, start, is_old, ranges)
+        ends = tuple(None if end is None else end.value for end in item.ends)
+        return whole._replace(item=item, room=whole.room or item.wrapped.sizes, ends=ends)
     array = awake_view(item) if type(item) is np.ndarray and is_awake(item) else item
     if isinstance(array, Tracer):
         content, age = array.cell.content, (array.born if array is item else array.cell.born)
-        copy = Unusable(content.problem) if isinstance(content, Stale) else Tracer.of(array.value, weak=array.weak)
-        return Snapshot(item, age < start, copy, cell=array.cell if is_array(array) else None)
+        problem = content.problem if isinstance(content, Stale) else PASSING_LIST * (type(array) is not Tracer)
+        copy = Unusable(problem) if problem else Tracer.of(array.value, weak=array.weak)
+        room = tuple(upper_bound(size, ranges) for size in array.sizes)
+        cell = array.cell if is_array(array) else None
+        return Snapshot(item, age < start, copy, None, cell, None if room == array.sizes else room)
     if type(item) is np.ndarray:
         return Snapshot(item, True, cell=found[0] if (found := shadow_of(item)) else None)
     parts = {"flag": item.flag, "item": item.wrapped} if isinstance(item, Maybe) else parts_of(item)
     if parts is None or id(item) in within:
         return Snapshot(item, True)
-    if partial := scope.current().trace.partial_lists.get(id(item)):
-        return Snapshot(item, is_old(item), Unusable(partial.problem))
-    taken = {key: snapshot(part, start, is_old, (*within, id(item))) for key, part in parts.items()}
+    if (partial := scope.current().trace.partial_lists.get(id(item))) and not partial.is_ordinary():
+        return Snapshot(item, is_old(item), Unusable(partial.problem or PASSING_LIST))
+    taken = {key: snapshot(part, start, is_old, ranges, (*within, id(item))) for key, part in parts.items()}
     is_mutable = not isinstance(item, tuple | Maybe)
     return Snapshot(item, (is_mutable and is_old(item)) or all(x.is_settled for x in taken.values()), None, taken)
 
@@ -93,7 +140,7 @@ def is_array(item: Any) -> bool:
     """Whether it has memory that a write can change, as a number hasn't."""
     if type(item) is np.ndarray:
         return item.dtype.kind in "biufc"
-    return isinstance(item, Tracer) and bool(item.shape or item.boxed)
+    return isinstance(item, Tracer) and bool(item.ndim or item.boxed)
 
 
 def is_same(a: Any, b: Any) -> bool:
@@ -118,7 +165,7 @@ class Column(NamedTuple):
     cells: Sequence[Cell | None]
 
     def value(self, path: int) -> Value:
-        return self.values[path] or full(self.tracer.shape, 0, self.tracer.dtype)
+        return self.values[path] or full(self.tracer.sizes, 0, self.tracer.dtype)
 
 
 def aliases_of(columns: Sequence[Column], is_alive: Callable[[Cell], bool]) -> list[tuple[Cell, Cell]]:
@@ -143,7 +190,7 @@ def link(columns: Sequence[Column], is_alive: Callable[[Cell], bool] = lambda _:
 class Merge:
     """One `item` that stands for a snapshot from each path. `label` and `where` are for refusals."""
 
-    def __init__(self, snapshots: Sequence[Snapshot], label: str, where: str) -> None:
+    def __init__(self, snapshots: Sequence[Snapshot | None], label: str, where: str) -> None:
         self._label, self._where = label, where
         self.columns: list[Column] = []
         #: Equal for merges whose items have the same structure.
@@ -165,8 +212,8 @@ class Merge:
         for absent in (MISSING, None):
             if any(x is absent or (isinstance(x, Maybe) and x.absent is absent) for x in items):
                 return self._optional(paths, absent)
-        if all(isinstance(x, (Tracer, *NUMBERS)) or (type(x) is np.ndarray and x.dtype.kind in "biufc") for x in items):
-            return self._column(paths)
+        if all(isinstance(x, (Tracer, Ragged, *NUMBERS)) or is_array(x) for x in items):
+            return self._ragged(paths) if any(x.room for x in given) else self._column(paths)
         if all(x.parts is not None and type(x.item) is type(items[0]) for x in given):
             return self._container(paths, given)
         return self._mismatch(items[0], next((x for x in items if not is_same(x, items[0])), items[0]))
@@ -190,14 +237,39 @@ class Merge:
         arrays = [as_tracer(x.copy if x.copy is not None else x.item) for x in given]
         first, dtype = arrays[0], result_type(*arrays)
         for other in arrays:
-            if other.shape != first.shape or (first.shape and other.dtype != first.dtype):
-                return self._mismatch(first, other)
-        tracer = Tracer.of(Value(ArrayType(first.shape, dtype)), weak=all(x.weak for x in arrays))
+            is_alike = other.ndim == first.ndim and all(map(sizes.equal, other.sizes, first.sizes))
+            if not is_alike or (first.ndim and other.dtype != first.dtype):
+                is_open = other.dtype == first.dtype and agree(other.sizes, first.sizes)
+                return self._ragged(paths) if is_open else self._mismatch(first, other)
+        tracer = Tracer.of(Value(ArrayType(first.sizes, dtype)), weak=all(x.weak for x in arrays))
         tracer.boxed = all(is_array(x.item) for x in given)
-        values = iter([value_of(x, dtype) for x in arrays])
+        values = iter([reshape(value_of(x, dtype), first.sizes) for x in arrays])
         self.columns.append(Column(tracer, [x and next(values) for x in paths], [x and x.cell for x in paths]))
         self.outline.append((tracer.cell.type, tracer.weak, tracer.boxed))
         return tracer
+
+    def _ragged(self, paths: Sequence[Snapshot | None]) -> Any:
+        """Arrays whose shapes differ are padded to one shape, and the ends of their axes are merged as numbers."""
+        given = [x for x in paths if x is not None]
+        arrays = [as_tracer(x.copy if x.copy is not None else x.item) for x in given]
+        rooms = [x.room or array.sizes for x, array in zip(given, arrays, strict=True)]
+        for other, room in zip(arrays, rooms, strict=True):
+            if (other.ndim, other.dtype) != (arrays[0].ndim, arrays[0].dtype) or None in room:
+                return self._mismatch(arrays[0], other)
+        shape = tuple(functools.reduce(sizes.greatest, column) for column in zip(*rooms, strict=True))
+
+        def merged(values: Iterable[Value], has_memory: bool = False) -> Any:
+            copies = map(Tracer.of, values)
+            return self._column(
+                [x and Snapshot(next(copies), False, cell=x.cell if has_memory else None) for x in paths]
+            )
+
+        ends = []
+        for axis, most in enumerate(shape):
+            pairs = [(x.ends and x.ends[axis], array.sizes[axis]) for x, array in zip(given, arrays, strict=True)]
+            is_whole = all(not end and size == most for end, size in pairs)
+            ends.append(None if is_whole else merged(end or full((), size, INDEX) for end, size in pairs))
+        return Ragged(merged((padded(x.value, shape) for x in arrays), has_memory=True), ends)
 
     def _container(self, paths: Sequence[Snapshot | None], given: Sequence[Snapshot]) -> Any:
         first, keys = given[0].item, tuple(given[0].parts or ())
@@ -225,7 +297,7 @@ class Merge:
 
 def _shown(item: Any) -> str:
     if isinstance(item, Tracer | np.ndarray):
-        return f"{item.dtype}{list(item.shape)}"
+        return f"{item.dtype}{list(item.sizes if isinstance(item, Tracer) else item.shape)}"
     if isinstance(item, list | tuple):
         return f"a {type(item).__name__} of {len(item)}"
     return repr(item) if isinstance(item, (str, enum.Enum, *NUMBERS)) else f"a {type(item).__name__}"

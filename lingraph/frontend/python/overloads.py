@@ -14,18 +14,20 @@ import numpy as np
 from lingraph.core.guards.observer import unobserved
 from lingraph.core.guards.watches import MISSING
 from lingraph.core.values import BOOL, INDEX
-from lingraph.frontend import scope
+from lingraph.frontend import scope, sizes
 from lingraph.frontend.checks import demand, require
+from lingraph.frontend.counters import affine
 from lingraph.frontend.numpy import constructors
 from lingraph.frontend.numpy.assembly import FEW
 from lingraph.frontend.python import draws, messages
 from lingraph.frontend.python.branches import branch, negation, truth
-from lingraph.frontend.python.sequences import columns_of
+from lingraph.frontend.python.lists import Listed, columns_of, extend
 from lingraph.frontend.scipy.names import handler_for
 from lingraph.frontend.tracer import (
     HANDLERS,
     Tracer,
     as_tracer,
+    counted,
     dispatch_to,
     dispatch_with_out,
     holds_a_tracer,
@@ -45,6 +47,8 @@ def overload_for(function: Any, given: tuple[Any, ...]) -> Callable[..., Any] | 
         return overload
     if holds_a_tracer(given) and (overload := handler_for(function)):
         return functools.partial(dispatch_to, overload, function)
+    if given and isinstance(given[0], Listed) and getattr(function, "__qualname__", "") == "list.extend":
+        return lambda items: extend(function.__self__, items) and None
     if function is np.random.RandomState and len(given) == 1 and given[0] is not None:
         return _random_state
     is_array_method = type(function) is types.BuiltinMethodType and type(function.__self__) is np.ndarray
@@ -61,10 +65,18 @@ def overload_for(function: Any, given: tuple[Any, ...]) -> Callable[..., Any] | 
 
 def _with_arrays(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """NumPy itself looks for traced arrays neither in lists nor among indices."""
+    if function is np.prod and len(args) == 1 and not kwargs and type(args[0]) is tuple and all(map(_is_size, args[0])):
+        return math.prod(args[0])
     is_at = function.__name__ == "at"  # whose second argument is a key
     if function not in constructors.JOINS:
-        args = tuple(as_tracer(x) if holds_a_tracer(x) and not (is_at and i == 1) else x for i, x in enumerate(args))
+        args = tuple(x if _is_kept(x, i, is_at) else as_tracer(x) for i, x in enumerate(args))
     return function(*args, **kwargs) if isinstance(function, np.ufunc) else dispatch_with_out(function, *args, **kwargs)
+
+
+def _is_kept(argument: Any, position: int, is_at: bool) -> bool:
+    """Whether it is no array to NumPy: a key, or a shape with sizes in it."""
+    is_shape = isinstance(argument, tuple | list) and all(map(_is_size, argument))
+    return not holds_a_tracer(argument) or (position > 0 and (is_shape or (is_at and position == 1)))
 
 
 # Numbers
@@ -73,7 +85,7 @@ def _with_arrays(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _number(item: Any, dtype: np.dtype) -> Any:
     """A traced Python number."""
     array = as_tracer(item)
-    if array.size != 1:
+    if sizes.equal(array.layout.size, 1) is False:
         raise TypeError("only length-1 arrays can be converted to Python scalars")
     if array.dtype.kind == "c" and dtype.kind != "c":
         raise TypeError("a complex number can't be converted to a real one; take its .real")
@@ -123,16 +135,28 @@ def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any
 
 def _extreme(builtin: Any, beats: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`min` or `max`. As in Python, the first item stays unless another beats it, so a later NaN is passed over."""
-    if len(args) == 1 and isinstance(array := args[0], Tracer) and array.ndim == 1 and array.size and not kwargs:
+    if (
+        len(args) == 1
+        and isinstance(array := args[0], Tracer)
+        and array.ndim == 1
+        and not kwargs
+        and not sizes.equal(array.sizes[0], 0)
+    ):
         return (np.max if builtin is max else np.min)(np.where(np.isnan(array), array[0], array))
     items = [*map(load, args[0] if len(args) == 1 else args)]
     if len(items) > FEW and not kwargs and isinstance(items[0], Tracer) and not items[0].shape and columns_of(items):
         return Tracer.of(_extreme(builtin, beats, as_tracer(items)).value, weak=items[0].weak)
+    if not kwargs and any(isinstance(x, Tracer) for x in items) and all(map(_is_size, items)):
+        return counted(functools.reduce(sizes.least if builtin is min else sizes.greatest, map(affine, items)))
     if not items or kwargs.keys() - {"key", "default"}:
         return builtin(items, **kwargs)
     key = kwargs.get("key") or (lambda item: item)
     pairs = [(key(item), item) for item in items]
     return functools.reduce(functools.partial(_better, beats), pairs)[1]
+
+
+def _is_size(item: Any) -> bool:
+    return type(item) is int or (isinstance(item, Tracer) and item.index is not None)
 
 
 def _better(beats: Any, old: tuple[Any, Any], new: tuple[Any, Any]) -> Any:
@@ -174,15 +198,23 @@ def _stand_in(item: Any) -> Any:
     """A plain object of the class that a traced one stands for."""
     if not isinstance(item, Tracer):
         return item
-    if item.is_list:
+    if isinstance(item, Listed):
+        return []
+    if item.lists:
         item.ask_for_list()
-    if item.shape or item.boxed:
+    if item.ndim or item.boxed:
         return np.empty((0,) * item.ndim, item.dtype)
     return item.dtype.type().item() if item.weak else item.dtype.type()
 
 
 def _of_stand_in(function: Any) -> Callable[..., Any]:
     return lambda item, *others: function(_stand_in(item), *others)
+
+
+def _zeros(*args: Any, **kwargs: Any) -> Any:
+    return (constructors.ON_TRACERS[np.zeros] if holds_a_tracer((*args, *kwargs.values())) else np.zeros)(
+        *args, **kwargs
+    )
 
 
 def _random_state(seed: Any) -> np.random.RandomState:
@@ -239,6 +271,8 @@ _ON_TRACERS: dict[Any, Callable[..., Any]] = {
     float: lambda x: _number(x, FLOAT),
     complex: lambda real, imag=0: _number(real + 1j * imag, np.dtype(complex)),
     bool: truth,
+    list: lambda items: items.copy() if isinstance(items, Listed) else list(items),
+    len: lambda items: items.length() if isinstance(items, Tracer) else len(items),
     operator.not_: lambda x: negation(truth(x)),
     round: _round,
 }
@@ -249,7 +283,7 @@ _ALWAYS: dict[Any, Callable[..., Any]] = {
     math.prod: functools.partial(_folded, math.prod, operator.mul, 1),
     any: functools.partial(_any, True),
     all: functools.partial(_any, False),
-    np.empty: np.zeros,  # whatever was in the memory would become a constant of the graph
+    np.empty: _zeros,  # whatever was in the memory would become a constant of the graph
     np.empty_like: np.zeros_like,
 }
 #: By id, since what the user calls may have no hash.

@@ -66,7 +66,9 @@ def _globals(code: types.CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
 
 def is_outdated(item: Any) -> bool:
     """Whether it is an array or list whose true content only converted code sees."""
-    return is_awake(item) if is_a(item, np.ndarray) else id(item) in scope.current().trace.partial_lists
+    if is_a(item, np.ndarray):
+        return is_awake(item)
+    return (partial := scope.current().trace.partial_lists.get(id(item))) is not None and not partial.is_ordinary()
 
 
 def may_be_traced(roots: Iterable[Any]) -> bool:

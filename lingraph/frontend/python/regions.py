@@ -50,7 +50,7 @@ class Region:
     """One run of some converted code. `roots` lead to all that it can reach. Use it in a `with` statement."""
 
     def __init__(self, own: scope.Scope, roots: Sequence[Any]) -> None:
-        self.scope, self._roots = own, tuple(roots)
+        self.scope, self._roots, self._outer_symbols = own, tuple(roots), set(own.ranges)
         #: What it left in the slots and cells that it changed.
         self.slots: dict[Hashable, tuple[Slot, Snapshot]] = {}
         self.cells: dict[Cell, Value | Stale] = {}
@@ -62,6 +62,11 @@ class Region:
         #: The ids of the containers that were made for this run, in the place of older ones.
         self.copies: set[int] = set()
         self._observation: Observation | None = None
+
+    @property
+    def ranges(self) -> dict[Any, Any]:
+        """Those of the symbols that have no meaning outside it."""
+        return {symbol: ends for symbol, ends in self.scope.ranges.items() if symbol not in self._outer_symbols}
 
     def run(self, function: Callable[[], Any]) -> Any:
         self._observation = observation = Observation(self._roots, {}, start=self.scope.start)
@@ -84,7 +89,7 @@ class Region:
     def snapshot(self, item: Any) -> Snapshot:
         assert self._observation
         with self._observation.opened():
-            return snapshot(item, self.scope.start, self.is_old)
+            return snapshot(item, self.scope.start, self.is_old, self.ranges)
 
     def end_of(self, slot: Slot) -> Snapshot:
         """What the slot held as the run ended. If it wasn't assigned, what is in it may still have changed."""
@@ -94,7 +99,9 @@ class Region:
         older = {id(x) for x in reachable([slot.get()], EVERY_NAME)}
         _put(self.cells, [(x, end.item) for x, end in self.slots.values()])
         try:
-            return snapshot(slot.get(), self.scope.start, lambda item: self.is_old(item) or id(item) in older)
+            return snapshot(
+                slot.get(), self.scope.start, lambda item: self.is_old(item) or id(item) in older, self.ranges
+            )
         finally:
             _put(cells, items)
 
@@ -136,6 +143,7 @@ class Region:
 
     def close(self, *bodies: Function) -> tuple[list[Function], list[Value]]:
         """The bodies with parameters for what they use from before this region, and those values."""
+        bodies = tuple(Function(body.parameters, self.scope.bound(body.results)) for body in bodies)
         return close_over(bodies, lambda value: value.step is None or value.step.serial < self.scope.start)
 
 
@@ -157,6 +165,7 @@ def region(*roots: Any) -> Iterator[Region]:
         finally:
             if made.is_kept:
                 outer.checks += own.checks
+                outer.ranges, outer.symbols, outer.counts = own.ranges, own.symbols, outer.counts | own.counts
                 outer.journal = {x: old for x, old in own.journal.items() if x.born < outer.start} | outer.journal
             else:
                 made.undo()

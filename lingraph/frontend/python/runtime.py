@@ -25,6 +25,7 @@ from lingraph.frontend.numpy.constructors import concatenated
 from lingraph.frontend.python import sequences
 from lingraph.frontend.python.branches import both, branch, either, negation, truth
 from lingraph.frontend.python.convert import convert
+from lingraph.frontend.python.lists import addend, entries
 from lingraph.frontend.python.loops import collect, finds, kept, loop
 from lingraph.frontend.python.merge import Maybe, is_array, is_same
 from lingraph.frontend.python.messages import NAMES, percent, shown
@@ -32,15 +33,17 @@ from lingraph.frontend.python.overloads import overload_for
 from lingraph.frontend.python.reach import EVERY_NAME, has_outdated, is_outdated, may_be_traced, reachable
 from lingraph.frontend.python.sequences import ENDLESS, item_of
 from lingraph.frontend.python.source import RUNTIME
-from lingraph.frontend.tracer import Tracer, holds_a_tracer, in_place, keep, load, peek
+from lingraph.frontend.tracer import Tracer, holds_a_tracer, in_place, is_traced, keep, load, peek, with_plain_sizes
 
 __all__ = [
     "ENDLESS",
     "TracingError",
+    "addend",
     "both",
     "branch",
     "collect",
     "either",
+    "entries",
     "finds",
     "keep",
     "kept",
@@ -90,8 +93,10 @@ def bind(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         args += ({id(x): copy.copy(load(x)) for x in reachable(given, EVERY_NAME) if is_outdated(x)},)
     elif not is_library(function):
         function = converted(function) if _is_worth_converting(function, given) else function
-    elif has_outdated() and package_of(function) in _NUMERICAL and any(map(is_outdated, reachable(given, EVERY_NAME))):
-        raise scope.refusal(f"{naming.public_name(function)} can't take a container with a traced array in it")
+    elif package_of(function) in _NUMERICAL:
+        if has_outdated() and any(map(is_outdated, reachable(given, EVERY_NAME))):
+            raise scope.refusal(f"{naming.public_name(function)} can't take a container with a traced array in it")
+        args, kwargs = with_plain_sizes(args), {name: with_plain_sizes(x) for name, x in kwargs.items()}
     return functools.partial(function, *args, **kwargs)
 
 
@@ -230,15 +235,15 @@ class _Items:
         return _fresh((_method(item, "__getitem__") or functools.partial(operator.getitem, item))(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if partial := scope.current().trace.partial_lists.get(id(self._item)):
+        if (partial := scope.current().trace.partial_lists.get(id(self._item))) and not partial.is_ordinary():
             partial.store(key, value)
             return
         item = load(self._item)
-        if type(item) is list and isinstance(key, Tracer) and not key.blame():
+        if type(item) is list and isinstance(key, Tracer) and key.plain() is None and not key.blame():
             raise scope.refusal("a traced integer can't choose which item of a list is set; make the list an array")
         if type(item) is np.ndarray and not item.dtype.hasobject:
             is_shared = bool((shadow := known_shadow(item)) and shadow.aliases)
-            item = in_place(item) if is_shared or holds_a_tracer(value) or sequences.is_traced(key) else item
+            item = in_place(item) if is_shared or holds_a_tracer(value) or is_traced(key) else item
         (_method(item, "__setitem__") or functools.partial(operator.setitem, item))(key, value)
 
     def __delitem__(self, key: Any) -> None:

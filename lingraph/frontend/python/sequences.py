@@ -7,21 +7,21 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lingraph.core.guards.observer import unobserved
-from lingraph.core.sizes import Size, is_fixed, tidy
 from lingraph.core.values import INDEX
-from lingraph.frontend import counters, scope
+from lingraph.frontend import counters, scope, sizes
 from lingraph.frontend.numpy.assembly import stack
 from lingraph.frontend.numpy.rows import runs
+from lingraph.frontend.python.lists import columns_of
 from lingraph.frontend.python.merge import is_array
-from lingraph.frontend.python.regions import Slot, Unchanged
+from lingraph.frontend.python.regions import Unchanged
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import Tracer, as_tracer, in_place, load, peek, value_of
-from lingraph.frontend.trees import Tree, flatten, parts_of
+from lingraph.frontend.tracer import Tracer, as_tracer, counted, in_place, is_traced, peek, value_of
+from lingraph.frontend.trees import flatten, parts_of
 
 
 class Walk:
@@ -32,7 +32,7 @@ class Walk:
         self.length, self.item, self.wrapped = length, item, sources
 
     def has(self, position: int) -> bool:
-        return (length := self.length()) is None or position < operator.index(length)
+        return (length := self.length()) is None or bool(position < length)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.item, itertools.takewhile(self.has, itertools.count()))
@@ -45,14 +45,18 @@ def walk_of(items: Any) -> Walk | None:
     """None for what only Python can go through, such as a dict or a generator."""
     if isinstance(items, Walk):
         return items
-    if type(items) in (range, list, tuple) or (type(items) in (np.ndarray, Tracer) and items.ndim):
-        return Walk(items.__len__, lambda position: item_of(peek(items), position), items)
+    if type(items) in (range, list, tuple) or ((type(items) is np.ndarray or isinstance(items, Tracer)) and items.ndim):
+        return Walk(
+            items.length if isinstance(items, Tracer) else items.__len__,
+            lambda position: item_of(peek(items), position),
+            items,
+        )
     return None
 
 
 def item_of(items: Any, key: Any) -> Any:
     """`items[key]` for a range, list, tuple or array, where the key may be traced."""
-    if partial := scope.current().trace.partial_lists.get(id(items)):
+    if (partial := scope.current().trace.partial_lists.get(id(items))) and not partial.is_ordinary():
         return partial.item(key)
     if isinstance(items, np.ndarray) and is_traced(key):
         return in_place(items)[key]
@@ -60,6 +64,8 @@ def item_of(items: Any, key: Any) -> Any:
         return items[key]
     if key.shape or key.dtype.kind not in "iub":
         raise TypeError(f"{type(items).__name__} indices must be integers or slices, not {key}")
+    if key.index is not None and not counters.has_counter(key.index) and (number := key.plain()) is not None:
+        return items[number]
     if isinstance(items, range):
         return _along(items.start, items.step, as_integer(key))
     return unobserved(chosen, items, as_integer(key))
@@ -71,32 +77,13 @@ def _along(start: Any, step: int, position: Any) -> Any:
     return distance if type(start) is int and start == 0 else start + distance
 
 
-def is_traced(key: Any) -> bool:
-    if isinstance(key, slice):
-        return is_traced([key.start, key.stop, key.step])
-    return any(map(is_traced, key)) if isinstance(key, list | tuple) else isinstance(peek(key), Tracer)
-
-
 def as_integer(number: Any) -> Any:
     """A Python integer, plain or traced."""
     if not isinstance(number, Tracer) or number.size != 1 or number.dtype.kind not in "iub":
         return operator.index(number.dtype.type() if isinstance(number, Tracer) and not number.shape else number)
+    if number.index is None and not number.ndim and (known := sizes.measured(value_of(number, INDEX))) is not None:
+        return counted(known)
     return number if number.index is not None else Tracer.of(value_of(number.reshape(()), INDEX), weak=True)
-
-
-def columns_of(items: Sequence[Any]) -> tuple[Tree, list[list[Any]]] | None:
-    """The tree that all the items have, and the items' leaves at each place in it. None unless they are alike."""
-    rows = [([item], Tree(None)) if type(item) is Tracer else flatten(item) for item in items]
-    if not rows or any(tree != rows[0][1] for _, tree in rows):
-        return None
-    columns = [[*map(load, column)] for column in zip(*(leaves for leaves, _ in rows), strict=True)]
-    return (rows[0][1], columns) if all(len({*map(_kind, column)}) == 1 for column in columns) else None
-
-
-def _kind(leaf: Any) -> Any:
-    if isinstance(leaf, Tracer | np.ndarray | np.generic):
-        return leaf.shape, leaf.dtype, getattr(leaf, "weak", False), is_array(leaf)
-    return ((), np.dtype(type(leaf)), True, False) if type(leaf) in (bool, int, float, complex) else id(leaf)
 
 
 def chosen(items: Sequence[Any], position: Tracer) -> Any:
@@ -135,43 +122,6 @@ def _row(column: list[Any], position: Tracer) -> Tracer:
     return row
 
 
-class PartialList(NamedTuple):
-    """A list that a loop appends to. Python sees its last items only, after `hidden` others."""
-
-    items: list[Any]
-    problem: str
-    #: None if it depends on data.
-    hidden: Size | None = None
-    is_readable: bool = True
-
-    @staticmethod
-    def of_unknown_length(slot: Slot, where: str) -> None:
-        """From now on the list can only be appended to."""
-        problem = (
-            f"the length of {slot.label} depends on data, because of {where}. "
-            "Write into an array of the greatest length, and count the items"
-        )
-        if type(slot.watch.owner) is not list:
-            raise refusal(problem)
-        scope.current().trace.partial_lists[id(slot.watch.owner)] = PartialList(slot.watch.owner, problem, None, False)
-
-    def length(self) -> Any:
-        if self.hidden is None:
-            raise refusal(self.problem)
-        return counters.counted(self.hidden + len(self.items))
-
-    def item(self, key: Any) -> Any:
-        position: Any = counters.affine(key)
-        if position is not None and counters.lowest(position) >= 0 and self.hidden is not None:
-            position = tidy(position - self.hidden - len(self.items))
-        if not (self.is_readable and is_fixed(position) and -len(self.items) <= position < 0):
-            raise refusal(self.problem)
-        return self.items[position]
-
-    def store(self, key: Any, value: Any) -> None:
-        raise refusal(self.problem)
-
-
 def bind_walk(function: Any, /, *args: Any, **kwargs: Any) -> Walk | None:
     """The call as a walk, if it is one of `range`, `enumerate`, `zip`, `reversed`, `count`, `product` or `ndindex`."""
     if function is range and any(isinstance(x, Tracer) for x in args) and len(args) < 4 and not kwargs:
@@ -192,31 +142,40 @@ def bind_walk(function: Any, /, *args: Any, **kwargs: Any) -> Walk | None:
     if function is reversed and len(walks) == len(args) == 1 and (length := walks[0].length()) is not None:
         return Walk(lambda: length, lambda position: walks[0].item(length - 1 - position), *walks)
     lengths = [walk.length() for walk in walks]
-    if function is not zip or not args or len(walks) < len(args) or any(isinstance(x, Tracer) for x in lengths):
+    if (
+        function is not zip
+        or not args
+        or len(walks) < len(args)
+        or any(counters.affine(x) is None for x in lengths if x is not None)
+    ):
         return None
-    if kwargs.keys() - {"strict"} or (kwargs.get("strict") and len({*lengths}) > 1):
+    if kwargs.keys() - {"strict"} or (
+        kwargs.get("strict")
+        and not all(x is not None and sizes.equal(*map(counters.affine, (x, lengths[0]))) for x in lengths)
+    ):
         return None
 
-    def shortest() -> int | None:
-        return min((x for walk in walks if (x := walk.length()) is not None), default=None)
+    def shortest() -> Any:
+        known = [counters.affine(x) for walk in walks if (x := walk.length()) is not None]
+        return counted(functools.reduce(sizes.least, known)) if known else None
 
     return Walk(shortest, lambda position: tuple(walk.item(position) for walk in walks), *walks)
 
 
 def _product(ranges: Sequence[range]) -> Walk:
-    sizes = [*map(len, ranges)]
+    lengths = [*map(len, ranges)]
 
     def item(position: Any) -> tuple[Any, ...]:
-        return tuple(item_of(x, position // math.prod(sizes[i + 1 :]) % sizes[i]) for i, x in enumerate(ranges))
+        return tuple(item_of(x, position // math.prod(lengths[i + 1 :]) % lengths[i]) for i, x in enumerate(ranges))
 
-    return Walk(lambda: math.prod(sizes), item)
+    return Walk(lambda: math.prod(lengths), item)
 
 
 def _range(*bounds: Any) -> Walk:
     for bound in bounds:
-        if isinstance(bound, Tracer) and bound.blame(floats=True):
+        if isinstance(bound, Tracer) and bound.index is None and bound.blame(floats=True):
             raise refusal("the length of a loop must be known")
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    sign = 1 if range(0, 1, operator.index(step)) else -1
+    sign = 1 if range(0, 1, step := operator.index(step)) else -1
     length = (stop - start) * sign if step == sign else (stop - start + step - sign) // step
     return Walk(lambda: length, functools.partial(_along, start, step))

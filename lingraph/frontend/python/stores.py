@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from lingraph.core.sizes import Size, is_fixed, tidy
-from lingraph.frontend import counters, scope
+from lingraph.frontend import counters, scope, sizes
 from lingraph.frontend.numpy.assembly import FEW
 from lingraph.frontend.python.appends import Appends
 from lingraph.frontend.python.merge import Merge, Snapshot
@@ -21,8 +21,6 @@ class Stores(Appends):
 
     While a trip runs, it also stands for the list as a `PartialList` does.
     """
-
-    is_readable = True
 
     def __init__(self, slot: Slot, where: str, end: Snapshot) -> None:
         super().__init__(slot, where)
@@ -48,16 +46,20 @@ class Stores(Appends):
     def tail(self, end: Snapshot) -> Snapshot:
         return self._end
 
-    def learn(self, end: Snapshot, trips: int, is_counted: bool) -> bool:
-        if not is_counted or self._outer or (self._step and (len(end.item) != self.length() or self._differs(end))):
+    def learn(self, end: Snapshot, trips: int, count: Size | None) -> bool:
+        if (
+            not is_fixed(count)
+            or self._outer
+            or (self._step and (len(end.item) != self.length() or self._differs(end)))
+        ):
             raise refusal(self.problem)
         return not self._step or self._is_carried != self._was_carried
 
     def _differs(self, end: Snapshot) -> bool:
         return bool(_changed(self._before, end.item))
 
-    def enter(self, tail: Merge, position: Size | None) -> None:
-        self._trip: Any = position
+    def enter(self, tail: Merge, position: Any) -> None:
+        self._trip: Any = counters.affine(position)
         self._scope, self._previous = scope.current(), tail.item
         self._stored: list[Any] = []
         self._was_carried, self._own = self._is_carried, self
@@ -72,6 +74,12 @@ class Stores(Appends):
     def _fill(self, items: list[Any]) -> None:
         for trip, item in enumerate(items):
             self._list[self._start + trip * self._step] = item
+
+    def is_ordinary(self) -> bool:
+        return False
+
+    def resolve(self) -> NoReturn:
+        raise refusal(self.problem)
 
     def length(self) -> int:
         return len(self._before)
@@ -93,7 +101,7 @@ class Stores(Appends):
     def _trips_ahead(self, key: Any) -> int:
         """How many trips after this one the item is set."""
         position: Any = counters.affine(key)
-        if position is not None and counters.lowest(-1 - position) >= 0:
+        if position is not None and sizes.lowest(-1 - position) >= 0:
             position += self.length()
         if position is None or is_fixed(self._trip) or not counters.is_within(position, 0, self.length() - 1):
             raise refusal(self.problem)

@@ -9,7 +9,7 @@ from typing import Any
 from lingraph.core.guards.watches import MISSING
 from lingraph.core.sizes import is_fixed
 from lingraph.core.values import INDEX, ArrayType, Value
-from lingraph.frontend import counters, scope
+from lingraph.frontend import scope
 from lingraph.frontend.cells import Cell
 from lingraph.frontend.python.appends import Appends
 from lingraph.frontend.python.loop_state import LoopState
@@ -17,7 +17,7 @@ from lingraph.frontend.python.merge import Column, Merge, Snapshot, aliases_of, 
 from lingraph.frontend.python.regions import region
 from lingraph.frontend.python.sequences import Walk
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import Tracer, parameters_behind
+from lingraph.frontend.tracer import Tracer, counted, parameters_behind
 
 
 class Trip:
@@ -47,7 +47,7 @@ class Trip:
             self.position: Any = Tracer.of(Value(ArrayType((), INDEX)), weak=True)
         else:
             self.region.scope.ranges[state.counter] = first, first + state.count - 1
-            self.position = counters.counted(state.counter)
+            self.position = counted(state.counter)
         self.merges = state.merges()
         self._values = {place: [x.tracer.cell.value for x in merge.columns] for place, merge in self.merges.items()}
         plain = scope.current().trace.plain_integers
@@ -62,7 +62,7 @@ class Trip:
         for place, merge in self.merges.items():
             self.region.copies |= {id(made) for made, _ in merge.copies}
             if appends := state.lists.get(place):
-                appends.enter(merge, self.position.index - first if is_fixed(state.count) else None)
+                appends.enter(merge, self.position - first)
             else:
                 state.slots[place][0].receive(merge)
 
@@ -83,7 +83,7 @@ class Trip:
                 cells |= {column.tracer.cell, *(x.cells[0] for x in ends if x.cells[0])}
         self.loses_track = any(key in self._written and isinstance(other, Cell) for key, other in self._aliases)
         for appends in state.lists.values():
-            appends.collect(run, cells)
+            appends.collect(run, cells, is_fixed(state.count) and self.stop is False)
 
     def _aliases_in(self, merges: dict[Hashable, Merge]) -> set[tuple[Hashable, Hashable]]:
         """Each column's key, with the key of each other column and each older cell that may be the same memory."""

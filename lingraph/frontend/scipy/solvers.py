@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lingraph.frontend import scope
+from lingraph.frontend.fitting import agree
 from lingraph.frontend.numpy.linalg import inexact, solved, square
 from lingraph.frontend.scipy import linalg as own
 from lingraph.frontend.tracer import Tracer, as_tracer, call, value_of
@@ -30,7 +31,7 @@ def finite(a: Any, is_checked: bool) -> Any:
 
 def _matrix(a: Any, is_checked: bool) -> Any:
     a = np.atleast_2d(finite(a, is_checked))
-    if a.shape[-1] != a.shape[-2]:
+    if not agree(a.sizes[-1:], a.sizes[-2:-1]):
         raise ValueError(f"expected a square matrix, but the shape is {a.shape}")
     return a
 

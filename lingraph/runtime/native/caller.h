@@ -16,11 +16,7 @@
 
 namespace lg::caller {
 
-inline PyObject* tuple_of(const std::vector<Index>& values) {
-  PyObject* tuple = PyTuple_New(values.size());
-  for (std::size_t i = 0; tuple && i < values.size(); ++i) PyTuple_SetItem(tuple, i, PyLong_FromLongLong(values[i]));
-  return tuple;
-}
+using python::tuple_of;
 
 class Program {
  public:
@@ -112,12 +108,11 @@ inline PyObject* run(PyObject* const* arguments) {
   return program_in(arguments[0]).run(slots.data()) ? python::none() : nullptr;
 }
 
-// remember(handle, args, kwargs, roles, numbers, makers)
+// remember(handle, args, kwargs, the description of the plan)
 inline PyObject* remember(PyObject* const* arguments) {
   constexpr std::size_t most_plans = 16;
   auto& plans = program_in(arguments[0]).plans;
-  plans.insert(plans.begin(),
-               std::make_shared<Plan>(arguments[1], arguments[2], arguments[3], arguments[4], arguments[5]));
+  plans.insert(plans.begin(), std::make_shared<Plan>(arguments[1], arguments[2], arguments[3]));
   if (plans.size() > most_plans) plans.pop_back();
   return python::none();
 }
@@ -125,14 +120,15 @@ inline PyObject* remember(PyObject* const* arguments) {
 // replay(handle, args, kwargs) -> the results, or None if no plan matches
 inline PyObject* replay(PyObject* const* arguments) {
   Program& program = program_in(arguments[0]);
-  const std::size_t count = program.plans.empty() ? 0 : program.plans[0]->slot_count();
-  auto* slots = static_cast<void**>(alloca(count * sizeof(void*)));
-  auto* numbers = static_cast<Number*>(alloca(count * sizeof(Number)));
   for (std::size_t i = 0; i < program.plans.size(); ++i) {
     const auto plan = program.plans[i];  // another thread may drop it meanwhile
-    if (!plan->match(arguments[1], arguments[2], slots, numbers)) continue;
-    Reference results = plan->make_results(slots);
-    return results && program.run(slots) ? results.release() : nullptr;
+    const std::size_t bytes = plan->frame_size() * sizeof(Number);
+    void *slots = alloca(bytes), *variables = alloca(bytes), *given = alloca(bytes), *numbers = alloca(bytes);
+    const Frame frame{static_cast<void**>(slots), static_cast<long long*>(variables), static_cast<PyObject**>(given),
+                      static_cast<Number*>(numbers)};
+    if (!plan->match(arguments[1], arguments[2], frame)) continue;
+    Reference results = plan->make_results(frame);
+    return results && program.run(frame.slots) ? results.release() : nullptr;
   }
   return python::none();
 }

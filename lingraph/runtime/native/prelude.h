@@ -6,6 +6,10 @@
 #include "cpu/kernels.h"
 #include "entry.h"
 
+// DaCe's templates give the type of their first argument, which would cut a size short after a literal.
+inline std::int64_t Min(int a, std::int64_t b) { return std::min<std::int64_t>(a, b); }
+inline std::int64_t Max(int a, std::int64_t b) { return std::max<std::int64_t>(a, b); }
+
 // Better matches than DaCe's own templates: a graph's temporaries then come from the workspace,
 // and are given back even if the call is abandoned.
 namespace dace {

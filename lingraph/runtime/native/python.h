@@ -82,4 +82,11 @@ inline PyObject* none() { return hold(&_Py_NoneStruct).release(); }
 inline bool equal(PyObject* a, PyObject* b) { return a == b || PyObject_RichCompareBool(a, b, /* Py_EQ */ 2) == 1; }
 inline long long integer_at(PyObject* tuple, int i) { return PyLong_AsLongLong(PyTuple_GetItem(tuple, i)); }
 
+PyObject* tuple_of(const auto& integers) {
+  PyObject* tuple = PyTuple_New(integers.size());
+  for (std::size_t i = 0; tuple && i < integers.size(); ++i)
+    PyTuple_SetItem(tuple, i, PyLong_FromLongLong(integers[i]));
+  return tuple;
+}
+
 }  // namespace lg::python

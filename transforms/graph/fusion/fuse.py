@@ -32,7 +32,7 @@ def _folded_axes(step: Step) -> list[int]:
     if not isinstance(node, Reduce) or source is None or node.kind not in COMBINERS or not source.type.size:
         return []
     axes = node.folded_axes(source.type)
-    never_empty = node.kind in NEUTRAL or is_fixed(*(source.shape[axis] for axis in axes))
+    never_empty = node.kind in NEUTRAL or node.filled or is_fixed(*(source.shape[axis] for axis in axes))
     plain = never_empty and node.identity is None and not node.accumulate and step.outputs[0].dtype == source.dtype
     return axes if plain and axes and axes[-1] - axes[0] == len(axes) - 1 else []
 
