@@ -3,10 +3,6 @@
 import dace.library
 
 from lingraph.library_nodes.cholesky import Cholesky
-
-# Each back end registers itself.
-from lingraph.library_nodes.cpu import backend as _cpu  # noqa: F401
-from lingraph.library_nodes.cuda import backend as _cuda  # noqa: F401
 from lingraph.library_nodes.eigh import Eigh
 from lingraph.library_nodes.getrf import Getrf
 from lingraph.library_nodes.getri import Getri

@@ -1,12 +1,13 @@
 """Registers a node with DaCe. `lowering/expand.py` decides what it expands into."""
 
 import functools
+import importlib
 from typing import Any, ClassVar, TypeVar
 
 import dace
 from dace.transformation.transformation import ExpandTransformation
 
-from lingraph.core.operation import Operation
+from lingraph.core.operation import EVERY_BACKEND, Operation
 from lingraph.library_nodes.common.environments import LingraphKernels, LingraphLapack
 
 #: The implementations that run where their arrays are, those that are for the CPU, and those for the GPU.
@@ -41,6 +42,8 @@ class _Expansion(ExpandTransformation):
 
     @classmethod
     def expansion(cls, node: Operation, state: dace.SDFGState, sdfg: dace.SDFG, **kwargs: Any) -> dace.nodes.CodeNode:
+        for backend in EVERY_BACKEND:  # each registers itself
+            importlib.import_module(f"lingraph.library_nodes.{backend}.backend")
         return expand(node, state, cls.implementation)
 
     @staticmethod

@@ -1,7 +1,9 @@
 """A dataflow-graph compiler for dense linear algebra."""
 
-from lingraph import library_nodes, tools
-from lingraph.cluster.distribute import distribute
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from lingraph import library_nodes
 from lingraph.core.errors import (
     BuildError,
     ConvergenceError,
@@ -21,15 +23,32 @@ from lingraph.frontend.control import cond, scan, while_loop
 from lingraph.frontend.gradients import grad, value_and_grad, vjp
 from lingraph.frontend.jit import jit
 from lingraph.frontend.numpy.ufuncs import stop_gradient
-from lingraph.frontend.pytorch import to_torch
 from lingraph.frontend.scipy import linalg
 from lingraph.frontend.scipy.special import logsumexp
 from lingraph.frontend.vmap import vmap
-from lingraph.runtime.compile import compile, source  # noqa: A004
-from lingraph.runtime.load import load
-from lingraph.transforms.backward import backward
-from lingraph.transforms.explain import explain
-from lingraph.transforms.sdfg.expand import expand
+
+if TYPE_CHECKING:
+    from lingraph import tools
+    from lingraph.cluster.distribute import distribute
+    from lingraph.frontend.pytorch import to_torch
+    from lingraph.runtime.compile import compile, source  # noqa: A004
+    from lingraph.runtime.load import load
+    from lingraph.transforms.backward import backward
+    from lingraph.transforms.explain import explain
+    from lingraph.transforms.sdfg.expand import expand
+
+#: The names that are imported on first use, with their modules. A `jit` function needs none of them.
+_LAZY = {
+    "backward": "transforms.backward",
+    "compile": "runtime.compile",
+    "distribute": "cluster.distribute",
+    "expand": "transforms.sdfg.expand",
+    "explain": "transforms.explain",
+    "load": "runtime.load",
+    "source": "runtime.compile",
+    "to_torch": "frontend.pytorch",
+    "tools": "tools",
+}
 
 __version__ = "0.1.0"
 
@@ -69,3 +88,15 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'lingraph' has no attribute {name!r}")
+    module = importlib.import_module(f"lingraph.{_LAZY[name]}")
+    globals()[name] = module if name == "tools" else getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

@@ -92,11 +92,11 @@ def built_with_nvcc_too(pytestconfig, request, monkeypatch):
         return
     compiled = build.compiled
 
-    def twice(sdfg, options, gpu, origins):
+    def twice(job, gpu):
         if gpu:
-            with compiled(sdfg, options, Gpu(pytestconfig.stash[REAL_TOOLKIT], "90"), origins):
+            with compiled(job, Gpu(pytestconfig.stash[REAL_TOOLKIT], "90")):
                 pass
-        return compiled(sdfg, options, gpu, origins)
+        return compiled(job, gpu)
 
     monkeypatch.setattr(build, "compiled", twice)
 

@@ -8,7 +8,6 @@ from typing import Any
 import dace
 import numpy as np
 import sympy
-from dace.codegen.common import sym2cpp
 
 from lingraph.core.sizes import Size
 from lingraph.core.values import BOOL
@@ -87,6 +86,8 @@ def size(value: Size) -> str:
         return "(" + " * ".join([size(value.base)] * int(value.exp)) + ")"
     if isinstance(value, sympy.Min | sympy.Max):  # which have the type of their first argument
         return f"{value.func.__name__}({', '.join(f'lg::Index({size(x)})' for x in value.args)})"
+    from dace.codegen.common import sym2cpp  # noqa: PLC0415 - slow to import
+
     return f"lg::Index({sym2cpp(value)})"
 
 

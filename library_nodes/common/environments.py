@@ -5,10 +5,6 @@ from typing import Any, ClassVar
 
 import dace.library
 
-# Loaded now, because kernels look routines up in them in the middle of a call.
-import scipy.linalg.cython_blas
-import scipy.linalg.cython_lapack  # noqa: F401
-
 INCLUDE_FOLDER = Path(__file__).resolve().parents[1]
 
 

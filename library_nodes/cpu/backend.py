@@ -108,7 +108,10 @@ def _lower(request: Request, on_tiles: bool) -> dace.nodes.Tasklet:
     node, _, windows, implementation, _, chain = request
     chosen = node.configuration
     if on_tiles:
-        return kernel_tasklet(request, tuned(small_call(request), chosen))
+        call, definition = small_call(request)
+        tasklet = kernel_tasklet(request, tuned(call, chosen))
+        tasklet.code_global = dace.properties.CodeBlock(definition, dace.Language.CPP)
+        return tasklet
     call = large_call(chain[0], windows, implementation, chosen) if chain else kernel_call(node, windows)
     return kernel_tasklet(request, tuned(call, chosen), *request.causes())
 

@@ -35,19 +35,23 @@ def data_type(chain: list[Link]) -> np.dtype:
     return next(iter(chain[0].types.values())).dtype
 
 
-def on_tiles(request: Request, group: str) -> tuple[Shape, list[str]]:
-    """The batch, and the code that runs the request's chain for GROUP, of type `group`."""
+def on_tiles(request: Request, group: str, is_single: bool = False) -> tuple[Shape, list[str]]:
+    """The batch, and the code that runs the request's chain for GROUP, of type `group`. That may hold one matrix."""
     chain, written, causes = request.chain, request.node.outputs, request.causes()
     cores = {link.arrays[name]: core for link in chain for name, core in link.cores().items()}
     batch, operands = stacks(request.windows, cores)
     dtype = data_type(chain)
+    loads, stores = (
+        {name: _transfer(x, stack, is_single and stack.dtype == dtype) for name, stack in operands.items()}
+        for x in ("load", "store")
+    )
     lines: list[str] = []
     declared: set[str] = set()
     for number, (link, cause) in enumerate(zip(chain, causes, strict=True)):
         read_later = {later.arrays[name] for later in chain[number + 1 :] for name in later.primitive.inputs}
-        lines += _declarations(link, group, dtype, operands, declared, read_later.union(written))
+        lines += _declarations(link, group, dtype, loads, declared, read_later.union(written))
         lines += _kernel(link, dtype, cause)
-    return batch, lines + [_transfer("store", operands[name], "") for name in written if name in operands]
+    return batch, lines + [stores[name] for name in written if name in operands]
 
 
 def _tile(array: str) -> str:
@@ -55,7 +59,7 @@ def _tile(array: str) -> str:
 
 
 def _declarations(
-    link: Link, group: str, dtype: np.dtype, operands: dict[str, Stack], declared: set[str], needed_later: set[str]
+    link: Link, group: str, dtype: np.dtype, loads: dict[str, str], declared: set[str], needed_later: set[str]
 ) -> Iterator[str]:
     for name, (rows, cols) in link.shapes().items():
         array = link.arrays[name]
@@ -67,7 +71,7 @@ def _declarations(
             continue
         yield f"{group}::{'Data' if link.types[name].dtype == dtype else 'Reals'}<{rows}, {cols}> {_tile(array)};"
         if name in link.primitive.inputs:
-            yield _transfer("load", operands[array], "const ")
+            yield loads[array]
 
 
 def _kernel(link: Link, dtype: np.dtype, cause: str) -> Iterator[str]:
@@ -80,8 +84,10 @@ def _kernel(link: Link, dtype: np.dtype, cause: str) -> Iterator[str]:
         yield cpp.call(f"{GROUP}.check", origin, f"lg::Cause::{cause}", tiles["_res"], tiles[primitive.outputs[0]])
 
 
-def _transfer(method: str, stack: Stack, const: str) -> str:
+def _transfer(method: str, stack: Stack, is_plain: bool) -> str:
     (rows, cols), (down, across) = stack.shape, stack.strides
     run = 1 if across != 1 and cols > 1 else cols if down != cols and rows > 1 else rows * cols
-    operand = f"lg::Stack<{const}{cpp.element_type(stack.dtype)}>{stack.arguments()}"
+    if is_plain and run == rows * cols:
+        return cpp.call(f"lg::small::{method}", _tile(stack.connector), cpp.elements(stack.connector))
+    operand = f"lg::Stack<{'const ' * (method == 'load')}{cpp.element_type(stack.dtype)}>{stack.arguments()}"
     return cpp.call(f"{GROUP}.{method}<{run}>", _tile(stack.connector), operand)

@@ -90,7 +90,7 @@ template <class A, class W, class V> LG_INLINE auto eigh(A&& a, W&& values, V&& 
     a(p, q) = a(q, p) = E{};
     LG_EACH(A, k, 0, a.rows, {
       if (vectors) rotate(v(k, p), v(k, q));
-      if (k == p || k == q) return;
+      if (k == p || k == q) continue;
       rotate(a(k, p), a(k, q));
       a(p, k) = conj_if(true, a(k, p)), a(q, k) = conj_if(true, a(k, q));
     });

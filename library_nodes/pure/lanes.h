@@ -23,6 +23,10 @@ template <class M, Index From = 0, class T> LG_INLINE void copy_rows(const T* fr
   }
 }
 
+// For one matrix in row order. These leave the compiler far less to fold away than a group's own.
+template <class M> LG_INLINE void load(M& tile, const unblocked::Element<M>* from) { copy_rows<M>(from, tile.at); }
+template <class M> LG_INLINE void store(M& tile, unblocked::Element<M>* to) { copy_rows<M>(tile.at, to); }
+
 // The entries of a batch that are in the lanes. Past the end of the batch the last entry repeats,
 // so every lane may load and store.
 template <class T, int W, Index MostUnrolled = most_unrolled> class Group {

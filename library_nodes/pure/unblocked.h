@@ -11,17 +11,22 @@ namespace lg::unblocked {
 template <class M> using Element = std::remove_cvref_t<decltype(std::declval<M>()(0, 0))>;
 template <class M> constexpr bool unrolled = std::remove_cvref_t<M>::unrolled;
 
-// A loop, unrolled completely for matrices that are small enough to live in registers.
-template <class M, class F> LG_INLINE void each(Index begin, Index end, F body) {
-  if constexpr (unrolled<M>) {
-    LG_UNROLL(8)
-    for (Index i = begin; i < end; ++i) body(i);
-  } else {
-    for (Index i = begin; i < end; ++i) body(i);
-  }
-}
-#define LG_EACH(M, i, begin, end, ...) \
-  lg::unblocked::each<M>(begin, end, [&](lg::Index i) LG_INLINE_LAMBDA { __VA_ARGS__; })
+// A loop, unrolled completely for matrices that are small enough to live in registers. As a function that took a
+// lambda, it would make the compiler optimise the body again at each level of nesting.
+#define LG_EACH(M, i, begin, end, ...)              \
+  do {                                              \
+    const lg::Index i##_end = end;                  \
+    if constexpr (lg::unblocked::unrolled<M>) {     \
+      LG_UNROLL(8)                                  \
+      for (lg::Index i = begin; i < i##_end; ++i) { \
+        __VA_ARGS__;                                \
+      }                                             \
+    } else {                                        \
+      for (lg::Index i = begin; i < i##_end; ++i) { \
+        __VA_ARGS__;                                \
+      }                                             \
+    }                                               \
+  } while (false)
 
 // Makes `status` k + 1 where `failed` holds and nothing failed before.
 template <class R, class Mask> LG_INLINE void note_failure(R& status, Mask failed, Index k) {

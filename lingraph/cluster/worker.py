@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from lingraph.core.errors import NumericalError
 from lingraph.runtime import libraries
+from lingraph.runtime.build import import_lapack
 from lingraph.runtime.compile import program_of
 from lingraph.runtime.failures import batch_index
 from lingraph.runtime.packing import unpacked
@@ -68,6 +69,7 @@ def _program(graph: bytes, on_failure: str) -> Program:
 @functools.cache
 def _thread_pools() -> ThreadpoolController:
     libraries.runtime()  # brings OpenMP
+    import_lapack()
     return ThreadpoolController()
 
 

@@ -11,13 +11,11 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dace
-from dace.codegen import codegen
 from dace.frontend.python.cached_program import DaceProgramCache
 from dace.frontend.python.parser import DaceProgram, _get_locals_and_globals
 from dace.sdfg import infer_types
 from dace.sdfg.utils import get_view_edge
 from dace.sdfg.validation import InvalidSDFGError
-from dace.transformation.passes import move_array_out_of_kernel
 
 from lingraph.core.errors import GraphError
 from lingraph.core.guards.search import Search
@@ -35,12 +33,12 @@ os.register_at_fork(after_in_child=_renew_lock)
 
 @contextmanager
 def editing(sdfg: dace.SDFG) -> Iterator[None]:
-    """For work on a private copy of a graph: one thread at a time, no history, and no files.
+    """For work on a private copy of a graph: one thread at a time, no history, no progress bars and no files.
 
     DaCe saves a graph that fails validation into the working directory, through its `save`.
     """
     graphs = list(sdfg.all_sdfgs_recursive())
-    with _lock, dace.config.set_temporary("store_history", value=False):
+    with _lock, dace.config.set_temporary("store_history", value=False), _quiet():
         for graph in graphs:
             graph.save = _save_nothing
         try:
@@ -53,6 +51,10 @@ def editing(sdfg: dace.SDFG) -> Iterator[None]:
                 vars(graph).pop("save", None)
 
 
+def _quiet() -> Any:
+    return dace.config.set_temporary("progress", value=False)
+
+
 def _save_nothing(*args: Any, **kwargs: Any) -> None:
     pass
 
@@ -63,7 +65,7 @@ def parsed(program: DaceProgram, arguments: Mapping[str, Any]) -> tuple[dace.SDF
     A program keeps a copy of its globals and of its earlier graphs, and so does each that it calls. This parses
     without them, and then puts them back.
     """
-    with _lock, ExitStack() as undo:
+    with _lock, _quiet(), ExitStack() as undo:
         for each in (x for x in Search(program, {}, contents=False).objects.values() if isinstance(x, DaceProgram)):
             undo.callback(vars(each).update, dict(vars(each)))
             each.global_vars, each._cache = _get_locals_and_globals(each.f), DaceProgramCache(each._eval_closure)
@@ -74,10 +76,12 @@ def parsed(program: DaceProgram, arguments: Mapping[str, Any]) -> tuple[dace.SDF
 
 def generate(sdfg: dace.SDFG) -> list[Any]:
     """The code objects of a validated graph, the host's first. Lowers it in place, so its `arglist` is the code's."""
-    with editing(sdfg), ExitStack() as settings:
+    from dace.codegen import codegen  # noqa: PLC0415 - a cached program needs none of it
+
+    with editing(sdfg), ExitStack() as changes:
         # All goes on the default stream, in order, and DaCe waits for none of it.
         for name, value in (("backend", "cuda"), ("max_concurrent_streams", -1)):
-            settings.enter_context(dace.config.set_temporary("compiler", "cuda", name, value=value))
+            changes.enter_context(dace.config.set_temporary("compiler", "cuda", name, value=value))
         _place_kernel_temporaries(sdfg)
         codes = [code for code in codegen.generate_code(sdfg, validate=False) if code.linkable]
     # Only DaCe's own build writes that header.
@@ -100,6 +104,8 @@ def _place_kernel_temporaries(sdfg: dace.SDFG) -> None:
     maps = (node for node, _ in sdfg.all_nodes_recursive() if isinstance(node, dace.nodes.MapEntry))
     if not any(node.schedule in dace.dtypes.GPU_KERNEL_SCHEDULES for node in maps):
         return
+    from dace.transformation.passes import move_array_out_of_kernel  # noqa: PLC0415 - slow to import
+
     infer_types.infer_connector_types(sdfg)
     infer_types.set_default_schedule_and_storage_types(sdfg, None)
     for name, array, owner, kernels in move_array_out_of_kernel.move_candidates(sdfg, register_limit=0):
@@ -160,10 +166,14 @@ def content(sdfg: dace.SDFG, adjust: Callable[[dict[str, Any]], None]) -> str:
         return kept
 
     with _lock:
-        settings = dace.Config().nondefaults(), {k: v for k, v in os.environ.items() if k.startswith("DACE_")}
-        return json.dumps(
-            [dace.__version__, settings, essential(sdfg.to_json())], default=dace.serialize.to_json, sort_keys=True
-        )
+        return json.dumps(essential(sdfg.to_json()), default=dace.serialize.to_json, sort_keys=True)
+
+
+def settings() -> str:
+    """Text that changes with DaCe's version and configuration."""
+    with _lock:
+        variables = {name: value for name, value in os.environ.items() if name.startswith("DACE_")}
+        return json.dumps([dace.__version__, dace.Config().nondefaults(), variables], default=str, sort_keys=True)
 
 
 def environment_setting(environment: Any, name: str) -> list[str]:

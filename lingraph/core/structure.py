@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import Shape, Size, symbols_in
+from lingraph.core.sizes import Shape, Size, is_fixed, symbols_in
 from lingraph.core.values import ArrayType, Function, Op, Step, Value, apply, close_over, next_serial
 
 
@@ -113,6 +113,13 @@ class Scan(StructuralOp):
     parallel: bool = False
     #: Whether it was traced from Python's own syntax. Its views then lie inside their arrays on every trip.
     is_traced: bool = field(default=False, repr=False)
+    #: Whether a symbolic length is known not to be 0.
+    is_filled: bool = field(default=False, repr=False)
+
+    @property
+    def surely_runs(self) -> bool:
+        """Whether it has a trip. Only then may a step that can fail be taken out of it."""
+        return bool(self.length > 0) if is_fixed(self.length) else self.is_filled
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         stacked = (ArrayType((self.length, *y.shape), y.dtype) for y in self.body.results[self.carries :])

@@ -16,7 +16,7 @@ from lingraph.frontend.callbacks import Unordered, in_order, threading_token
 from lingraph.frontend.cells import Cell
 from lingraph.frontend.checks import tied, token
 from lingraph.frontend.counters import affine, as_extent
-from lingraph.frontend.fitting import agree, fitted, simplest
+from lingraph.frontend.fitting import agree, fitted, simplest, with_trips_known
 from lingraph.frontend.jit import jit
 from lingraph.frontend.numpy.ufuncs import result_type
 from lingraph.frontend.python.effects import trace_body
@@ -207,7 +207,7 @@ def _scan(
     bodies = Bodies("scan")
     first_inside = [like(a, a.sizes[1:]) for a in arrays]
     (closed,), captured = bodies.close(_trace_loop(bodies, f, body, carries, first_inside))
-    operation = Scan(closed, count, len(carries), len(arrays), reverse)
+    operation = with_trips_known(Scan(closed, count, len(carries), len(arrays), reverse))
     outputs = apply(operation, *(a.value for a in (*carries, *arrays)), *captured)
     return carry_tree.build(_final(outputs, carries)), y_trees[-1].build(map(Tracer.of, outputs[len(carries) :]))
 

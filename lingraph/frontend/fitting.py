@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import sympy
 from lingraph.core.layout import Layout
 from lingraph.core.matrix_operation import MatrixOperation, batch_of
 from lingraph.core.sizes import Shape, Size, is_fixed, show, symbols_in
-from lingraph.core.structure import Blank, Update, reshape, view
+from lingraph.core.structure import Blank, Scan, Update, reshape, view
 from lingraph.core.values import BOOL, INDEX, ArrayType, Value, apply
 from lingraph.frontend import scope, sizes
 from lingraph.library_nodes.base import Rectangular
@@ -120,6 +121,12 @@ def require_filled(extent: Size, problem: str) -> None:
         raise ValueError(problem)
     if is_filled is None:
         require("greater", extent, 0, problem)
+
+
+def with_trips_known(loop: Scan) -> Scan:
+    """The loop, marked if it surely has a trip. If its body can fail, the trace may serve only calls where it has."""
+    is_filled = sizes.is_sure(loop.length - 1) if loop.can_fail() else sizes.lowest(loop.length) > 0
+    return dataclasses.replace(loop, is_filled=is_filled and not is_fixed(loop.length))
 
 
 def operands_for(node: MatrixOperation, operands: Sequence[Value]) -> list[Value]:

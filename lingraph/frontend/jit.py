@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dace
 import numpy as np
@@ -20,12 +20,13 @@ from lingraph.frontend.lowered import Lowered
 from lingraph.frontend.outcome import Effects
 from lingraph.frontend.python import runtime
 from lingraph.frontend.trace_cache import CacheInfo, TraceCache
-from lingraph.runtime.compile import program_of
 from lingraph.runtime.cuda import device
 from lingraph.runtime.packing import reduction
 from lingraph.runtime.program import Program
-from lingraph.transforms.explain import Report
 from lingraph.transforms.options import TARGETS, Options
+
+if TYPE_CHECKING:
+    from lingraph.transforms.explain import Report
 
 
 def jit(
@@ -73,8 +74,7 @@ class Compiled(NamedTuple):
     @classmethod
     def of(cls, lowered: Lowered, old: Compiled | None = None) -> Compiled:
         """Compiles a lowered function, or reuses the program of `old`, which must have the same graph."""
-        conditions = lowered.trace.signature.conditions
-        program = old.program if old else program_of(lowered.to_sdfg(), lowered.options.for_emitted(), conditions)
+        program = old.program if old else lowered.program()
         call, trace, constants = lowered.call, lowered.trace, lowered.trace.constants
         if lowered.options.target == "cuda":
             constants = tuple(map(device.cupy().asarray, constants))

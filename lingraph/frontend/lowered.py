@@ -1,19 +1,31 @@
 """What `f.lower(*args)` gives: a traced function, and the stages of its compilation."""
 
+# ruff: noqa: PLC0415
+
 from __future__ import annotations
 
 import functools
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import dace
 
 from lingraph.core.layout import Layout
 from lingraph.core.printer import format_function
+from lingraph.core.structure import every_step
 from lingraph.frontend.call import Call, Leaf
 from lingraph.frontend.tracing import traced
-from lingraph.library_nodes.common.cpp import array_names
-from lingraph.transforms.emit.emitter import Argument, emit
-from lingraph.transforms.explain import Report, report
-from lingraph.transforms.pipeline import Stages
+from lingraph.library_nodes.common.cpp import array_names, identifier
+from lingraph.runtime.build import Job
+from lingraph.runtime.cuda.libraries import Gpu
+from lingraph.runtime.gpu_program import GpuProgram
+from lingraph.runtime.origins import Origins
+from lingraph.runtime.program import Program
+
+if TYPE_CHECKING:  # The passes are imported as they are needed, since a program from the cache needs none.
+    from lingraph.transforms.explain import Report
+    from lingraph.transforms.pipeline import Stages
 
 
 class Lowered:
@@ -28,7 +40,12 @@ class Lowered:
         self.options = call.source.options.replace(
             target=self.call.target, hints=self.trace.signature.hints, sizes_vary=True
         )
-        self.stages = Stages(self.trace.function, self.options)
+
+    @functools.cached_property
+    def stages(self) -> Stages:
+        from lingraph.transforms.pipeline import Stages
+
+        return Stages(self.trace.function, self.options)
 
     @property
     def passes(self) -> tuple[str, ...]:
@@ -51,18 +68,45 @@ class Lowered:
     def __repr__(self) -> str:
         return format_function(self.trace.function, self.names)
 
+    @property
+    def _name(self) -> str:
+        return identifier(f"jit_{getattr(self.call.source.function, '__name__', 'function')}")
+
     def to_sdfg(self) -> dace.SDFG:
         """The graph after the last pass, as an SDFG of library nodes."""
-        layouts = [
-            *map(Leaf.layout, self.call.kinds, self.trace.signature.shapes),
-            *(Layout.dense(x.shape) for x in self.trace.constants),
-        ]
-        name = f"jit_{getattr(self.call.source.function, '__name__', 'function')}"
-        return emit(self.stages.last, name, [*map(Argument, self.names, layouts)], self.trace.effects.in_place)
+        from lingraph.transforms.emit.emitter import Argument, emit
+
+        layouts = [*map(Leaf.layout, self.call.kinds, self.trace.signature.shapes)]
+        layouts += (Layout.dense(x.shape) for x in self.trace.constants)
+        return emit(self.stages.last, self._name, [*map(Argument, self.names, layouts)], self.trace.effects.in_place)
 
     def explain(self) -> Report:
         """What runs, before and after rewriting, and what it costs."""
+        from lingraph.transforms.explain import report
+
         return report(self.stages, self.names)
+
+    def program(self) -> Program:
+        """Builds it. The cache knows it by the graph as it was traced, so no pass runs if it is found there."""
+        operations, conditions = [x.operation for x in every_step(self.trace.function)], self.trace.signature.conditions
+        # The plan decides whether "auto" needs a GPU, and the key doesn't cover the code of other packages' nodes.
+        if self.options.target == "auto" or any(not type(x).__module__.startswith("lingraph.") for x in operations):
+            from lingraph.runtime.compile import program_of
+
+            return program_of(self.to_sdfg(), self.options.for_emitted(), conditions)
+        origins, on_gpu = Origins(), self.options.target == "cuda"
+        labels = [(origins.number(x.origin), getattr(x, "name", "")) for x in operations]
+        interface = self._name, self.names, [kind.form for kind in self.call.kinds], self.trace.effects.in_place
+        content, found = repr((self.trace.function.key, labels, interface)), [*origins.numbers]
+
+        def write(gpu: Gpu | None, folder: Path) -> None:
+            from lingraph.runtime.generate import write_emitted
+
+            write_emitted(self.to_sdfg(), self.options, found, gpu, folder)
+
+        # Sizes within a factor of four share a program.
+        options = self.options.replace(hints={name: round(math.log(x, 4)) for name, x in self.options.hints.items()})
+        return (GpuProgram if on_gpu else Program)(Job(self._name, content, found, options, on_gpu, write), conditions)
 
 
 class Text(str):

@@ -31,6 +31,8 @@ from lingraph.runtime.cuda.device import is_gpu_array
 
 #: NumPy's functions and ufuncs, and some of Python's operators, with what traces each.
 HANDLERS: dict[Any, Callable[..., Any]] = {}
+#: What registers the handlers for a module that is slow to import, once the user has imported it.
+ON_IMPORT: dict[str, Callable[[], None]] = {}
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 
@@ -42,8 +44,15 @@ def traces(*functions: Any) -> Callable[[Handler], Handler]:
     return register
 
 
+def has_handler(function: Any) -> bool:
+    for name in ON_IMPORT.keys() & sys.modules.keys() if function not in HANDLERS else ():
+        unobserved(ON_IMPORT[name])
+        ON_IMPORT.pop(name, None)
+    return function in HANDLERS
+
+
 def dispatch(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if function not in HANDLERS:
+    if not has_handler(function):
         name = naming.public_name(function)
         raise refusal(f"{naming.with_caller(function)} can't be traced{naming.way_out(name, HANDLERS)}")
     return dispatch_to(HANDLERS[function], function, *args, **kwargs)

@@ -115,7 +115,8 @@ def is_simple(kind: type) -> bool:
     """Whether an object of this class is no more than its attributes, as one of a dataclass is."""
     if kind is types.SimpleNamespace:
         return True
-    is_special = any(hasattr(kind, name) for name in ("__array__", "__cuda_array_interface__", "__next__", "__del__"))
+    protocols = "__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__", "__next__", "__del__"
+    is_special = any(hasattr(kind, name) for name in protocols)
     bases = kind.__mro__[:-1]
     return not (is_special or is_library(kind) or issubclass(kind, enum.Enum) or any(map(is_native, bases)))
 

@@ -43,6 +43,10 @@ class Signature:
         self.positional = list(sdfg.arg_names)
         self.constants: dict[str, Any] = {name: value for name, value in sdfg.constants.items() if np.isscalar(value)}
         self.arrays = {name: p for name, p in self.parameters.items() if isinstance(p, Array)}
+        sizes = {str(symbol) for array in sdfg.arrays.values() for symbol in array.free_symbols}
+        scalars = (name for name, x in sdfg.arrays.items() if isinstance(x, dace.data.Scalar) and x.dtype == dace.int64)
+        #: The 64-bit integer arguments that size no array, so that no check depends on their values.
+        self.integers = {*scalars} - sizes
         self.results = sorted(
             (name for name, p in self.arrays.items() if p.is_result), key=lambda name: (len(name), name)
         )

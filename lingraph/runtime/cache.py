@@ -16,7 +16,9 @@ import json
 import os
 import shutil
 import stat
+import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -28,6 +30,8 @@ from lingraph.core.errors import BuildError
 
 MANIFEST = "manifest.json"
 DEFAULT_LIMIT = 2**30
+#: The seconds after which a build is announced.
+PATIENCE = 2
 # Larger files are hashed again only if they were touched.
 ALWAYS_HASHED_BYTES = 2**23
 
@@ -41,8 +45,11 @@ def digest(*parts: str) -> str:
 
 
 @contextmanager
-def entry(key: str, build: Callable[[Path], None]) -> Iterator[Path]:
-    """The folder for `key`, kept while in use. If it is missing or damaged, `build` fills an empty one."""
+def entry(key: str, build: Callable[[Path], None], what: str = "") -> Iterator[Path]:
+    """The folder for `key`, kept while in use. If it is missing or damaged, `build` fills an empty one.
+
+    A terminal is told `what` is being built, if that takes long.
+    """
     built = False
     while True:
         folder = root() / key
@@ -58,8 +65,20 @@ def entry(key: str, build: Callable[[Path], None]) -> Iterator[Path]:
         # Waiting for an exclusive lock could outlast the build, if others start using the entry.
         with _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB) as held, _avoiding_a_full_disk(folder.parent):
             if held and not _is_whole(folder):
-                _fill(folder, build)
+                with _announced(what or key):
+                    _fill(folder, build)
                 built = True
+
+
+@contextmanager
+def _announced(what: str) -> Iterator[None]:
+    timer = threading.Timer(PATIENCE, lambda: sys.stderr.write(f"lingraph: building {what}. It will be cached.\n"))
+    if sys.stderr and sys.stderr.isatty():
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 @contextmanager

@@ -15,13 +15,13 @@ from lingraph.core.dace_seams import parsed
 from lingraph.core.guards.guard import Guard, exact
 from lingraph.core.guards.search import Search
 from lingraph.core.sizes import Size
-from lingraph.runtime.build import generated
 from lingraph.runtime.cuda import device
+from lingraph.runtime.generate import generated, job_for
 from lingraph.runtime.gpu_program import GpuProgram
 from lingraph.runtime.packing import packed, unpacked
 from lingraph.runtime.program import Program
 from lingraph.transforms.options import TARGETS, Options
-from lingraph.transforms.sdfg.expand import lower, planned, uses_gpu
+from lingraph.transforms.sdfg.expand import lower, planned
 
 
 def compile(  # noqa: A001
@@ -79,7 +79,8 @@ def program_of(sdfg: dace.SDFG, options: Options, conditions: Sequence[Size] = (
             planned(sdfg, options) if options.optimize else sdfg,
             options.for_emitted().replace(target="cpu"),
         )
-    return (GpuProgram if options.target == "cuda" or uses_gpu(sdfg) else Program)(sdfg, options, conditions)
+    job = job_for(sdfg, options)
+    return (GpuProgram if job.uses_gpu else Program)(job, conditions)
 
 
 class Specialisation(NamedTuple):

@@ -5,14 +5,13 @@ import numbers
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import dace
 import numpy as np
 
 from lingraph.core.sizes import Size
 from lingraph.runtime.binding import Binding
+from lingraph.runtime.build import Job
 from lingraph.runtime.cuda import device
 from lingraph.runtime.program import Program
-from lingraph.transforms.options import Options
 
 MOST_PLANS = 4096
 
@@ -31,8 +30,8 @@ class Plan(NamedTuple):
 class GpuProgram(Program):
     """A compiled GPU graph. A call returns when the GPU has finished, with CuPy arrays unless all were NumPy's."""
 
-    def __init__(self, sdfg: dace.SDFG, options: Options, conditions: Sequence[Size] = ()) -> None:
-        super().__init__(sdfg, options, conditions)
+    def __init__(self, job: Job, conditions: Sequence[Size] = ()) -> None:
+        super().__init__(job, conditions)
         self._plans: dict[Hashable, Plan] = {}
         self._ndarray, self.replay = device.cupy().ndarray, self._follow_plan
 

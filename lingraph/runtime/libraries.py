@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -29,8 +30,9 @@ LIBRARY = "library.so"
 @functools.cache
 def fingerprint(*suffixes: str) -> str:
     """A hash that changes with the compiler, the CPU, and lingraph's files that have these suffixes."""
-    files = sorted(Path(folder, name) for folder, _, names in os.walk(PACKAGE, followlinks=True) for name in names)
-    return cache.digest(toolchain().identity, *(file.read_text("utf-8") for file in files if file.suffix in suffixes))
+    walk = os.walk(PACKAGE, followlinks=True)
+    files = sorted(os.path.join(folder, name) for folder, _, names in walk for name in names if name.endswith(suffixes))
+    return cache.digest(toolchain().identity, *(hashlib.sha256(Path(x).read_bytes()).hexdigest() for x in files))
 
 
 def native_fingerprint() -> str:
@@ -54,9 +56,8 @@ def header(prelude: str = "prelude.h", *options: str) -> AbstractContextManager[
         toolchain().run(*INCLUDES, *options, "-x", "c++-header", NATIVE / prelude, "-o", "header.h.gch", folder=folder)
 
     # A precompiled header records the paths of its sources, so they are part of its key.
-    return cache.entry(
-        "header-" + cache.digest(native_fingerprint(), dace.__version__, prelude, *INCLUDES, *options), build
-    )
+    key = cache.digest(native_fingerprint(), dace.__version__, prelude, *INCLUDES, *options)
+    return cache.entry(f"header-{key}", build, "the header that all programs share")
 
 
 def including(precompiled: Path) -> tuple[str, Path]:
@@ -83,7 +84,7 @@ def shared_library(
             *INCLUDES, *inputs(folder), "-shared", f"-Wl,-soname,lingraph-{key}.so", "-o", LIBRARY, folder=folder
         )
 
-    return cache.entry(key, build)
+    return cache.entry(key, build, f"the {name} that all programs share")
 
 
 def _library(source: str, *options: str | Path) -> AbstractContextManager[Path]:

@@ -16,10 +16,13 @@ class Origins:
     def __init__(self) -> None:
         self.numbers: dict[str, int] = {}
 
+    def number(self, origin: str) -> int | None:
+        return self.numbers.setdefault(origin, len(self.numbers)) if origin else None
+
     def hide(self, attributes: dict[str, Any]) -> None:
         """Replaces the origins in one node's saved attributes, and in its recipe's primitives, by their numbers."""
         if isinstance(origin := attributes.get("origin"), str) and origin:
-            attributes["origin"] = self.numbers.setdefault(origin, len(self.numbers))
+            attributes["origin"] = self.number(origin)
         if isinstance(recipe := attributes.get("recipe"), str):
             attributes["recipe"] = json.loads(recipe)
             for _, settings, _ in attributes["recipe"][1]:
@@ -33,4 +36,4 @@ def translation(built: Sequence[str], current: Sequence[str]) -> Callable[[str],
     """
     new = dict(zip(built, current, strict=True))
     pattern = "|".join(map(re.escape, sorted(new, key=len, reverse=True)))
-    return str if built == current else lambda text: re.sub(pattern, lambda match: new[match[0]], text)
+    return str if [*built] == [*current] else lambda text: re.sub(pattern, lambda match: new[match[0]], text)

@@ -22,12 +22,12 @@ _OPERATORS = {sympy.Add: ADD, sympy.Mul: MULTIPLY, sympy.Min: MIN, sympy.Max: MA
 
 
 def plan_of(
-    signature: Signature, binding: Binding, slots: Sequence[str], integers: Collection[str], conditions: Sequence[Size]
+    signature: Signature, binding: Binding, slots: Sequence[str], conditions: Sequence[Size]
 ) -> tuple[Any, ...] | None:
     """The arguments of native/plan.h's Plan, or None if an argument had to be converted.
 
     A symbol is a variable of the plan if it is an argument, or the length of an argument's axis. Any other keeps its
-    value. The `integers` size nothing, and the `conditions` must not be negative.
+    value. The `conditions` must not be negative.
     """
     arrays, slot = signature.arrays, {name: i for i, name in enumerate(slots)}
     conditions = [*conditions, *_limits(signature, binding)]
@@ -46,7 +46,7 @@ def plan_of(
             described.append((SYMBOL, variables.index(name)))
         elif name in slot and isinstance(value, float) and binding.values[name].dtype == np.float64:
             described.append((FLOAT, slot[name]))
-        elif name in slot and name in integers and type(value) is int:
+        elif name in slot and name in signature.integers and type(value) is int:
             described.append((INTEGER, slot[name]))
         elif name not in arrays and isinstance(value, int | float | complex | np.generic):
             described.append((CONSTANT, -1))

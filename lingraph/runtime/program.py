@@ -6,18 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-import dace
 import numpy as np
 
 from lingraph.core.errors import BuildError
 from lingraph.core.sizes import Size
 from lingraph.runtime import libraries
-from lingraph.runtime.binding import Binding, Signature
-from lingraph.runtime.build import build
+from lingraph.runtime.binding import Binding
+from lingraph.runtime.build import Job, build
 from lingraph.runtime.callbacks import dispatch
 from lingraph.runtime.failures import raise_failure
 from lingraph.runtime.plan import plan_of
-from lingraph.transforms.options import Options
 
 
 @functools.cache
@@ -33,31 +31,20 @@ def _caller() -> SimpleNamespace:
     return caller
 
 
-def _integer_scalars(sdfg: dace.SDFG) -> set[str]:
-    """The 64-bit integer arguments that size no array, so that no check depends on their values."""
-    sizes = {str(symbol) for array in sdfg.arrays.values() for symbol in array.free_symbols}
-    return {
-        name for name, x in sdfg.arrays.items() if isinstance(x, dace.data.Scalar) and x.dtype == dace.int64
-    } - sizes
-
-
 class Program:
     """A compiled graph. It takes arrays by name, writes its outputs in place, and returns the `__return` arrays."""
 
     #: How to make it again, as `lg.compile` did.
     _recipe: tuple[Any, ...]
 
-    def __init__(self, sdfg: dace.SDFG, options: Options, conditions: Sequence[Size] = ()) -> None:
+    def __init__(self, job: Job, conditions: Sequence[Size] = ()) -> None:
         """`replay` takes only calls for which none of the `conditions`, in the graph's symbols, is negative."""
-        self._signature, self._conditions = Signature(sdfg, options.target), conditions
-        built = build(sdfg, options)
-        self._slots, self._library = built.slots, built.library
-        self._signature.temporaries = built.temporaries
+        built, self._conditions = build(job), conditions
+        self._signature, self._slots, self._library = built.manifest.signature, built.manifest.slots, built.library
         self._returns_tuple = "__return_0" in self._signature.results
-        self._integers = _integer_scalars(sdfg)
         entry = ctypes.cast(built.library.lingraph_entry, ctypes.c_void_p).value
         self._handle = _caller().open(
-            entry, options.on_failure == "raise", functools.partial(raise_failure, built.relocate)
+            entry, job.options.on_failure == "raise", functools.partial(raise_failure, built.relocate)
         )
         #: Takes a tuple and a dict of arguments. Runs only if a call like it has passed the checks, or gives None.
         self.replay: Callable[..., Any] = functools.partial(_caller().replay, self._handle)
@@ -88,5 +75,5 @@ class Program:
 
     def _remember(self, binding: Binding, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         """Records a checked call so that like calls skip the checks, unless an argument had to be converted."""
-        if plan := plan_of(self._signature, binding, self._slots, self._integers, self._conditions):
+        if plan := plan_of(self._signature, binding, self._slots, self._conditions):
             _caller().remember(self._handle, args, kwargs, plan)

@@ -17,6 +17,7 @@ import numpy as np
 from lingraph.core.matrix_operation import MatrixOperation
 from lingraph.frontend.jit import jit
 from lingraph.library_nodes.lowering.error_context import add_tasklet
+from lingraph.runtime.compile import program_of
 from lingraph.runtime.cuda import device
 from lingraph.runtime.program import Program
 from lingraph.tools.sample_inputs import SAMPLES, Sample, example_arguments, graph_of
@@ -52,7 +53,7 @@ def measure_cpu() -> Machine:
     # Far more than any cache holds, and with no allocation in the call.
     add, side, dtype = SAMPLES["add"], 4096, np.dtype(float)
     for sdfg in (graph_of(add.node(dtype), add.inputs((), n, n, dtype)) for n in (side, 1)):
-        calls.append(functools.partial(Program(sdfg, Options(optimize=False)), **example_arguments(sdfg, {})))
+        calls.append(functools.partial(program_of(sdfg, Options(optimize=False)), **example_arguments(sdfg, {})))
     # Alternate the measurements, so that a disturbance would have to last for seconds to spoil one.
     *peaks, long, short = np.min([[median_seconds(repeating(x), 0.03) for x in calls] for _ in range(12)], 0).tolist()
     single, double = (float(count[0]) / seconds for count, seconds in zip(counts.values(), peaks, strict=True))
@@ -66,7 +67,7 @@ def _peak_program(element: str) -> Program:
     state, code = sdfg.add_state(), f"count = lg::multiply_add_flat_out<{element}>(500000);"
     tasklet = add_tasklet(state, "peak", code, ["count"])
     state.add_edge(tasklet, "count", state.add_write("operations"), None, dace.Memlet("operations[0]"))
-    return Program(sdfg, Options(optimize=False))
+    return program_of(sdfg, Options(optimize=False))
 
 
 def measure_gpu(side: int = 4096) -> Gpu:
@@ -131,7 +132,7 @@ def measure_curves(
     probes = list(_probes(dtypes, operations))
     graphs = [probe.graph() for probe in probes]
     with ThreadPoolExecutor(machine.threads) as pool:
-        builds = [pool.submit(Program, graph, Options(optimize=False, on_failure="nan")) for graph in graphs]
+        builds = [pool.submit(program_of, graph, Options(optimize=False, on_failure="nan")) for graph in graphs]
         programs = [build.result() for build in progress(builds, "Compiling")]
     points: dict[str, dict[float, float]] = collections.defaultdict(dict)
     # Measure twice, so that a disturbance would have to strike the same point twice.

@@ -20,7 +20,7 @@ import lingraph as lg
 from lingraph.frontend import naming
 from lingraph.frontend.numpy import constructors
 from lingraph.frontend.scipy.names import BY_NAME
-from lingraph.frontend.tracer import HANDLERS
+from lingraph.frontend.tracer import HANDLERS, has_handler
 from lingraph.frontend.trees import flatten, tree_map
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::numpy.exceptions.ComplexWarning")
@@ -159,6 +159,7 @@ def test_the_docs_list_the_functions_that_are_traced():
     rows = re.findall(r"^\| `([\w.]+)` \|[^|]*\| `([^`]+)` \|$", page, re.MULTILINE)
     listed = {getattr(importlib.import_module(module), name) for module, names in rows for name in names.split()}
     modules = "np.", "scipy."
+    assert has_handler(sp.erf)
     traced = {x for x in (*HANDLERS, *constructors.ON_TRACERS) if not isinstance(x, type)}
     traced = {x for x in traced if not isinstance(getattr(x, "__self__", None), np.ufunc)}
     traced = {x for x in traced if naming.public_name(x).startswith(modules)}

@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from lingraph.core.sizes import is_fixed
 from lingraph.core.structure import Assume, Blank, Scan, While, every_step, free_symbols
 from lingraph.core.values import Function, Op, Value, close_over
 from lingraph.library_nodes.elementwise import is_rematerializable
@@ -28,7 +27,7 @@ def _split_loop(loop: Scan | While) -> tuple[Op, Function]:
     bodies = loop.bodies
     changing = loop.carries + loop.sliced if isinstance(loop, Scan) else len(loop.body.results)
     # A loop that may not run at all keeps the steps that could raise.
-    surely_runs = isinstance(loop, Scan) and is_fixed(loop.length) and loop.length > 0
+    surely_runs = isinstance(loop, Scan) and loop.surely_runs
     fixed = tuple(Value(value.type) for value in loop.body.parameters[changing:])
     invariant, opened = set(fixed), []
     for body in bodies.values():

@@ -68,28 +68,33 @@ def planned(sdfg: dace.SDFG, options: Options, always: bool = False) -> dace.SDF
 
 def lower(sdfg: dace.SDFG, options: Options, implementation: str | None = None) -> dace.SDFG:
     """A copy that is ready for code generation: optimised, on its target, and with no library nodes left."""
-    with editing(result := adopted(sdfg)):
-        is_lowered = any(CUDA in getattr(x, "environments", ()) for state in result.states() for x in state.nodes())
+    lower_in_place(result := adopted(sdfg), options, implementation)
+    return result
+
+
+def lower_in_place(sdfg: dace.SDFG, options: Options, implementation: str | None = None) -> None:
+    """As `lower`, for a valid graph that has none of DaCe's nodes which lingraph adopts."""
+    with editing(sdfg):
+        is_lowered = any(CUDA in getattr(x, "environments", ()) for state in sdfg.states() for x in state.nodes())
         moves = options.target == "cuda" and not is_lowered
-        if options.optimize and (moves or not has_gpu_data(result)):
-            _optimize_and_plan(result, options)
-        for node, _ in library_nodes(result):
+        if options.optimize and (moves or not has_gpu_data(sdfg)):
+            _optimize_and_plan(sdfg, options)
+        for node, _ in library_nodes(sdfg):
             if isinstance(node, Operation):
                 node.implementation = node.implementation or implementation
         if moves:
-            _expand_nodes(result, lambda node: not isinstance(node, Operation), implementation, "pure")
-        privatize(result)
-        serialise_overlapping_writes(result)
+            _expand_nodes(sdfg, lambda node: not isinstance(node, Operation), implementation, "pure")
+        privatize(sdfg)
+        serialise_overlapping_writes(sdfg)
         if moves:
-            offload(result)
-        if uses_gpu(result) and not is_lowered:
-            _prepare_for_gpu(result)
-        guard_bounds(result)
-        _expand_nodes(result, lambda node: True, implementation)
-        lower_stream_arrays(result)
-        stop_early(result)
-        narrow_gpu_views(result)
-    return result
+            offload(sdfg)
+        if uses_gpu(sdfg) and not is_lowered:
+            _prepare_for_gpu(sdfg)
+        guard_bounds(sdfg)
+        _expand_nodes(sdfg, lambda node: True, implementation)
+        lower_stream_arrays(sdfg)
+        stop_early(sdfg)
+        narrow_gpu_views(sdfg)
 
 
 def _optimize_and_plan(sdfg: dace.SDFG, options: Options, always: bool = False) -> None:

@@ -24,12 +24,12 @@ from lingraph.frontend.python.branches import branch, negation, truth
 from lingraph.frontend.python.lists import Listed, columns_of, extend
 from lingraph.frontend.scipy.names import handler_for
 from lingraph.frontend.tracer import (
-    HANDLERS,
     Tracer,
     as_tracer,
     counted,
     dispatch_to,
     dispatch_with_out,
+    has_handler,
     holds_a_tracer,
     in_place,
     load,
@@ -53,7 +53,7 @@ def overload_for(function: Any, given: tuple[Any, ...]) -> Callable[..., Any] | 
         return _random_state
     is_array_method = type(function) is types.BuiltinMethodType and type(function.__self__) is np.ndarray
     is_ufuncs = isinstance(getattr(function, "__self__", None), np.ufunc)
-    is_numpys = (is_ufuncs or isinstance(function, np.ufunc | type(np.sum))) and function in HANDLERS
+    is_numpys = (is_ufuncs or isinstance(function, np.ufunc | type(np.sum))) and has_handler(function)
     if not (is_array_method or is_numpys or id(function) in ON_TRACERS) or not holds_a_tracer(given):
         return None
     if is_array_method:

@@ -12,7 +12,7 @@ from lingraph.core.structure import Scan, While, every_step
 from lingraph.core.values import BOOL, INDEX, ArrayType, Function, Value, apply
 from lingraph.frontend import counters, scope, sizes
 from lingraph.frontend.checks import token
-from lingraph.frontend.fitting import blank, cut
+from lingraph.frontend.fitting import blank, cut, with_trips_known
 from lingraph.frontend.python.loop_state import LoopState
 from lingraph.frontend.python.merge import Merge, Snapshot, link
 from lingraph.frontend.python.regions import Slot, seal
@@ -120,7 +120,7 @@ class Roll:
             first=self._first,
             is_traced=True,
         )
-        return apply(scan, *firsts, *captured)
+        return apply(with_trips_known(scan), *firsts, *captured)
 
     def _while(
         self, trip: Trip, carries: list[Carry], stacked: list[Value]

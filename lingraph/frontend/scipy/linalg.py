@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from lingraph.frontend import scope
 from lingraph.frontend.numpy.linalg import inexact, solved, square

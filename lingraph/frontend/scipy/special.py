@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy
 
+from lingraph.frontend.numpy import ufunc_methods
 from lingraph.frontend.numpy.elementary import floating
 from lingraph.frontend.numpy.ufuncs import elementwise, promotes_as, stop_gradient
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, holds_a_tracer, value_of
+from lingraph.frontend.tracer import HANDLERS, ON_IMPORT, Tracer, as_tracer, holds_a_tracer, value_of
 
 
 def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
@@ -100,4 +101,9 @@ def _ufunc(name: str, *operands: Any) -> Any:
     return FORMULAS[name](*(Tracer.of(value_of(x, precise)) for x in operands)).astype(dtype)
 
 
-HANDLERS.update({getattr(scipy.special, name): functools.partial(_ufunc, name) for name in FORMULAS})
+def _install() -> None:
+    HANDLERS.update({getattr(scipy.special, name): functools.partial(_ufunc, name) for name in FORMULAS})
+    ufunc_methods.install()
+
+
+ON_IMPORT["scipy.special"] = _install

@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy
 
 from lingraph.frontend.callbacks import callback
 from lingraph.frontend.checks import demand

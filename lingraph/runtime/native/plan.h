@@ -68,17 +68,14 @@ struct Expected {
     switch (role) {
       case Role::constant:  // zeros are equal whatever their sign, so of those only the very same object will do
         return value == sample.get() || (python::equal(value, sample.get()) && PyObject_IsTrue(value));
-      case Role::real:
-        frame.slots[slot] = &(frame.numbers[slot].real = PyFloat_AsDouble(value));
-        return true;
+      case Role::real: frame.slots[slot] = &(frame.numbers[slot].real = PyFloat_AsDouble(value)); return true;
       case Role::integer:
         frame.slots[slot] = &(frame.numbers[slot].integer = PyLong_AsLongLongAndOverflow(value, &overflows));
         return !overflows;
       case Role::symbol:
         frame.variables[slot] = PyLong_AsLongLongAndOverflow(value, &overflows);
         return frame.variables[slot] >= 0;
-      default:
-        return take(python::as_array(value), frame);
+      default: return take(python::as_array(value), frame);
     }
   }
 
@@ -88,7 +85,8 @@ struct Expected {
       return false;
     frame.slots[slot] = array.data;
     for (int axis = 0; axis < array.rank; ++axis)
-      if (const int i = shape[axis].variable(); i >= 0 && frame.variables[i] < 0) frame.variables[i] = array.shape[axis];
+      if (const int i = shape[axis].variable(); i >= 0 && frame.variables[i] < 0)
+        frame.variables[i] = array.shape[axis];
     return true;
   }
 

@@ -1,32 +1,4 @@
-// Precompiled, and put in front of every program.
-#define LINGRAPH_PREBUILT
-
+// Precompiled, and put in front of a program that may use any of DaCe's run time.
 #include <dace/dace.h>
 
-#include "cpu/kernels.h"
-#include "entry.h"
-
-// DaCe's templates give the type of their first argument, which would cut a size short after a literal.
-inline std::int64_t Min(int a, std::int64_t b) { return std::min<std::int64_t>(a, b); }
-inline std::int64_t Max(int a, std::int64_t b) { return std::max<std::int64_t>(a, b); }
-
-// Better matches than DaCe's own templates: a graph's temporaries then come from the workspace,
-// and are given back even if the call is abandoned.
-namespace dace {
-
-template <class T>
-  requires std::is_trivially_destructible_v<T>
-inline T* aligned_new_array(std::size_t size, std::size_t alignment) {
-  size = lg::length(size);  // that of an empty slice may be negative
-  if (alignment > 64) return new (std::align_val_t(alignment)) T[size];
-  return static_cast<T*>(lg::new_transient(size, sizeof(T)));
-}
-
-template <class T>
-  requires std::is_trivially_destructible_v<T>
-inline void aligned_delete_array(T* array, std::size_t alignment) {
-  if (alignment > 64) ::operator delete[](array, std::align_val_t(alignment));
-  else lg::delete_transient(array);
-}
-
-}  // namespace dace
+#include "lean_prelude.h"

@@ -6,7 +6,6 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from lingraph.core.sizes import is_fixed
 from lingraph.core.structure import Scan, While, is_fallback
 from lingraph.core.values import Function, Op, Step, Value, apply, substituted
 from lingraph.library_nodes.base import Primitive
@@ -82,8 +81,7 @@ def _with_bodies(step: Step, facts: Facts, options: Options, fired: Counter[str]
     loop, given = Loop(), known_inside(step, facts)
     if isinstance(operation, Scan):
         fixed = range(operation.carries + operation.sliced, len(step.inputs))
-        runs = is_fixed(operation.length) and operation.length > 0
-        loop = Loop(frozenset(fixed), facts.context.size(operation.length), runs)
+        loop = Loop(frozenset(fixed), facts.context.size(operation.length), operation.surely_runs)
     elif isinstance(operation, While):
         loop = Loop(frozenset(range(len(step.outputs), len(step.inputs))), WHILE_TRIPS, surely_runs=False)
     factorised = (i for i in loop.invariant if facts.solvers.has_lu(step.inputs[i]))

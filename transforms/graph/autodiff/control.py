@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import dace
 
@@ -100,9 +101,9 @@ def scan(sweep: Sweep, loop: Scan, step: Step, *gradients: Term | None) -> Gradi
     inner = dict(zip(needed, backward.parameters, strict=True))
     sliced, same = [v for v in needed if v in stacks and v not in fixed], [v for v in needed if v in fixed]
     parameters = tuple(inner.get(v) or Value(v.type) for v in (*carried.values(), *sliced, *same))
-    undoing = Scan(Function(parameters, backward.results), loop.length, len(carried), len(sliced), not loop.reverse)
+    changes: Any = {"carries": len(carried), "sliced": len(sliced), "reverse": not loop.reverse, "keeps": ""}
+    undoing = dataclasses.replace(loop, body=Function(parameters, backward.results), parallel=False, **changes)
     first = [_value(gradients[i] if i < a else sweep.take(step.inputs[i]), step.inputs[i]) for i in carried]
-    undoing = dataclasses.replace(undoing, counter=loop.counter, first=loop.first, is_traced=loop.is_traced)
     totals = apply(undoing, *first, *(stacks[v] for v in sliced), *(fixed[v] for v in same))
     yield from ((Term(step.inputs[i]), Term(total)) for i, total in zip(targets, totals, strict=True))
 

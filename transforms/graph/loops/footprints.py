@@ -14,6 +14,8 @@ from lingraph.core.sizes import Size, difference, is_fixed, symbols_in, tidy
 
 #: NumPy gives up on telling whether two views overlap after this many candidates.
 PATIENCE = 100_000
+#: Stands for a symbolic number of trips. Views that don't meet in so many meet in no fewer.
+LONGEST = 2**32
 
 
 class Trips(NamedTuple):
@@ -21,19 +23,20 @@ class Trips(NamedTuple):
 
     counter: str = ""
     first: Size = 0
-    length: int = 1
+    length: Size = 1
 
-    def line(self, expression: Size) -> tuple[Size, int] | None:
+    def line(self, expression: Size) -> tuple[Size, Size] | None:
         """Its value on the first trip and what each trip adds, or None if that isn't constant."""
         symbol = next((x for x in getattr(expression, "free_symbols", ()) if x.name == self.counter), None)
         if symbol is None:
             return expression, 0
-        slope = tidy(expression.diff(symbol))
-        return (tidy(expression.subs(symbol, self.first)), slope) if is_fixed(slope) else None
+        slope = tidy(tidy(expression).coeff(symbol))
+        is_straight = self.counter not in symbols_in(slope, tidy(expression - slope * symbol))
+        return (tidy(expression.subs(symbol, self.first)), slope) if is_straight else None
 
     def stacked(self, layout: Layout) -> Layout | None:
         """The views of all the trips, along a new first axis."""
-        if not is_fixed(*layout.shape, *layout.strides) or not (line := self.line(layout.offset)):
+        if self.counter in symbols_in(*layout.shape, *layout.strides) or not (line := self.line(layout.offset)):
             return None
         return Layout.of_axes([(self.length, line[1]), *layout.axes], line[0])
 
@@ -49,14 +52,18 @@ def footprints(read: Collection[Layout], written: Sequence[Layout], trips: Trips
     layouts = [*dict.fromkeys([*written, *read])]
     stacks = {layout: stack for layout in layouts if (stack := trips.stacked(layout))}
     gaps = (difference(a.offset, b.offset) for a, b in itertools.pairwise(stacks.values()))
-    if len(stacks) < len(layouts) or not is_fixed(size, *gaps):
+    if len(stacks) < len(layouts) or not is_fixed(*gaps):
         return {}
     is_private = all(stacks[x].is_apart or not trips.moves(x) for x in written)
+    if not is_fixed(*(n for x in stacks.values() for n in (*x.shape[1:], *x.strides))):
+        return {layouts[0]: layouts[0]} if is_private and len(layouts) == 1 else {}
     if is_private and not any(a != b and _may_overlap(stacks[a], stacks[b]) for a in set(written) for b in layouts):
         return {layout: layout for layout in written}
     slope, *others = {stack.strides[0] for stack in stacks.values()}
     if not others and (row := _hull(layouts)).size <= abs(slope):
         return dict.fromkeys(layouts, row)
+    if not is_fixed(trips.length, size):
+        return {}
     hull = _hull([*stacks.values()])
     return dict.fromkeys(layouts, hull) if 2 * hull.size <= size else {}
 
@@ -74,7 +81,8 @@ def _hull(layouts: Sequence[Layout]) -> Layout:
 def _may_overlap(a: Layout, b: Layout) -> bool:
     # NumPy only computes with the addresses, so one byte can stand for the array.
     byte, gap = np.empty(1, np.uint8), difference(b.offset, a.offset)
-    views = as_strided(byte, a.shape, a.strides), as_strided(byte, (2, *b.shape), (gap, *b.strides))[1]
+    first, second = ([n if is_fixed(n) else LONGEST for n in x.shape] for x in (a, b))
+    views = as_strided(byte, first, a.strides), as_strided(byte, (2, *second), (gap, *b.strides))[1]
     try:
         return np.shares_memory(*views, max_work=PATIENCE)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

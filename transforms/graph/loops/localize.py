@@ -52,7 +52,6 @@ class Localized(NamedTuple):
 
 
 def localized(operation: Scan | While | Cond, inputs: Sequence[Value]) -> Localized:
-    """The length of a Scan must be fixed."""
     trips = Trips(operation.counter, operation.first, operation.length) if isinstance(operation, Scan) else Trips()
     own, operands = inputs[: operation.own_inputs], inputs[operation.own_inputs :]
     splits, start = _splits(operation, operands, trips), next_serial()
@@ -181,7 +180,8 @@ def _stack(value: Value, trips: Trips) -> Value | None:
         return view(value.step.inputs[0], layout) if layout else None
     if value.type != ArrayType((), INDEX) or not (line := trips.line(expression_of(value))):
         return None
-    return (Term(iota(trips.length)) * line[1] + Term(full((), line[0], INDEX))).value
+    start, slope = (Term(full((), x, INDEX)) for x in line)
+    return (Term(iota(trips.length)) * slope + start).value
 
 
 def _updated(array: Value, layout: Layout, new: Value) -> Value:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from lingraph.core.sizes import is_fixed, nominal
+from lingraph.core.sizes import nominal
 from lingraph.core.structure import Scan, While, every_step
 from lingraph.core.values import Function, Step, Value, apply
 from lingraph.transforms.graph.cost import effort
@@ -22,11 +22,16 @@ def parallelize(function: Function) -> Function:
 
 def _marked(step: Step, inputs: tuple[Value, ...]) -> Sequence[Value]:
     loop = step.operation
-    if isinstance(loop, Scan) and loop.is_traced and not loop.carries and is_fixed(loop.length):
+    if isinstance(loop, Scan) and loop.is_traced and not loop.carries:
         # Ctrl-C can't reach a thread, so each must come to an end, and without Python.
         ends = all(x.operation.is_bounded for x in every_step(loop.body) if isinstance(x.operation, While))
         largest = max((nominal(effort(x)) for x in every_step(loop.body) if not x.operation.bodies), default=0)
         ends &= not any(x.operation.calls_python for x in every_step(loop.body))
-        if ends and loop.length >= FEWEST_TRIPS and nominal(effort(step)) >= LEAST_WORK and largest <= LARGEST_KERNEL:
+        if (
+            ends
+            and nominal(loop.length) >= FEWEST_TRIPS
+            and nominal(effort(step)) >= LEAST_WORK
+            and largest <= LARGEST_KERNEL
+        ):
             return apply(dataclasses.replace(loop, parallel=True), *inputs)
     return apply(loop.map_bodies(parallelize), *inputs)

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import is_fixed, nominal
+from lingraph.core.sizes import Size, is_fixed, nominal, symbols_in
 from lingraph.core.structure import Assume, Blank, Cond, Scan, Update, View, While, every_step, free_symbols, view
 from lingraph.core.values import Function, Op, Step, Value, apply, close_over
 from lingraph.library_nodes.base import Primitive
@@ -16,7 +16,7 @@ from lingraph.transforms.graph.loops.localize import Localized, localized
 
 #: A batch may make temporaries of this many bytes, or of twice the loop's largest input or output.
 LARGEST_BATCH = 32 << 20
-#: In bytes, the largest matrix that a batch keeps in vector lanes.
+#: In bytes, the largest matrix that a batch keeps in vector lanes, and what each of a symbolic number of trips may add.
 LARGEST_TILE = 2048
 LIGHT = Elementwise, View, Assume, Update, Blank
 
@@ -34,7 +34,9 @@ def vectorize(function: Function, differentiated: bool = False) -> Function:
 def _is_candidate(operation: Op) -> bool:
     if not isinstance(operation, Scan) or not operation.is_traced or operation.keeps:
         return False
-    return is_fixed(operation.length) and operation.length > 1
+    if is_fixed(operation.length):
+        return bool(operation.length > 1)
+    return operation.surely_runs or not operation.can_fail()
 
 
 @dataclasses.dataclass
@@ -65,22 +67,23 @@ class Vectorizer:
 
     def _fissioned(self, loop: Op, inputs: Sequence[Value]) -> list[Value] | None:
         """Loop fission: what depends on no carry is done for all trips at once, and a loop does the rest, if any."""
-        if not isinstance(loop, Scan):
+        if not isinstance(loop, Scan) or loop.counter in symbols_in(*_shapes_in(loop.body)):
             return None
         body, a, b = loop.body, loop.carries, loop.carries + loop.sliced
         ordered = _reached(body, body.parameters[:a])
         counted = (x for step in body.steps if loop.counter in free_symbols(step) for x in step.outputs)
         free = _reached(body, [*body.parameters[a:b], *counted]) - ordered
         # Of a carry that no trip reads, only the last value counts.
-        late = [i for i, x in enumerate(body.results) if x in ordered or (i < a and body.users[body.parameters[i]])]
+        late = [i for i, x in enumerate(body.results) if x in ordered or (i < a and _is_read(loop, i))]
         early, carries = [i for i in range(len(body.results)) if i not in late], [i for i in late if i < a]
         rest = Function(tuple(body.parameters[i] for i in carries), tuple(body.results[i] for i in late))
         (rest,), taken = close_over([rest], lambda value: value in free or not value.step)
         handed = [x for x in taken if x in free]
         arrays = (x.step.inputs[0] if x.step and isinstance(x.operation, View) else x for x in inputs)
-        room = max(LARGEST_BATCH, 2 * _largest([*arrays, *apply(loop, *inputs)]))
+        allowed = LARGEST_BATCH if is_fixed(loop.length) else LARGEST_TILE * _at_large_sizes(loop.length)
+        room = max(allowed, 2 * _largest([*arrays, *apply(loop, *inputs)]))
         stored = _largest([*handed, *(body.results[i] for i in early if i < a)])
-        if loop.length * stored > room or (late and not _pays(body, free, ordered)):
+        if _at_large_sizes(loop.length) * stored > room or (late and not _pays(body, free, ordered)):
             return None
 
         first = Function(body.parameters[a:], (*handed, *(body.results[i] for i in early)))
@@ -106,6 +109,11 @@ class Vectorizer:
         return apply(loop, *inputs)
 
 
+def _is_read(loop: Scan, carry: int) -> bool:
+    """Whether a carry's first value may matter."""
+    return bool(loop.body.users[loop.body.parameters[carry]]) or not loop.surely_runs
+
+
 def _pays(body: Function, free: set[Value], ordered: set[Value]) -> bool:
     """Whether to split a loop that has to stay. That hides each half from the algebra of the other.
 
@@ -117,6 +125,10 @@ def _pays(body: Function, free: set[Value], ordered: set[Value]) -> bool:
     return bool(leaving) and (is_small or ordered.isdisjoint(heavy))
 
 
+def _shapes_in(body: Function) -> list[Size]:
+    return [size for step in body.steps for value in step.outputs for size in value.shape]
+
+
 def _reached(function: Function, sources: Iterable[Value]) -> set[Value]:
     """The sources, and all that depends on them."""
     reached = set(sources)
@@ -126,4 +138,9 @@ def _reached(function: Function, sources: Iterable[Value]) -> set[Value]:
 
 
 def _largest(values: Iterable[Value]) -> float:
-    return max((nominal(x.type.size) * x.dtype.itemsize for x in values), default=0)
+    return max((_at_large_sizes(x.type.size) * x.dtype.itemsize for x in values), default=0)
+
+
+def _at_large_sizes(size: Size) -> float:
+    """Memory must not run out at any size, whichever was seen first."""
+    return nominal(size, dict.fromkeys(symbols_in(size), 2**20))
