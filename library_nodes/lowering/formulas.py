@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from lingraph.core.layout import merged
 from lingraph.core.properties import as_number
 from lingraph.core.sizes import Shape, Size, is_fixed, not_negative
+from lingraph.core.values import BOOL
 from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.elementwise import FormulaNode, MapReduce
@@ -88,7 +89,13 @@ def statements(node: FormulaNode, windows: Mapping[str, Window], loops: Loops, l
     strides = strides_of(node, windows, loops.shape)
 
     def operand(name: str) -> str:
-        return f"{cpp.pointer(name)}[{loops.offset(strides[name])}]" if name in windows else f"_lg_{name}"
+        if name not in windows:
+            return f"_lg_{name}"
+        index = loops.offset(strides[name])
+        # g++ vectorises no loop that computes with a bool that it has loaded as one.
+        return (
+            f"({cpp.elements(name)}[{index}] != 0)" if windows[name].dtype == BOOL else f"{cpp.pointer(name)}[{index}]"
+        )
 
     def expression(line: formula.Line) -> str:
         first, text = line.arguments[0], ", ".join(line.arguments)

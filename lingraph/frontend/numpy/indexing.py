@@ -99,6 +99,8 @@ def _sliced(entry: slice, extent: Size) -> tuple[Size, Size, int]:
     step = slice(None, None, entry.step).indices(0)[2]
     ends = zip((entry.start, entry.stop), (0, extent) if step > 0 else (extent - 1, -1), strict=True)
     start, stop = (usual if end is None else counters.as_position(end, extent, -(step < 0)) for end, usual in ends)
+    if step > 0 and (first := counters.affine(entry.start)) is not None and sizes.lowest(first) >= 0:
+        start = first  # past the end, the length is 0 either way
     span = sizes.greatest(stop - start if step > 0 else start - stop, 0)
     return start, counters.varying(int_floor(span + abs(step) - 1, abs(step))), step
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import is_fixed
+from lingraph.core.sizes import Size, is_fixed, nominal, symbols_in
 from lingraph.core.structure import Scan, View, reshape, view
 from lingraph.core.values import ArrayType, Function, Step, Value, apply, substituted
 from lingraph.library_nodes import Reduce
@@ -17,12 +17,14 @@ from lingraph.library_nodes.elementwise import Elementwise, is_rematerializable,
 LARGE, BLOCK = 2 << 20, 60 << 10
 #: Smaller blocks, or fewer, cost more to start than they save.
 SMALLEST_BLOCK, FEWEST_BLOCKS = 4 << 10, 32
+#: Only 1 is known to divide a symbolic number of rows. Each row is then a block, if it has this many bytes.
+SMALLEST_ROW = 512
 
 
 def in_row_blocks(function: Function) -> Function:
     """f(X) = concatenate(f(block) for each block of X's rows), where f works on each row alone.
 
-    It applies to groups of elementwise steps, reductions and views, of fixed sizes, that reduce a large array and would
+    It applies to groups of elementwise steps, reductions and views, with rows of fixed size, that reduce a large array and would
     still pass over large arrays twice after fusion. Each group becomes a parallel scan over the blocks.
     """
     better: dict[Value, Value] = {}
@@ -31,15 +33,25 @@ def in_row_blocks(function: Function) -> Function:
         reductions = sum(isinstance(step.operation, Reduce) and _is_large(step.inputs[0]) for step in group)
         if not reductions or reductions + sum(_is_large(x) for x in _outputs(group, function)) < 2:
             continue  # fusion makes one pass of it
-        row = max(_bytes(value) for step in group for value in step.inputs) // rows
-        height = next(h for h in range(max(min(BLOCK // row, rows), 1), 0, -1) if rows % h == 0)
-        if height * row >= SMALLEST_BLOCK and rows // height >= FEWEST_BLOCKS:
+        row = max(_bytes(value) for step in group for value in step.inputs) // _count(rows)
+        height = (
+            next(h for h in range(max(min(BLOCK // row, rows), 1), 0, -1) if rows % h == 0) if is_fixed(rows) else 1
+        )
+        if (
+            height * row >= (SMALLEST_BLOCK if is_fixed(rows) else SMALLEST_ROW)
+            and _count(rows) // height >= FEWEST_BLOCKS
+        ):
             better |= _blocked(group, _outputs(group, function), rows, height)
     return Function(function.parameters, substituted(function.results, better)) if better else function
 
 
 def _bytes(value: Value) -> int:
-    return int(value.type.size * value.dtype.itemsize)
+    return _count(value.type.size) * value.dtype.itemsize
+
+
+def _count(size: Size) -> int:
+    """A symbolic size counts as large."""
+    return int(nominal(size, dict.fromkeys(symbols_in(size), 2**14)))
 
 
 def _is_large(value: Value) -> bool:
@@ -54,11 +66,18 @@ def _is_sliced(operand: Value, step: Step) -> bool:
     )
 
 
-def _rows(step: Step) -> int:
+def _rows(step: Step) -> Size:
     """The number of rows in the step's result, if each depends only on the same row of the inputs, and else 0."""
     node, result = step.operation, step.outputs[0]
-    shapes = [size for value in (*step.inputs, result) for size in value.shape]
-    if not result.shape or not step.inputs or not is_fixed(*shapes) or 0 in shapes or is_rematerializable(result):
+    shapes = [value.shape for value in (*step.inputs, result)]
+    sides = (size for shape in shapes for size in shape[1:])
+    if (
+        not result.shape
+        or not step.inputs
+        or not is_fixed(*sides)
+        or any(0 in x for x in shapes)
+        or is_rematerializable(result)
+    ):
         return 0
     if isinstance(node, Elementwise):
         # A pattern such as the identity would have to be stored to be sliced, and a transpose has no rows in order.
@@ -71,7 +90,7 @@ def _rows(step: Step) -> int:
     else:
         source = step.inputs[0]
         fits = isinstance(node, View) and source.shape[:1] == result.shape[:1] and _keeps_rows(node.layout, source)
-    return int(result.shape[0]) if fits else 0
+    return result.shape[0] if fits else 0
 
 
 def _is_turned(value: Value) -> bool:
@@ -88,17 +107,20 @@ def _keeps_rows(layout: Layout, source: Value) -> bool:
     return bool(layout.strides[0] == row and min(layout.strides) >= 0 and reach < row)
 
 
-def _groups(function: Function) -> dict[tuple[int, int], list[Step]]:
+def _groups(function: Function) -> dict[tuple[Size, int], list[Step]]:
     """Groups the row-wise steps by their number of rows, and by how many other stages must run before them."""
     groups, rows = defaultdict(list), {step: _rows(step) for step in function.steps}
     stage: dict[Step, int] = {}
     for step in function.steps:
         sources = [(x.step, x) for x in step.inputs if x.step]
         stage[step] = max(
-            (stage[s] + (rows[s] > 1 and (rows[s] != rows[step] or not _is_sliced(x, step))) for s, x in sources),
+            (
+                stage[s] + (rows[s] not in (0, 1) and (rows[s] != rows[step] or not _is_sliced(x, step)))
+                for s, x in sources
+            ),
             default=0,
         )
-        if rows[step] > 1:
+        if rows[step] not in (0, 1):
             groups[rows[step], stage[step]].append(step)
     return groups
 
@@ -119,7 +141,7 @@ def _outputs(group: Sequence[Step], function: Function) -> list[Value]:
     return [step.outputs[0] for step in group if not inside.issuperset(function.users[step.outputs[0]])]
 
 
-def _blocked(group: Sequence[Step], outputs: Sequence[Value], rows: int, height: int) -> dict[Value, Value]:
+def _blocked(group: Sequence[Step], outputs: Sequence[Value], rows: Size, height: int) -> dict[Value, Value]:
     inner: dict[Value, Value] = {}
     sliced: dict[Value, Value] = {}
     whole: dict[Value, Value] = {}
@@ -138,6 +160,7 @@ def _blocked(group: Sequence[Step], outputs: Sequence[Value], rows: int, height:
         node = View(node.layout.sliced(0, 0, height)) if isinstance(node, View) else node
         inner[step.outputs[0]] = view(operands[0], node.layout) if isinstance(node, View) else apply(node, *operands)[0]
     body = Function((*sliced.values(), *whole.values()), tuple(inner[value] for value in outputs))
-    blocks = (reshape(value, (rows // height, height, *value.shape[1:])) for value in sliced)
-    results = apply(Scan(body, rows // height, 0, len(sliced), parallel=True), *blocks, *whole)
+    count = rows if height == 1 else rows // height
+    blocks = (reshape(value, (count, height, *value.shape[1:])) for value in sliced)
+    results = apply(Scan(body, count, 0, len(sliced), parallel=True), *blocks, *whole)
     return {old: reshape(new, old.shape) for old, new in zip(outputs, results, strict=True)}

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import Size, difference, is_fixed, symbols_in, tidy
+from lingraph.core.sizes import Size, difference, is_fixed, nominal, symbols_in, tidy
 
 #: NumPy gives up on telling whether two views overlap after this many candidates.
 PATIENCE = 100_000
@@ -62,10 +62,10 @@ def footprints(read: Collection[Layout], written: Sequence[Layout], trips: Trips
     slope, *others = {stack.strides[0] for stack in stacks.values()}
     if not others and (row := _hull(layouts)).size <= abs(slope):
         return dict.fromkeys(layouts, row)
-    if not is_fixed(trips.length, size):
+    if not is_fixed(trips.length):
         return {}
     hull = _hull([*stacks.values()])
-    return dict.fromkeys(layouts, hull) if 2 * hull.size <= size else {}
+    return dict.fromkeys(layouts, hull) if 2 * hull.size <= nominal(size) else {}
 
 
 def _hull(layouts: Sequence[Layout]) -> Layout:
