@@ -37,10 +37,11 @@ def small_call(request: Request) -> tuple[str, str]:
     if chosen.lanes or chosen.unroll:
         lanes = chosen.lanes if chosen.lanes and is_batched(chain) else f"{group}::lanes"
         group = f"lg::small::Group<{element}, {lanes}, {chosen.unroll or 'lg::small::most_unrolled'}>"
-    if not is_batched(chain) and is_fixed(*(stride for x in request.windows.values() for stride in x.strides)):
+    batch, lines = on_tiles(request, group)
+    strides = (stride for window in request.windows.values() for stride in window.strides)
+    if not batch and is_fixed(*strides) and not any(link.primitive.free_symbols for link in chain):
         return _shared(request, group)
     work = sum(_work(link) for link in chain) * (4 if dtype.kind == "c" else 1)
-    batch, lines = on_tiles(request, group)
     function = f"[&](const {group}& {GROUP}) LG_INLINE_LAMBDA {_block(lines)}"
     return cpp.call(f"lg::small::sweep<{group}>", cpp.CONTEXT, cpp.extents(batch), str(work), function), ""
 

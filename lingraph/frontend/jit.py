@@ -16,7 +16,7 @@ from lingraph.frontend.call import Call, Source
 from lingraph.frontend.dynamic import checked_axes, groups_for
 from lingraph.frontend.glue import MISSED, finisher, shortcut
 from lingraph.frontend.lazy import with_stand_ins
-from lingraph.frontend.lowered import Lowered
+from lingraph.frontend.lowered import Lowered, build
 from lingraph.frontend.outcome import Effects
 from lingraph.frontend.python import runtime
 from lingraph.frontend.trace_cache import CacheInfo, TraceCache
@@ -74,7 +74,7 @@ class Compiled(NamedTuple):
     @classmethod
     def of(cls, lowered: Lowered, old: Compiled | None = None) -> Compiled:
         """Compiles a lowered function, or reuses the program of `old`, which must have the same graph."""
-        program = old.program if old else lowered.program()
+        program = old.program if old else build(lowered)
         call, trace, constants = lowered.call, lowered.trace, lowered.trace.constants
         if lowered.options.target == "cuda":
             constants = tuple(map(device.cupy().asarray, constants))

@@ -68,17 +68,13 @@ class Lowered:
     def __repr__(self) -> str:
         return format_function(self.trace.function, self.names)
 
-    @property
-    def _name(self) -> str:
-        return identifier(f"jit_{getattr(self.call.source.function, '__name__', 'function')}")
-
     def to_sdfg(self) -> dace.SDFG:
         """The graph after the last pass, as an SDFG of library nodes."""
         from lingraph.transforms.emit.emitter import Argument, emit
 
         layouts = [*map(Leaf.layout, self.call.kinds, self.trace.signature.shapes)]
         layouts += (Layout.dense(x.shape) for x in self.trace.constants)
-        return emit(self.stages.last, self._name, [*map(Argument, self.names, layouts)], self.trace.effects.in_place)
+        return emit(self.stages.last, _name(self), [*map(Argument, self.names, layouts)], self.trace.effects.in_place)
 
     def explain(self) -> Report:
         """What runs, before and after rewriting, and what it costs."""
@@ -86,30 +82,43 @@ class Lowered:
 
         return report(self.stages, self.names)
 
-    def program(self) -> Program:
-        """Builds it. The cache knows it by the graph as it was traced, so no pass runs if it is found there."""
-        operations, conditions = [x.operation for x in every_step(self.trace.function)], self.trace.signature.conditions
-        # The plan decides whether "auto" needs a GPU, and the key doesn't cover the code of other packages' nodes.
-        if self.options.target == "auto" or any(not type(x).__module__.startswith("lingraph.") for x in operations):
-            from lingraph.runtime.compile import program_of
-
-            return program_of(self.to_sdfg(), self.options.for_emitted(), conditions)
-        origins, on_gpu = Origins(), self.options.target == "cuda"
-        labels = [(origins.number(x.origin), getattr(x, "name", "")) for x in operations]
-        interface = self._name, self.names, [kind.form for kind in self.call.kinds], self.trace.effects.in_place
-        content, found = repr((self.trace.function.key, labels, interface)), [*origins.numbers]
-
-        def write(gpu: Gpu | None, folder: Path) -> None:
-            from lingraph.runtime.generate import write_emitted
-
-            write_emitted(self.to_sdfg(), self.options, found, gpu, folder)
-
-        # Sizes within a factor of four share a program.
-        options = self.options.replace(hints={name: round(math.log(x, 4)) for name, x in self.options.hints.items()})
-        return (GpuProgram if on_gpu else Program)(Job(self._name, content, found, options, on_gpu, write), conditions)
-
 
 class Text(str):
     """A string that a notebook shows without quotes."""
 
     __repr__ = str.__str__
+
+
+def _name(lowered: Lowered) -> str:
+    return identifier(f"jit_{getattr(lowered.call.source.function, '__name__', 'function')}")
+
+
+def build(lowered: Lowered) -> Program:
+    """Builds its program. The cache knows it by the graph as it was traced, so no pass runs if it is found there."""
+    operations, conditions = (
+        [x.operation for x in every_step(lowered.trace.function)],
+        lowered.trace.signature.conditions,
+    )
+    # The plan decides whether "auto" needs a GPU, and the key doesn't cover the code of other packages' nodes.
+    if lowered.options.target == "auto" or any(not type(x).__module__.startswith("lingraph.") for x in operations):
+        from lingraph.runtime.compile import program_of
+
+        return program_of(lowered.to_sdfg(), lowered.options.for_emitted(), conditions)
+    origins, on_gpu = Origins(), lowered.options.target == "cuda"
+    labels = [(origins.number(x.origin), getattr(x, "name", "")) for x in operations]
+    interface = (
+        _name(lowered),
+        lowered.names,
+        [kind.form for kind in lowered.call.kinds],
+        lowered.trace.effects.in_place,
+    )
+    content, found = repr((lowered.trace.function.key, labels, interface)), [*origins.numbers]
+
+    def write(gpu: Gpu | None, folder: Path) -> None:
+        from lingraph.runtime.generate import write_emitted
+
+        write_emitted(lowered.to_sdfg(), lowered.options, found, gpu, folder)
+
+    # Sizes within a factor of four share a program.
+    options = lowered.options.replace(hints={name: round(math.log(x, 4)) for name, x in lowered.options.hints.items()})
+    return (GpuProgram if on_gpu else Program)(Job(_name(lowered), content, found, options, on_gpu, write), conditions)

@@ -1,6 +1,7 @@
 """Sizes that change from call to call, and sizes that depend on data."""
 
 import pickle
+import re
 import warnings
 
 import numpy as np
@@ -171,7 +172,8 @@ def test_a_function_that_keeps_compiling_says_why(f, arguments, reason, monkeypa
 
 
 def aliased(y):
-    found = [x for x in y if x > 0]
+    found = []
+    found += [x for x in y if x > 0]
     same = found
     found.append(1.0)
     return same
@@ -273,6 +275,15 @@ def test_compiled_code_does_what_the_program_does(functions):
     for n in (9, 200, 5):
         assert_same(compiled(*table(n)), together(functions)(*table(n)), str(n))
     assert compiled.cache_info().currsize == 1
+
+
+def test_the_gradient_of_such_a_loop_stores_only_the_slices():
+    def loss(A):
+        return np.sin(cholesky(A)).sum()
+
+    gradient = lg.grad(loss)
+    assert not re.search(r"f64\[[^]]*lg_trip[^]]*,20,20\]", str(gradient.lower(spd(20))))
+    assert_gradients(loss, [spd(20)], [gradient(spd(20))])
 
 
 def test_draws_and_callbacks_of_any_size():

@@ -15,6 +15,7 @@ from lingraph.core import structure
 from lingraph.core.operation import Operation
 from lingraph.library_nodes.base import Composite, Derived
 from lingraph.library_nodes.elementwise import MapReduce
+from lingraph.library_nodes.nonzero import Nonzero
 from lingraph.library_nodes.scalar.table import SCALARS
 from lingraph.library_nodes.structured import Geam
 from lingraph.transforms.graph.autodiff.differentiate import RULES
@@ -30,7 +31,7 @@ def test_every_operation_has_a_rule_or_is_made_of_those_that_have():
     nodes |= {cls for cls in Derived.__subclasses__() if cls.__module__ in modules}
     unfolding = {cls for cls in nodes if issubclass(cls, Composite)} | {library_nodes.Transpose, MapReduce, Geam}
     assert len(nodes) > 20
-    assert {cls for cls in nodes if cls.backward is Operation.backward} == unfolding
+    assert {cls for cls in nodes if cls.backward is Operation.backward} == unfolding | {Nonzero}  # it takes no number
     assert {
         x
         for x in vars(structure).values()

@@ -177,3 +177,26 @@ def test_no_compiler():
 @pytest.mark.thorough
 def test_clang():
     succeed(python(INVERT, 3, CXX="clang++"), python(INVERT.replace("100_003", "2"), 200, CXX="clang++"))
+
+
+TRACED = """
+import sys, numpy as np, lingraph as lg
+assert np.allclose(lg.jit(lambda a: np.linalg.inv(a) @ a)(2 * np.eye(3)), np.eye(3))
+slow = "lingraph.transforms.pipeline", "lingraph.tools", "dace.codegen.codegen", "scipy.linalg", "scipy.special"
+print(*(name for name in slow if name in sys.modules), file=sys.stderr)
+"""
+
+
+def test_a_traced_function_from_the_cache_imports_no_pass_and_no_scipy():
+    *_, loaded = (python(TRACED).communicate()[1] for _ in range(2))
+    assert loaded == "\n"
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_build_is_announced_on_a_terminal(folder, is_terminal, monkeypatch, capsys):
+    monkeypatch.setattr(cache, "PATIENCE", 0.01)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    for _ in range(2):
+        with cache.entry("slow", lambda _: time.sleep(0.3), "jit_f"):
+            pass
+    assert capsys.readouterr().err == "lingraph: building jit_f. It will be cached.\n" * is_terminal

@@ -14,6 +14,7 @@ from helpers import apply, assert_close, b, dense, k, n, new_graph, one_node, re
 
 import lingraph as lg
 from lingraph.library_nodes import Inv, MatMul, Transpose
+from lingraph.runtime.binding import Signature
 
 la = np.linalg
 
@@ -223,3 +224,23 @@ def test_parent_and_child_both_work_after_a_fork(implementation):
     child.kill()
     assert child.exitcode == 0
     assert_close(apply(program, a), la.inv(a))
+
+
+def test_calls_of_other_sizes_skip_pythons_checks_and_are_still_checked(monkeypatch):
+    @dace.program
+    def halves(a: dace.float64[n, k], b: dace.float64[n + 1]):
+        b[1:] = a[:, 0]
+        return a[: n // 2] * 2
+
+    f = lg.compile(halves.to_sdfg())
+    f(a=dense(3, 2), b=np.zeros(4))
+    f(a=dense(3, 2), b=np.zeros(4), n=3)
+    with pytest.raises(ValueError, match="must have shape"):
+        f(a=dense(5, 2), b=np.zeros(5))
+    with pytest.raises(ValueError, match="must have shape"):
+        f(a=dense(5, 2), b=np.zeros(6), n=4)
+    monkeypatch.delattr(Signature, "bind")
+    for rows in range(40):
+        a, out = dense(rows, 1 + rows % 3), np.zeros(rows + 1)
+        assert_close(f(a=a, b=out, **{"n": rows} if rows % 2 else {}), a[: rows // 2] * 2)
+        assert_close(out[1:], a[:, 0])

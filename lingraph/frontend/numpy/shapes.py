@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import Shape, Size, is_fixed, quotient, tidy
+from lingraph.core.values import ArrayType
 from lingraph.frontend import sizes
 from lingraph.frontend.counters import as_extent
 from lingraph.frontend.fitting import fitted, fitted_to_broadcast, stretches_to
@@ -124,6 +125,7 @@ def broadcast_to(array: Any, shape: Any) -> Tracer:
     a, shape = as_tracer(array), as_shape(shape)
     if is_negative(shape) or not stretches_to(a.sizes, shape):
         raise ValueError(f"can't broadcast shape {a.sizes} to {shape}")
+    ArrayType(shape, a.dtype)  # refuses a shape that is too big
     if any(own not in (1, wanted) for own, wanted in zip(a.sizes[::-1], shape[::-1], strict=False)):
         a = Tracer.of(fitted_to_broadcast(a.value, shape), "a broadcast array")
     return a.viewed(a.layout.broadcast(shape))

@@ -257,10 +257,6 @@ def grows(x):
     return y
 
 
-def filters(x):
-    return np.array([v for v in x if v > 0])
-
-
 def catches(x):
     try:
         if x[0] > 0:
@@ -284,7 +280,6 @@ def writes_to_either(x):
     ("f", "message"),
     [
         (grows, "one shape and dtype"),
-        (filters, "Write into an array of the greatest length"),
         (recurses, "write it as a while loop"),
         (catches, "Test for the case with an if"),
         (writes_to_either, r"its own array with \.copy\(\)"),

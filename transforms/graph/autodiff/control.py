@@ -87,7 +87,8 @@ def scan(sweep: Sweep, loop: Scan, step: Step, *gradients: Term | None) -> Gradi
     targets = [*carried, *(i for i in range(a, b) if body.gradients[i])]
     results = [body.gradients[i] or _zeros(body.parameters[i]) for i in targets]
     forward = body if loop.keeps != "carries" else body._replace(results=())
-    backward, needed = split(forward, results, body.parameters[a:], body.parameters[b:], [loop.counter])
+    ranges = {dace.symbol(loop.counter, dace.int64): (loop.first, loop.first + loop.length - 1)} if loop.counter else {}
+    backward, needed = split(forward, results, body.parameters[a:], body.parameters[b:], [loop.counter], ranges)
 
     fixed = dict(zip(body.parameters[b:], step.inputs[b:], strict=True))
     stacks = dict(zip(body.parameters[a:b], step.inputs[a:b], strict=True))

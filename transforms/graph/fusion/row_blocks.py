@@ -24,8 +24,8 @@ SMALLEST_ROW = 512
 def in_row_blocks(function: Function) -> Function:
     """f(X) = concatenate(f(block) for each block of X's rows), where f works on each row alone.
 
-    It applies to groups of elementwise steps, reductions and views, with rows of fixed size, that reduce a large array and would
-    still pass over large arrays twice after fusion. Each group becomes a parallel scan over the blocks.
+    It applies to groups of elementwise steps, reductions and views, with rows of fixed size, that reduce a large array
+    and would still pass over large arrays twice after fusion. Each group becomes a parallel scan over the blocks.
     """
     better: dict[Value, Value] = {}
     for (rows, _), steps in _groups(function).items():
