@@ -25,7 +25,6 @@ def split(
     A view whose size changes with a symbol of `ranges` is stored padded to its greatest size.
     """
     stored: set[Value] = set()
-    padded: dict[Value, Value] = {}
     free, constant = set(given), set(same)
     for step in ancestors(joint.results):
         value, operation = step.outputs[0], step.operation
@@ -36,11 +35,12 @@ def split(
             free.update(step.outputs)
         elif isinstance(operation, View | Assume) and step.inputs[0] in free:
             free.add(value)
-        elif isinstance(operation, View) and (room := _padded(value, ranges or {})):
-            padded[value] = room
         elif not isinstance(operation, View | Assume) or nominal(value.type.size) < nominal(step.inputs[0].type.size):
             # A value that is sized by the body's own symbols can't leave the body.
             stored.update(output for output in step.outputs if symbols_in(*output.shape).isdisjoint(symbols))
+    changing = stored.union(joint.parameters) - free
+    views = (x for x in ancestors(gradients, stored.__contains__) if isinstance(x.operation, View))
+    padded = {y: room for x in views if x.inputs[0] in changing and (room := _padded(y := x.outputs[0], ranges or {}))}
     (backward,), captured = close_over([Function((), tuple(gradients))], stored.union(padded).__contains__)
     if padded.keys().isdisjoint(captured):
         return backward, captured
