@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from lingraph.core.layout import Layout
 from lingraph.core.matrix_operation import MatrixOperation
-from lingraph.core.sizes import least, nominal, same_size
+from lingraph.core.sizes import is_fixed, least, nominal, same_size
 from lingraph.core.structure import Blank, either
 from lingraph.core.values import ArrayType, Value
 from lingraph.library_nodes.base import Derived, Rectangular
+from lingraph.library_nodes.elementwise import iota
 from lingraph.library_nodes.qr import Qr
 from lingraph.library_nodes.svd import Svd
 from lingraph.library_nodes.terms.term import Gradients, Term, run
@@ -23,7 +24,9 @@ def _svd(node: MatrixOperation, a: Term) -> list[Term]:
 def _counted(s: Term, cutoff: Term) -> Term:
     """Which singular values are not taken for zero. NaN counts, and so spreads."""
     row = s.as_row()
-    return ~(cutoff.real * row.columns(0, 1)).map("greater_equal", row)
+    size = row.shape[-1]  # a symbolic one may be 0
+    largest = row.columns(0, 1) if is_fixed(size) else Term(iota(size)).equals(0).where(row).sum([-1])
+    return ~(cutoff.real * largest).map("greater_equal", row)
 
 
 def _inverse_factors(node: MatrixOperation, a: Term, cutoff: Term) -> tuple[Term, Term]:

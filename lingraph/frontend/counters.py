@@ -50,8 +50,10 @@ def operate(ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
     result = {np.add: a + b, np.subtract: a - b, np.negative: -a, np.positive: a}.get(ufunc)
     if ufunc is np.multiply and not (has_counter(a) and has_counter(b)):
         result = a * b
-    elif ufunc is np.power and b in (2, 3) and not has_counter(a):
+    elif ufunc is np.power and b in range(1, 8) and not has_counter(a):
         result = a**b
+    elif ufunc is np.absolute and not has_counter(a):
+        result = sizes.greatest(a, -a)
     elif ufunc in (np.floor_divide, np.remainder) and not has_counter(a) and not has_counter(b):
         result = sizes.floor_divide(a, b)
         result = result if result is None or ufunc is np.floor_divide else a - b * result

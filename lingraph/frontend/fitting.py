@@ -18,8 +18,9 @@ from lingraph.core.values import BOOL, INDEX, ArrayType, Value, apply
 from lingraph.frontend import scope, sizes
 from lingraph.library_nodes.base import Rectangular
 from lingraph.library_nodes.elementwise import evaluate, full
+from lingraph.library_nodes.terms.term import Term
 
-UNEQUAL = "the arrays' shapes don't fit. A size that depends on data must equal the other one, even if it is 1"
+UNEQUAL = "the arrays' shapes don't fit, with the sizes that the data gives them"
 
 
 def agree(a: Shape, b: Shape) -> bool:
@@ -40,8 +41,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         return np.broadcast_shapes(*shapes)
 
     def common(a: Size, b: Size) -> Size:
-        if a != 1 and b != 1 and sizes.equal(a, b) is not False:
-            return simplest(a, b)
+        if a != 1 and b != 1 and (is_equal := sizes.equal(a, b)) is not False:
+            longer = [x for x in (a, b) if is_equal or not sizes.is_sure(1 - x)]  # of which the other may stretch
+            return simplest(*(longer or (a, b)))
         if b == 1 or (a != 1 and sizes.equal(b, 1)):
             return a
         if not sizes.equal(a, 1):
@@ -71,7 +73,16 @@ def fitted(value: Value, shape: Shape) -> Value:
 
 def fitted_to_broadcast(value: Value, target: Shape) -> Value:
     """As `fitted`, for a value that `stretches_to` the target."""
-    return fitted(value, _spelled_as(value.shape, target))
+    shape = _spelled_as(value.shape, target)
+    doubts = [axis for axis, (a, b) in enumerate(zip(value.shape, shape, strict=True)) if not sizes.equal(a, b)]
+    if not doubts:
+        return fitted(value, shape)
+    strides = [*Layout.dense(shape).strides]
+    for axis in doubts:
+        extent = Term(full((), value.shape[axis], INDEX))
+        _check((extent.equals(1) | extent.equals(extent.like(shape[axis]))).value, UNEQUAL)
+        strides[axis] *= sympy.Min(sympy.Max(value.shape[axis] - 1, 0), 1)  # 0 if one element stretches
+    return view(resized(value, shape), Layout(shape, tuple(strides)))
 
 
 def _spelled_as(shape: Shape, target: Shape) -> Shape:
@@ -111,7 +122,10 @@ def cut(value: Value, corner: Shape) -> Value:
 
 def require(comparison: str, a: Size, b: Size, problem: str) -> None:
     """Makes the call raise ValueError unless the comparison holds."""
-    holds = evaluate(comparison, BOOL, full((), a, INDEX), full((), b, INDEX))
+    _check(evaluate(comparison, BOOL, full((), a, INDEX), full((), b, INDEX)), problem)
+
+
+def _check(holds: Value, problem: str) -> None:
     scope.current().checks.append(evaluate("promise", BOOL, holds, holds, origin=f"{scope.user_line()}: {problem}"))
 
 

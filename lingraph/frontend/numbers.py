@@ -1,5 +1,6 @@
 """Operators on traced Python numbers. They give Python numbers, and an integer must not wrap."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,9 @@ def operate(ufunc: np.ufunc, *operands: Any) -> Any:
         return dispatch_quickly(ufunc, *operands)
     if (known := unobserved(counters.operate, ufunc, operands)) is not None:
         return known
+    terms = [*map(counters.affine, operands)]
+    if ufunc in (*ESTIMATES, *DEMANDS) and all(x is not None and sizes.is_of_arguments(x) for x in terms):
+        return ufunc(*(np.array(operator.index(x), object) for x in operands))  # only Python has this result
     if ufunc not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor):  # Python counts with its truths
         operands = tuple(map(_as_count, operands))
     result = dispatch(ufunc, *operands)

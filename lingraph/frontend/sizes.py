@@ -101,6 +101,8 @@ def measured(count: Value) -> Size | None:
 
 def measure(count: Value, most: Size = UNBOUNDED, also: Iterable[Value] = ()) -> Size:
     """A symbol for an integer that lies from 0 to `most`, and for the integers that are `also` equal to it."""
+    if most == 0:
+        return 0
     own, keys = scope.current(), [unobserved(_identity, x) for x in (count, *also)]
     if (symbol := next((own.symbols[key] for key in keys if key in own.symbols), None)) is None:
         symbol = dace.symbol(f"lg_count{own.trace.counts}", dace.int64)

@@ -10,6 +10,7 @@ from differences import assert_gradients
 from helpers import assert_close, dense, regular, spd, thorough
 from interpreter import interpreted
 from library_calls import GROUPS
+from scipy.special import logsumexp
 from sized_programs import CURIOUS, RAGGED, SYMBOLIC, by_group, clipping, expanding, filtered_or_not, smoother
 from sized_programs import until_large as stops_early
 from sized_programs import until_small as counts_its_trips
@@ -172,11 +173,10 @@ def test_a_function_that_keeps_compiling_says_why(f, arguments, reason, monkeypa
 
 
 def aliased(y):
-    found = []
-    found += [x for x in y if x > 0]
-    same = found
+    found = [x for x in y if x > 0]
+    pair = found, 1
     found.append(1.0)
-    return same
+    return pair
 
 
 def words(y):
@@ -252,6 +252,17 @@ def test_least_squares_on_chosen_rows():
         assert_alike(compiled, f, *table(n))
     assert_alike(compiled, f, dense(9, 3), -np.ones(9))
     assert compiled.cache_info().currsize == 1
+
+
+@pytest.mark.thorough
+def test_chosen_columns_and_ranks():
+    def f(X, y):
+        chosen = X[:, X[0] > y[0]]
+        return np.linalg.lstsq(chosen, y)[::2], np.linalg.matrix_rank(X[y > -1]), logsumexp(y[y > 0])
+
+    compiled, (X, y) = lg.jit(f), table(9)
+    for y[0] in (-9, np.median(X[0]), 9):
+        assert_alike(compiled, f, X, y)
 
 
 def cholesky(A):

@@ -23,6 +23,17 @@ def smoother(X, y):
     return out, np.vstack(states[::-1]), states[-1], states
 
 
+def backwards(X, y):
+    states, gains = [X[0]], []
+    for row in X[1:]:
+        states.append(0.5 * states[-1] + row)
+        gains.append(row.sum())
+    last, smoothed = states[-1], list(states)
+    for k in range(len(gains) - 1, -1, -1):
+        smoothed[k] = states[k] + gains[k] * (smoothed[k + 1] - last)
+    return np.array(smoothed), np.array(states)
+
+
 def pairs(X, y):
     found = [(row.sum(), value) for row, value in zip(X, y, strict=True)]
     return np.array(found), found, [a * b for a, b in found]
@@ -79,6 +90,8 @@ SYMBOLIC = [
     lambda X, y: (np.einsum("ni,n,nj->ij", X, y, X), np.outer(y, X[0]), np.dot(y, X), np.kron(y, y[:2])),
     lambda X, y: (np.roll(y, 2), np.pad(y, 2, "reflect"), np.sort(y), np.interp(y, np.sort(y), y), np.repeat(y, 2)),
     lambda X, y: np.lib.stride_tricks.sliding_window_view(y, 3).sum(1),
+    lambda X, y: (np.array_split(X, 4), np.insert(y, 1, 7), np.outer(y, y)[np.diag_indices_from(np.outer(y, y))]),
+    backwards,
     ewma,
     smoother,
     pairs,
@@ -89,6 +102,27 @@ SYMBOLIC = [
     split,
     flat,
 ]
+
+
+def through_a_view(X, y):
+    flat = (X := X.copy())[:, :2].reshape(-1)
+    flat *= 10
+    return X
+
+
+def matched(X, y):
+    match len(y):
+        case int(count):
+            return count * (len(y) is len(X))
+    return -1
+
+
+def caught(X, y):
+    try:
+        return y[6]
+    except IndexError:
+        return -1.0
+
 
 #: Python needs a size itself, or something that follows from it.
 CURIOUS = [
@@ -102,6 +136,10 @@ CURIOUS = [
     lambda X, y: y + np.ones(1 if len(y) > 3 else len(y)),
     lambda X, y: X[:1] + X[:, :1] + y[-1:, None] if y.size else X,
     lambda X, y: np.fft.rfft(np.r_[y, 1]),
+    lambda X, y: ((len(y) + 1) ** -1, 2 ** (len(y) * 20) / 1e30, abs(len(y) - 6), (len(y) * 10**6) ** 4 / 1e9),
+    through_a_view,
+    matched,
+    caught,
     lambda X, y: np.array_split(y, 3)[0] * len(y).bit_length(),
 ]
 
@@ -117,6 +155,12 @@ def thinning(X, y):
         keep = y > y.min()
         X, y = X[keep], y[keep]
     return X, y.sum()
+
+
+def trimming(X, y):
+    while len(y) > 2 and abs(y).max() > 0.5:
+        y = np.delete(y, abs(y).argmax())
+    return y
 
 
 def filtered_or_not(X, y):
@@ -208,8 +252,16 @@ RAGGED = [
     lambda X, y: (np.outer(y[y > 0], y[y < 0]), y[y > 0] + y[y * 2 > 0], y[y > 0].max(initial=-1)),
     lambda X, y: (np.concatenate([y[y > 0], y[y < 0]]), y[y > 0][y[y > 0] < 0.5], np.sort(y[y < 0])[::-1]),
     lambda X, y: np.array([value**2 for value in y if value > 0]),
+    lambda X, y: (np.outer(y, y)[np.ix_(y > 0, y < 0)], X - X[y.argmax() : y.argmax() + 1], y - y[y == y.min()]),
+    lambda X, y: (
+        X[y > -1].shape != X.shape,
+        y[y == y.max()].item(),
+        np.histogram(y[y > 9], 3),
+        np.insert(y[y > 0], 0, 1),
+    ),
     clipping,
     thinning,
+    trimming,
     filtered_or_not,
     by_group,
     until_small,

@@ -40,7 +40,8 @@ def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None =
 
 
 def ascontiguousarray(a: Any, dtype: Any = None) -> Tracer:
-    return array(a, dtype, copy=None if as_tracer(a).layout.is_dense else True, ndmin=1)
+    a = as_tracer(a)
+    return array(a if a.layout.is_dense else shapes.laid_out(a), dtype, copy=None, ndmin=1)
 
 
 def asfortranarray(a: Any, dtype: Any = None) -> Tracer:

@@ -6,6 +6,8 @@ import operator
 from typing import Any
 
 import numpy as np
+import sympy
+from dace.symbolic import int_floor
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -16,6 +18,7 @@ from lingraph.frontend.checks import demand
 from lingraph.frontend.counters import as_extent
 from lingraph.frontend.fitting import broadcast_shapes, require_filled
 from lingraph.frontend.numpy import shapes
+from lingraph.frontend.numpy.linalg import square
 from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import (
     HANDLERS,
@@ -125,6 +128,12 @@ def _split(splitter: Any, ary: Any, indices_or_sections: Any, axis: int = 0) -> 
     a, axis = lined_up(ary, axis)
     if np.ndim(indices_or_sections):
         return [a[along(axis, slice(*ends))] for ends in itertools.pairwise([None, *indices_or_sections, None])]
+    if not is_fixed(n := a.sizes[axis]) and (count := operator.index(indices_or_sections)) > 0:
+        extra = n - count * (size := int_floor(n, count))
+        if splitter is np.split and counted(extra):
+            raise ValueError("array split does not result in an equal division")
+        starts = [i * size + sympy.Min(i, extra) for i in range(count)]
+        return [a.viewed(a.layout.sliced(axis, x, y - x)) for x, y in itertools.pairwise([*starts, n])]
     pieces = splitter(np.arange(a.shape[axis]), known(indices_or_sections, "where an array is split"))
     return [a[along(axis, slice(x[0], x[-1] + 1) if x.size else slice(0))] for x in pieces]
 
@@ -168,6 +177,9 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     """NumPy arranges the positions of the elements, in the array and the values laid end to end."""
     a, new = as_tracer(arr), np.astype(as_tracer(values), as_tracer(arr).dtype)  # type: ignore[call-overload]
+    if a.ndim == 1 and type(obj) is int and new.ndim < 2 and axis in (None, 0, -1):
+        demand(a.length() >= abs(obj), IndexError(f"index {obj} is out of bounds for np.insert"))
+        return np.concatenate([a[:obj], new.reshape(-1), a[obj:]])
     old, added = (np.arange(operator.index(x.size)).reshape(with_plain_sizes(x.shape)) for x in (a, new))
     where = obj if isinstance(obj, slice) else known(obj, "where values are inserted")
     return np.append(a, new)[np.insert(old, where, old.size + added, axis)]
@@ -205,10 +217,15 @@ def _from_shape(function: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
     return function(np.broadcast_to(0, arr.shape), *args, **kwargs)
 
 
-_INDICES = np.diag_indices_from, np.tril_indices_from, np.triu_indices_from
+_INDICES = np.tril_indices_from, np.triu_indices_from
 HANDLERS.update({function: functools.partial(_from_shape, function) for function in _INDICES})
+HANDLERS[np.diag_indices_from] = lambda arr: (Tracer.of(iota(square(arr).shape[0])),) * arr.ndim
 HANDLERS[np.diagflat] = lambda v, k=0: np.diag(np.ravel(v), k)
-HANDLERS[np.ix_] = lambda *args: meshgrid(*args, sparse=True, indexing="ij")
+
+
+@traces(np.ix_)
+def ix(*args: Any) -> tuple[Any, ...]:
+    return meshgrid(*(np.flatnonzero(x) if as_tracer(x).dtype == bool else x for x in args), sparse=True, indexing="ij")
 
 
 @traces(np.unravel_index)

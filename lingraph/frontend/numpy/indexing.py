@@ -18,7 +18,16 @@ from lingraph.frontend.fitting import broadcastable, fitted_to_broadcast, stretc
 from lingraph.frontend.numpy.masks import nonzero
 from lingraph.frontend.numpy.shapes import ravel
 from lingraph.frontend.scope import refusal, user_line
-from lingraph.frontend.tracer import Tracer, as_tracer, counted, holds_a_tracer, scaled, traces, value_of
+from lingraph.frontend.tracer import (
+    Tracer,
+    as_tracer,
+    counted,
+    holds_a_tracer,
+    scaled,
+    traces,
+    value_of,
+    with_plain_sizes,
+)
 from lingraph.library_nodes.elementwise import evaluate, full, iota
 
 
@@ -70,9 +79,12 @@ def _entries(key: Any, shape: Shape) -> list[Any]:
 def _checked(index: Any, extent: Size, axis: int) -> Value:
     if isinstance(index, InBounds):
         return index.positions
-    if not isinstance(index, Tracer) and index.size and not is_fixed(extent):
-        low, high = int(index.min()), int(index.max())
-        index = index if low >= 0 and sizes.is_sure(extent - 1 - high) else as_tracer(index)
+    known = with_plain_sizes(index) if isinstance(index, Tracer) and not index.ndim else index
+    if not isinstance(known, Tracer) and np.size(known) and not is_fixed(extent):
+        low, high = int(np.min(known)), int(np.max(known))
+        if (is_inside := sizes.decide(extent - max(high + 1, -low))) is False:
+            raise IndexError(f"index {known} is out of bounds for axis {axis} with size {counted(extent)}")
+        index = np.asarray(known) if low >= 0 and is_inside else as_tracer(known)
     if isinstance(index, Tracer) and (extent != 0 or not is_fixed(*index.sizes) or not index.size):
         return evaluate("index", INDEX, index.value, full((), extent, INDEX), origin=f"indexing at {user_line()}")
     if not is_fixed(extent):

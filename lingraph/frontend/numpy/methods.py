@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lingraph.frontend import naming
+from lingraph.frontend import naming, sizes
 from lingraph.frontend.numbers import operate
 from lingraph.frontend.numpy.ufuncs import COMPARISONS
 from lingraph.frontend.scope import refusal, user_line
@@ -112,9 +112,9 @@ def _conjugate(self: Tracer) -> Any:
 
 
 def _item(self: Any, *position: Any) -> Tracer:
-    if not position and self.size != 1:
+    if not position and sizes.equal(self.layout.size, 1) is False:
         raise ValueError("can only convert an array of size 1 to a Python scalar")
-    element = self.ravel()[position[0] if position else 0] if len(position) < 2 else self[position]
+    element = self[position] if position[1:] else self.ravel()[position[0]] if position else self.reshape(())
     return Tracer.of(value_of(element, np.dtype(type(self.dtype.type().item()))), weak=True)
 
 

@@ -1,5 +1,6 @@
 """Functions that give a view of an array."""
 
+import itertools
 import math
 import operator
 from collections.abc import Iterable
@@ -49,14 +50,22 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
     if not fits:
         a = Tracer.of(fitted(ravel(a).value, (tidy(math.prod(shape)),)), "an array whose new shape depends on data")
     layout = a.layout.reshaped(shape)
-    return a.viewed(layout) if layout else reshape(Tracer.of(a.value), shape)
+    return a.viewed(layout) if layout else reshape(laid_out(a), shape)
+
+
+def laid_out(a: Tracer) -> Tracer:
+    """A copy in C order. NumPy would give a view instead if a symbolic size were 1, so neither may see a write."""
+    copy = Tracer.of(a.value)
+    if not is_fixed(*a.sizes, *a.layout.strides):
+        copy.cell.link(a.cell)
+    return copy
 
 
 @traces(np.ravel)
 def ravel(a: Any, order: str = "C") -> Tracer:
     a = as_tracer(a)
-    walked = transpose(a) if order == "F" else a
-    return reshape(a if walked.layout.is_dense else Tracer.of(a.value), -1, order)
+    walked, order = (transpose(a), "C") if order == "F" else (a, order)
+    return reshape(walked if walked.layout.is_dense else laid_out(walked), -1, order)
 
 
 @traces(np.transpose)
@@ -102,10 +111,11 @@ def _with_axes(a: Tracer, axes: Iterable[tuple[Size, Size]]) -> Tracer:
 
 @traces(np.squeeze)
 def squeeze(a: Tracer, axis: Any = None) -> Tracer:
-    axes = (
-        [i for i, extent in enumerate(a.shape) if extent == 1] if axis is None else normalize_axis_tuple(axis, a.ndim)
-    )
-    if any(a.shape[i] != 1 for i in axes):
+    axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    if None in (are_single := [sizes.equal(a.sizes[i], 1) for i in axes]):
+        raise refusal("data would decide how many dimensions np.squeeze leaves; index the array instead")
+    axes = tuple(itertools.compress(axes, are_single))
+    if axis is not None and not all(are_single):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
     return _with_axes(a, [axis for i, axis in enumerate(a.layout.axes) if i not in axes])
 

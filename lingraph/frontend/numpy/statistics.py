@@ -134,9 +134,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     else:
         if operator.index(bins) < 1:
             raise ValueError("`bins` must be positive, when an integer")
-        ends = (
-            range if range is not None else (0, 1) if sizes.equal(values.sizes[0], 0) else (values.min(), values.max())
-        )
+        ends = _extremes(values) if range is None else range
         low, high = (as_tracer(end).astype(inexact(values)) for end in ends)
         demand(
             np.isfinite(high - low) & (low <= high), ValueError("the range of the histogram must be finite and rise")
@@ -148,6 +146,14 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     found = np.where(is_inside, searchsorted(edges[1:-1], values, "right"), size)
     counts = _totals(found, 1 if weights is None else shapes.ravel(weights), size + 1)[:size]
     return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
+
+
+def _extremes(values: Any) -> tuple[Any, Any]:
+    """The least and the greatest element, or 0 and 1 if there is none."""
+    if sizes.is_sure(values.sizes[0] - 1):
+        return values.min(), values.max()
+    values, is_empty = floating(values), np.equal(values.size, 0)
+    return np.where(is_empty, 0, values.min(initial=np.inf)), np.where(is_empty, 1, values.max(initial=-np.inf))
 
 
 def _without_nan(a: Any, instead: Any) -> Any:

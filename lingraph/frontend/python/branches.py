@@ -130,7 +130,8 @@ def _fail_if(taken: Value, arm: Arm) -> None:
 
 def _join(choice: Value, arms: Sequence[Arm]) -> Any:
     where, regions = f"the branch at {scope.user_line()}", [arm.region for arm in arms]
-    result = Merge([arm.result for arm in arms], "the value", where)
+    may_pad = not scope.current().could_unroll  # which might decide the branch
+    result = Merge([arm.result for arm in arms], "the value", where, may_pad)
     merges, slots = [result], {place: slot for each in regions for place, (slot, _) in each.slots.items()}
     receivers, appended = [], {}
     for slot in slots.values():
@@ -138,7 +139,7 @@ def _join(choice: Value, arms: Sequence[Arm]) -> Any:
         if slot.is_list and (len({len(end.item) for end in ends}) > 1 or not all(is_plain(x.item) for x in ends)):
             appended[slot] = _appended(slot, ends, regions, where)
         else:
-            merges.append(Merge(ends, slot.label, where))
+            merges.append(Merge(ends, slot.label, where, may_pad))
             receivers.append(slot)
     additions = [x for entries in appended.values() for x in entries if isinstance(x, Merge)]
     columns = [column for merge in (*merges, *additions) for column in merge.columns]

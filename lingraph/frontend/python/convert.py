@@ -194,7 +194,7 @@ class Conversion(ast.NodeTransformer):
         return [ast.Assign([node.target], _call("peek", _variable(node.target.id))), node]
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
-        return self.generic_visit(ast.Assign([node.target], node.value)) if node.value else ast.Pass()
+        return self.visit_Assign(ast.Assign([node.target], node.value)) if node.value else ast.Pass()
 
     def visit_Global(self, node: ast.stmt) -> Any:
         return ast.Pass() if self._is_split else node
@@ -204,6 +204,20 @@ class Conversion(ast.NodeTransformer):
         return node
 
     def visit_ClassDef(self, node: ast.AST) -> Any:
+        return node
+
+    def visit_Match(self, node: ast.Match) -> Any:
+        has_classes = any(isinstance(x, ast.MatchClass) for case in node.cases for x in ast.walk(case.pattern))
+        self.generic_visit(node)
+        node.subject = _call("with_plain_sizes", node.subject) if has_classes else node.subject
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.value, ast.Tuple):
+            node.value.elts = [x if isinstance(x, ast.Starred) else _call("assigned", x) for x in node.value.elts]
+        else:
+            node.value = _call("assigned", node.value)
         return node
 
     def visit_match_case(self, node: ast.match_case) -> Any:
@@ -311,6 +325,10 @@ class Conversion(ast.NodeTransformer):
         if isinstance(operator, ast.Is | ast.IsNot) and not operators:
             same = _call("identical", self._unloaded(node.left), self._unloaded(right))
             return same if isinstance(operator, ast.Is) else _call("negation", same)
+        has_shape = any(getattr(x, "attr", "") == "shape" for x in (node.left, right))
+        if isinstance(operator, ast.Eq | ast.NotEq) and not operators and has_shape:
+            is_equal = ast.Constant(isinstance(operator, ast.Eq))
+            return _call("compared_shapes", self.visit(node.left), self.visit(right), is_equal)
         if isinstance(operator, ast.In | ast.NotIn) and not operators:
             found = _call("contains", self.visit(node.left), self.visit(right))
             return found if isinstance(operator, ast.In) else _call("negation", found)

@@ -12,6 +12,7 @@ import numpy as np
 from lingraph.core.bounds import upper_bound
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import is_fixed, tidy
+from lingraph.core.structure import reshape
 from lingraph.core.values import BOOL, Value
 from lingraph.frontend import counters, scope, sizes
 from lingraph.frontend.cells import Stale
@@ -20,7 +21,7 @@ from lingraph.frontend.fitting import padded
 from lingraph.frontend.numpy.assembly import concatenate, stack
 from lingraph.frontend.python.merge import Unusable, is_array
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import Tracer, as_tracer, load
+from lingraph.frontend.tracer import Tracer, as_tracer, in_place, load
 from lingraph.frontend.trees import Static, Tree, flatten
 from lingraph.library_nodes.elementwise import full
 
@@ -87,9 +88,8 @@ class Stretch(NamedTuple):
         return self.built([x[key] for x in self.compact().stacks])
 
     def built(self, rows: list[Any]) -> Any:
-        for row, weak in zip(rows, self.outline.item[1], strict=True):
-            row.weak, row.cell.frozen = weak, "an item of a list whose length isn't fixed"
-        return self.tree.build(rows)
+        frozen, pairs = "an item of a list whose length isn't fixed", zip(rows, self.outline.item[1], strict=True)
+        return self.tree.build(Tracer.of(row.value, frozen, weak) for row, weak in pairs)
 
     def from_end(self, back: Any) -> tuple[list[Any], Any]:
         """The leaves of the item that is so far from the end, and whether there is one. There must be entries."""
@@ -112,9 +112,11 @@ class Stretch(NamedTuple):
 class Listed(Tracer):
     """Stands for a whole list with stretches in it. To NumPy, it is the array that would be made of that list."""
 
-    def __init__(self, stretch: Stretch, source: Sequence[Any] = ()) -> None:
+    def __init__(self, stretch: Stretch, source: list[Any] | None = None) -> None:
         """`stretch` must be compact. It is out of date once the list `source` changes."""
-        self.stretch, self._source, self._entries = stretch, source, tuple(source)
+        self.stretch = stretch._replace(stacks=tuple(Tracer.of(x.value) for x in stretch.stacks))
+        self.source = [self.stretch] if source is None else source
+        self._contents = _contents(self.source)
         stacks, tree = stretch.stacks, stretch.tree
         is_table = (
             tree.kind in (tuple, list) and len({x.sizes for x in stacks}) == 1 and len(tree.children) == len(stacks)
@@ -127,7 +129,7 @@ class Listed(Tracer):
             sizes.decide(array.sizes[0] - 1)
 
     def current(self) -> Stretch:
-        if [*map(id, self._source)] != [*map(id, self._entries)]:
+        if [*map(id, _contents(self.source))] != [*map(id, self._contents)]:
             raise refusal("a list whose length isn't fixed has changed since it got this name; use its own name")
         return self.stretch
 
@@ -161,6 +163,18 @@ class Listed(Tracer):
 
     def __radd__(self, other: Any) -> Any:
         return _joined(other, self) if isinstance(other, list) else self + other
+
+
+def _contents(entries: Sequence[Any]) -> list[Any]:
+    return [*entries, *(x.cell.content for entry in entries if isinstance(entry, Stretch) for x in entry.stacks)]
+
+
+def assigned(item: Any) -> Any:
+    """What an assignment stores: a list itself, and not what stands for it."""
+    if not isinstance(item, Listed):
+        return item
+    PartialList.mark(item.source)
+    return item.source
 
 
 def _joined(a: Any, b: Any) -> Listed:
@@ -296,4 +310,16 @@ class PartialList(NamedTuple):
         return self.whole().item(key)
 
     def store(self, key: Any, value: Any) -> None:
-        raise refusal(self.problem or "the length of this list isn't fixed, so it can only be appended to")
+        """Writes into the stacks, once the list is one stretch."""
+        whole, new = self.whole(), Stretch.of([value])
+        has_same_dtypes = new and [x.dtype for x in new.stacks] == [x.dtype for x in whole.stacks]
+        if isinstance(key, slice) or not new or new.kind != whole.kind or not has_same_dtypes:
+            raise refusal("the length of this list isn't fixed, so an item can be replaced only by one like it")
+        if len(self.items) > 1 or self.items[0].flags is not None:
+            self.items[:] = [whole._replace(stacks=tuple(Tracer.of(x.value) for x in whole.stacks))]
+        for target, row, leaf in zip(self.items[0].stacks, new.stacks, flatten(value)[0], strict=True):
+            changed: Any = Tracer.of(target.value)
+            changed[key] = row[0]
+            target.cell.set(reshape(changed.value, target.cell.type.shape))
+            if is_array(leaf):  # a later write to it would be lost
+                in_place(leaf).cell.aliases.add(target.cell)

@@ -190,8 +190,9 @@ def link(columns: Sequence[Column], is_alive: Callable[[Cell], bool] = lambda _:
 class Merge:
     """One `item` that stands for a snapshot from each path. `label` and `where` are for refusals."""
 
-    def __init__(self, snapshots: Sequence[Snapshot | None], label: str, where: str) -> None:
-        self._label, self._where = label, where
+    def __init__(self, snapshots: Sequence[Snapshot | None], label: str, where: str, may_pad: bool = False) -> None:
+        """With `may_pad`, arrays of different fixed shapes become a `Ragged` too."""
+        self._label, self._where, self._may_pad = label, where, may_pad
         self.columns: list[Column] = []
         #: Equal for merges whose items have the same structure.
         self.outline: list[Any] = []
@@ -239,7 +240,7 @@ class Merge:
         for other in arrays:
             is_alike = other.ndim == first.ndim and all(map(sizes.equal, other.sizes, first.sizes))
             if not is_alike or (first.ndim and other.dtype != first.dtype):
-                is_open = other.dtype == first.dtype and agree(other.sizes, first.sizes)
+                is_open = self._may_pad or agree(other.sizes, first.sizes)
                 return self._ragged(paths) if is_open else self._mismatch(first, other)
         tracer = Tracer.of(Value(ArrayType(first.sizes, dtype)), weak=all(x.weak for x in arrays))
         tracer.boxed = all(is_array(x.item) for x in given)

@@ -17,6 +17,7 @@ from lingraph.core.values import BOOL, INDEX
 from lingraph.frontend import scope, sizes
 from lingraph.frontend.checks import demand, require
 from lingraph.frontend.counters import affine
+from lingraph.frontend.fitting import require_filled
 from lingraph.frontend.numpy import constructors
 from lingraph.frontend.numpy.assembly import FEW
 from lingraph.frontend.python import draws, messages
@@ -142,6 +143,7 @@ def _extreme(builtin: Any, beats: Any, /, *args: Any, **kwargs: Any) -> Any:
         and not kwargs
         and not sizes.equal(array.sizes[0], 0)
     ):
+        require_filled(array.sizes[0], f"{builtin.__name__}() arg is an empty sequence")
         return (np.max if builtin is max else np.min)(np.where(np.isnan(array), array[0], array))
     items = [*map(load, args[0] if len(args) == 1 else args)]
     if len(items) > FEW and not kwargs and isinstance(items[0], Tracer) and not items[0].shape and columns_of(items):

@@ -52,7 +52,7 @@ class Roll:
             if not is_news and trip.has_started_from(merges):
                 self._emit(trip, merges)
                 return
-        raise refusal(f"what {self._where} changes differs from trip to trip")
+        raise refusal(f"what {self._where} changes differs from trip to trip. An array may shrink, but not grow")
 
     def _emit(self, trip: Trip, merges: dict[Hashable, Merge]) -> None:
         carries: list[Carry] = [

@@ -25,7 +25,7 @@ from lingraph.frontend.numpy.constructors import concatenated
 from lingraph.frontend.python import sequences
 from lingraph.frontend.python.branches import both, branch, either, negation, truth
 from lingraph.frontend.python.convert import convert
-from lingraph.frontend.python.lists import addend, entries
+from lingraph.frontend.python.lists import addend, assigned, entries
 from lingraph.frontend.python.loops import collect, finds, kept, loop
 from lingraph.frontend.python.merge import Maybe, is_array, is_same
 from lingraph.frontend.python.messages import NAMES, percent, shown
@@ -39,6 +39,7 @@ __all__ = [
     "ENDLESS",
     "TracingError",
     "addend",
+    "assigned",
     "both",
     "branch",
     "collect",
@@ -54,6 +55,7 @@ __all__ = [
     "percent",
     "shown",
     "truth",
+    "with_plain_sizes",
 ]
 
 #: Each code object that was met, with its conversion, by id. Equal code from another function won't do for the guards.
@@ -264,6 +266,8 @@ def identical(a: Any, b: Any) -> Any:
     a, b = peek(a), peek(b)
     if a is b or a is None or b is None or not scope.is_tracing():
         return a is b
+    if any(isinstance(x, Tracer) and x.plain() is not None for x in (a, b)):
+        return with_plain_sizes(a) is with_plain_sizes(b)
     for one, other in ((a, b), (b, a)):
         if isinstance(one, Tracer) and one.weak and one.dtype == BOOL and isinstance(other, bool):
             return truth(one) if other else negation(truth(one))
@@ -273,6 +277,14 @@ def identical(a: Any, b: Any) -> Any:
     if is_copy or (is_array(a) and is_array(b) and in_place(a).cell in in_place(b).cell.aliases):
         raise scope.refusal("whether these are the same object depends on data; compare a flag or an index instead")
     return is_array(a) and is_same(a, b)
+
+
+def compared_shapes(a: Any, b: Any, is_equal: bool) -> Any:
+    """`a == b` or `a != b`. Python would ask at once whether each pair of sizes is equal."""
+    if type(a) is type(b) is tuple and len(a) == len(b) and holds_a_tracer((a, b)):
+        found = truth(functools.reduce(operator.and_, map(operator.eq, a, b)))
+        return found if is_equal else negation(found)
+    return a == b if is_equal else a != b
 
 
 def contains(item: Any, container: Any) -> Any:

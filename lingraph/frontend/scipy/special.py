@@ -25,7 +25,8 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
     if b is not None:
         b = as_tracer(b) if holds_a_tracer(b) else np.asarray(b) if np.ndim(b) else b
     counted = a.real if b is None else np.where(b == 0, -np.inf, a.real)
-    top = np.max(counted, axis, keepdims=True) if counted.size else np.sum(counted, axis, keepdims=True)
+    start: Any = {} if type(counted.size) is int and counted.size else {"initial": -np.inf}
+    top = np.max(counted, axis, keepdims=True, **start)
     top = stop_gradient(np.where(np.isfinite(top), top, 0))
     with np.errstate(divide="ignore", over="ignore"):
         terms = np.exp(a - top)

@@ -279,7 +279,7 @@ def writes_to_either(x):
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (grows, "one shape and dtype"),
+        (grows, "may shrink, but not grow"),
         (recurses, "write it as a while loop"),
         (catches, "Test for the case with an if"),
         (writes_to_either, r"its own array with \.copy\(\)"),
