@@ -137,9 +137,9 @@ GENERAL = [
 @pytest.mark.parametrize(
     ("shape", "dtype", "order"),
     [
-        ((3, 2), "complex128", 1),
+        ((40,), "float64", 1),
+        thorough((3, 2), "complex128", 1),
         thorough((40,), "complex128", 1),
-        thorough((40,), "float64", 1),
         thorough((18,), "complex128", 2),
     ],
 )

@@ -115,7 +115,8 @@ def operands(rng, dtype):
     given["x"] = basis[:, -1] if kind == "ill-conditioned" and rng.random() < 0.5 else normal(N)
     given["w"] = grades if kind == "graded" else rng.uniform(1, 2, N)
     scales = 10 ** (exponents * rng.uniform(-0.9, 0.9, len(given))) if kind == "scaled" else np.ones(len(given))
-    return {name: (x * scale).astype(dtype) for (name, x), scale in zip(given.items(), scales, strict=True)}
+    # All in C order, since each mix of orders is compiled anew.
+    return {name: (x * scale).astype(dtype, "C") for (name, x), scale in zip(given.items(), scales, strict=True)}
 
 
 def worst_excess(seed, count, trials):

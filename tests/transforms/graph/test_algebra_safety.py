@@ -140,7 +140,7 @@ def test_the_error_on_ill_conditioned_input_stays_of_the_same_order():
 @pytest.mark.thorough
 def test_the_search_is_bounded(monkeypatch):
     def f(a, b, x):
-        for _ in range(200):
+        for _ in dict.fromkeys(range(200)):  # a loop over a dict unrolls
             b = la.inv(a) @ b @ a
             x = b @ x + x
         return x
