@@ -106,6 +106,10 @@ class Tree(NamedTuple):
         ]
 
 
+#: An array of another library has one of these, in its class or as an attribute of its own.
+_ARRAY_PROTOCOLS = "__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__"
+
+
 def _by_class(function: Callable[[type], T]) -> Callable[[type], T]:
     return functools.lru_cache(1024)(function)
 
@@ -115,8 +119,7 @@ def is_simple(kind: type) -> bool:
     """Whether an object of this class is no more than its attributes, as one of a dataclass is."""
     if kind is types.SimpleNamespace:
         return True
-    protocols = "__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__", "__next__", "__del__"
-    is_special = any(hasattr(kind, name) for name in protocols)
+    is_special = any(hasattr(kind, name) for name in (*_ARRAY_PROTOCOLS, "__next__", "__del__"))
     bases = kind.__mro__[:-1]
     return not (is_special or is_library(kind) or issubclass(kind, enum.Enum) or any(map(is_native, bases)))
 
@@ -143,7 +146,8 @@ def parts_of(item: Any) -> dict[Hashable, Any] | None:
         return dict(zip(getattr(item, "_fields", None) or range(len(item)), item, strict=True))
     if isinstance(item, dict):
         return dict(item)
-    return attributes_of(item) if is_simple(type(item)) else None
+    attributes = attributes_of(item) if is_simple(type(item)) else None
+    return None if attributes and any(name in attributes for name in _ARRAY_PROTOCOLS) else attributes
 
 
 def assemble(kind: Any, parts: dict[Hashable, Any]) -> Any:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import types
 from typing import ClassVar
 
 import dace
@@ -64,6 +65,12 @@ def test_signatures_do_not_mix():
     ]
     for args in [*calls, (a.astype(">f8"), 2.0), (a, np.array(4.0))] * 2:
         assert_same(f(*args), args[0].T * args[1])
+
+
+def test_an_object_with_an_array_interface_of_its_own_is_an_array():
+    a = regular(3)
+    wrapped = types.SimpleNamespace(__array_interface__=a.__array_interface__)
+    assert_close(lg.jit(np.linalg.inv)(wrapped), np.linalg.inv(a))
 
 
 def test_a_result_is_never_an_argument_or_another_result():
