@@ -174,7 +174,7 @@ def test_a_function_that_keeps_compiling_says_why(f, arguments, reason, monkeypa
 
 def aliased(y):
     found = [x for x in y if x > 0]
-    pair = found, 1
+    pair = [found, 1]
     found.append(1.0)
     return pair
 
@@ -339,3 +339,13 @@ def test_the_pullback_of_a_result_whose_size_depends_on_data():
 @pytest.mark.parametrize("group", [*map(thorough, ("statistics", "solvers", "decompositions"))])
 def test_the_library_on_symbolic_sizes(group):
     check_each(GROUPS[group], dense(4, 6), dynamic_axes={0: {0: "n", 1: "m"}})
+
+
+def test_a_list_in_a_tuple_sees_later_appends():
+    def f(y):
+        found = [x for x in y if x > 0]
+        pair = found, 1
+        found.append(1.0)
+        return np.array(pair[0])
+
+    assert_close(lg.jit(f)(np.array([2.0, -1, 3])), np.array([2.0, 3, 1]))
