@@ -72,5 +72,6 @@ class Callback(Operation):
 
     def backward(self, inputs: Any, outputs: Any, *gradients: Any) -> Any:
         raise GradientError(
-            f"{self.describe()} is a callback, which has no derivative. Pass its arguments through lg.stop_gradient"
+            f"{self.describe()} is a callback, which has no derivative. Give it one with lg.custom_jvp or "
+            "lg.custom_vjp, or pass its arguments through lg.stop_gradient"
         )

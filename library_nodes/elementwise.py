@@ -44,8 +44,7 @@ class FormulaNode(Operation):
 
     @property
     def inputs(self) -> tuple[str, ...]:  # type: ignore[override]
-        names = {name for line in self.lines for name in line.operands if name.startswith("_")}
-        return tuple(sorted(names, key=lambda name: int(name[2:])))
+        return formula.inputs(self.code)
 
     @property
     def tables(self) -> set[str]:
@@ -132,6 +131,12 @@ class Elementwise(FormulaNode):
         else:
             parts = zip(inputs, scalar.gradients(g, y, inputs), strict=True)
             yield from ((x, part.broadcast_to(y.shape)) for x, part in parts if part)
+
+    def tangent(self, inputs: Sequence[AnyTerm], outputs: Sequence[AnyTerm], tangents: Sequence[AnyTerm]) -> Any:
+        """A `where` chooses among the tangents in one step, where its transposed rule would add two."""
+        if self.lines[0].function != "where":
+            return None
+        return [inputs[0].where(tangents[1] or 0, tangents[2] or 0).broadcast_to(outputs[0].shape)]
 
     def batched(self, *operands: Batched) -> Sequence[Value]:
         if self.tables and operands[0].is_mapped:

@@ -58,6 +58,11 @@ class Scatter(Operation):
             yield values, last_turn.equals(turns).where(at_indices(g))
             yield base, g.through(self, indices, g.like(0, values.shape))
 
+    def tangent(self, inputs: Sequence[AnyTerm], outputs: Sequence[AnyTerm], tangents: Sequence[AnyTerm]) -> Any:
+        """The same scatter, of the tangents."""
+        base, values = (tangents[i] or inputs[i].like(0, inputs[i].shape) for i in (0, 2))
+        return [base.through(self, inputs[1], values)]
+
     def batched(self, *operands: Batched) -> Sequence[Value]:
         """One scatter into all the entries, laid end to end."""
         base, indices, values = operands

@@ -20,7 +20,9 @@ from lingraph.frontend.assume import assume
 from lingraph.frontend.callbacks import callback
 from lingraph.frontend.check_grad import check_grad
 from lingraph.frontend.control import cond, scan, while_loop
+from lingraph.frontend.custom_rules import custom_jvp, custom_vjp
 from lingraph.frontend.gradients import grad, value_and_grad, vjp
+from lingraph.frontend.jacobians import hessian, jacfwd, jacobian, jacrev, jvp
 from lingraph.frontend.jit import jit
 from lingraph.frontend.numpy.ufuncs import stop_gradient
 from lingraph.frontend.scipy import linalg
@@ -33,17 +35,18 @@ if TYPE_CHECKING:
     from lingraph.frontend.pytorch import to_torch
     from lingraph.runtime.compile import compile, source  # noqa: A004
     from lingraph.runtime.load import load
-    from lingraph.transforms.backward import backward
+    from lingraph.transforms.derivatives import backward, forward
     from lingraph.transforms.explain import explain
     from lingraph.transforms.sdfg.expand import expand
 
 #: The names that are imported on first use, with their modules. A `jit` function needs none of them.
 _LAZY = {
-    "backward": "transforms.backward",
+    "backward": "transforms.derivatives",
     "compile": "runtime.compile",
     "distribute": "cluster.distribute",
     "expand": "transforms.sdfg.expand",
     "explain": "transforms.explain",
+    "forward": "transforms.derivatives",
     "load": "runtime.load",
     "source": "runtime.compile",
     "to_torch": "frontend.pytorch",
@@ -69,11 +72,19 @@ __all__ = [
     "check_grad",
     "compile",
     "cond",
+    "custom_jvp",
+    "custom_vjp",
     "distribute",
     "expand",
     "explain",
+    "forward",
     "grad",
+    "hessian",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
     "jit",
+    "jvp",
     "library_nodes",
     "linalg",
     "load",

@@ -17,6 +17,7 @@ from lingraph.transforms.graph.fusion.launches import merge_launches
 from lingraph.transforms.graph.licm import drop_assumptions, licm
 from lingraph.transforms.graph.loops.parallelize import parallelize
 from lingraph.transforms.graph.loops.vectorize import vectorize
+from lingraph.transforms.graph.sparsity.scalarize import scalarize
 from lingraph.transforms.options import Options
 from lingraph.transforms.planner.cost_model import CostModel
 from lingraph.transforms.planner.plan import Plan, applied, plan
@@ -47,6 +48,7 @@ class Stages:
         yield "vectorize", vectorize
         yield "algebra", lambda function: rewrite(function, options, self.fired)
         yield "licm", licm
+        yield "scalarize", scalarize
         yield "drop_assumptions", drop_assumptions
         yield "fuse", lambda function: fuse(function, row_blocks=not on_gpu)
         if on_gpu:

@@ -15,7 +15,7 @@ from lingraph.core.window import Window
 from lingraph.library_nodes.callback import Callback
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.cpu.large import large_call, tuned
-from lingraph.library_nodes.cpu.loops import elementwise_call, map_reduce_call
+from lingraph.library_nodes.cpu.loops import elementwise_call, map_reduce_call, unrolled_call
 from lingraph.library_nodes.cpu.reduce import reduction_call
 from lingraph.library_nodes.cpu.small import fits_on_tiles, is_small, small_call
 from lingraph.library_nodes.cumsum import Cumsum
@@ -29,6 +29,7 @@ from lingraph.library_nodes.reduce import Reduce
 from lingraph.library_nodes.routine import Routine
 from lingraph.library_nodes.scatter import Scatter
 from lingraph.library_nodes.transpose import Transpose
+from lingraph.library_nodes.unrolled import Unrolled
 
 
 @functools.singledispatch
@@ -40,6 +41,7 @@ def kernel_call(node: Operation, windows: dict[str, Window]) -> str:
 kernel_call.register(Elementwise, elementwise_call)
 kernel_call.register(MapReduce, map_reduce_call)
 kernel_call.register(Reduce, reduction_call)
+kernel_call.register(Unrolled, unrolled_call)
 
 
 @kernel_call.register

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,8 +15,10 @@ from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.cuda.launch import SERIAL, THREAD, Kernels, Stage
 from lingraph.library_nodes.cumsum import Cumsum
 from lingraph.library_nodes.elementwise import FormulaNode
-from lingraph.library_nodes.lowering.formulas import INDICES, Loops, loops_over, statements, strides_of
+from lingraph.library_nodes.lowering.formulas import INDICES, Loops, loops_over, statements, strides_of, unrolled_statements
+from lingraph.library_nodes.lowering.gpu_maps import WARP
 from lingraph.library_nodes.scatter import Scatter
+from lingraph.library_nodes.unrolled import Unrolled
 
 
 def each_element(target: Window, sources: Sequence[Shape], lines: Callable[[Loops, str], list[str]]) -> Stage:
@@ -27,12 +30,25 @@ def each_element(target: Window, sources: Sequence[Shape], lines: Callable[[Loop
         return Stage(0, [], [])
     loops, transposes = loops_over(target.shape, [*sources, target.strides])
     (outer, rows, cols), band = loops.lengths(), 4 if transposes else 1
-    position = f"const auto _lg_at = lg::cuda::locate<{band}>({THREAD}, {cpp.size(rows)}, {cpp.size(cols)});"
-    indices = "const lg::Index {} = _lg_at.outer, {} = _lg_at.row, {} = _lg_at.column;".format(*INDICES)
     body = lines(loops, loops.offset(target.strides))
     if transposes:
         body = [f"if ({INDICES[1]} < {cpp.size(rows)}) {{", *body, "}"]
-    return Stage(outer * pieces(rows, band) * band * cols, [position, indices, *body], ["_out"])
+    return Stage(outer * pieces(rows, band) * band * cols, [*_indices(loops, band), *body], ["_out"])
+
+
+def _indices(loops: Loops, band: int = 1) -> list[str]:
+    """The C++ that finds the thread's INDICES."""
+    _, rows, cols = map(cpp.size, loops.lengths())
+    return [
+        f"const auto _lg_at = lg::cuda::locate<{band}>({THREAD}, {rows}, {cols});",
+        "const lg::Index {} = _lg_at.outer, {} = _lg_at.row, {} = _lg_at.column;".format(*INDICES),
+    ]
+
+
+def unrolled_kernels(node: Unrolled, windows: dict[str, Window], implementation: str) -> Kernels:
+    """The kernel of an Unrolled node, with one entry of its batch in each thread."""
+    loops, lines = unrolled_statements(node, windows)
+    return Kernels([Stage(math.prod(loops.lengths()), [*_indices(loops), *lines], node.outputs, 2 * WARP)])
 
 
 def elementwise_kernels(node: FormulaNode, windows: dict[str, Window], implementation: str) -> Kernels:

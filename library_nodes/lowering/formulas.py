@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from lingraph.core.layout import merged
+from lingraph.core.layout import merged, unravel
 from lingraph.core.properties import as_number
 from lingraph.core.sizes import Shape, Size, is_fixed, not_negative
 from lingraph.core.values import BOOL
@@ -15,6 +15,7 @@ from lingraph.library_nodes.elementwise import FormulaNode, MapReduce
 from lingraph.library_nodes.reduce import COMBINERS, NEUTRAL
 from lingraph.library_nodes.scalar import formula
 from lingraph.library_nodes.scalar.table import SCALARS
+from lingraph.library_nodes.unrolled import Unrolled
 
 INDICES = "_lg_o", "_lg_i", "_lg_j"
 
@@ -89,29 +90,59 @@ def statements(node: FormulaNode, windows: Mapping[str, Window], loops: Loops, l
     strides = strides_of(node, windows, loops.shape)
 
     def operand(name: str) -> str:
-        if name not in windows:
-            return f"_lg_{name}"
-        index = loops.offset(strides[name])
-        # g++ vectorises no loop that computes with a bool that it has loaded as one.
-        return (
-            f"({cpp.elements(name)}[{index}] != 0)" if windows[name].dtype == BOOL else f"{cpp.pointer(name)}[{index}]"
-        )
+        return _load(name, windows[name], loops.offset(strides[name])) if name in windows else f"_lg_{name}"
 
     def expression(line: formula.Line) -> str:
-        first, text = line.arguments[0], ", ".join(line.arguments)
+        first = line.arguments[0]
         match line.function:
-            case "literal":
-                number = complex(text) if line.dtype.kind == "c" else as_number(text)
-                return f"{cpp.dace_type(line.dtype)}({cpp.parts(number, line.dtype)})"
             case "iota":
                 return loops.offset(strides[first])
             case "take":
                 return f"{cpp.pointer(first)}[{operand(line.arguments[1])} * {cpp.size(windows[first].strides[0])}]"
-        scalar, operands = SCALARS[line.function], [*map(operand, line.arguments)]
-        if scalar.kernel:
-            return scalar.kernel.format(*operands)
-        function = f"cast<{cpp.dace_type(line.dtype)}>" if line.function == "cast" else line.function
-        return f"lg::fn::{function}({', '.join([cpp.CONTEXT] * scalar.checks + operands)})"
+        return _applied(line, [*map(operand, line.operands)])
 
-    lines = [f"const {cpp.dace_type(line.dtype)} _lg_t{i} = {expression(line)};" for i, line in enumerate(node.lines)]
-    return [*lines, f"{last} _lg_t{len(lines) - 1};"]
+    return [*_definitions(node.lines, expression), f"{last} _lg_t{len(node.lines) - 1};"]
+
+
+def unrolled_statements(node: Unrolled, windows: Mapping[str, Window]) -> tuple[Loops, list[str]]:
+    """The loops over the node's batch, and the C++ statements for the entry at INDICES."""
+    rank = len(node.batch)
+    loops, _ = loops_over(node.domain, [window.strides[:rank] for window in windows.values()])
+    starts = {name: loops.offset(window.strides[:rank]) for name, window in windows.items()}
+
+    def index(name: str, position: int) -> str:
+        steps = zip(unravel(position, windows[name].shape[rank:]), windows[name].strides[rank:], strict=True)
+        return f"{starts[name]} + {cpp.size(sum(i * stride for i, stride in steps))}".removeprefix("0 + ")
+
+    def expression(line: formula.Line) -> str:
+        if line.function == "element":
+            return _load(name := line.arguments[0], windows[name], index(name, int(line.arguments[1])))
+        return _applied(line, [f"_lg_{name}" for name in line.operands])
+
+    stores = (
+        f"{cpp.pointer(name)}[{index(name, position)}] = _lg_t{number};"
+        for name, numbers in zip(node.outputs, node.elements, strict=True)
+        for position, number in enumerate(numbers.flat)
+    )
+    return loops, [*_definitions(node.lines, expression), *stores]
+
+
+def _definitions(lines: Sequence[formula.Line], expression: Callable[[formula.Line], str]) -> list[str]:
+    return [f"const {cpp.dace_type(line.dtype)} _lg_t{i} = {expression(line)};" for i, line in enumerate(lines)]
+
+
+def _load(name: str, window: Window, index: str) -> str:
+    """g++ vectorises no loop that computes with a bool that it has loaded as one."""
+    return f"({cpp.elements(name)}[{index}] != 0)" if window.dtype == BOOL else f"{cpp.pointer(name)}[{index}]"
+
+
+def _applied(line: formula.Line, operands: list[str]) -> str:
+    """A literal, or a scalar function of these C++ expressions."""
+    if line.function == "literal":
+        text = ", ".join(line.arguments)
+        number = complex(text) if line.dtype.kind == "c" else as_number(text)
+        return f"{cpp.dace_type(line.dtype)}({cpp.parts(number, line.dtype)})"
+    if (scalar := SCALARS[line.function]).kernel:
+        return scalar.kernel.format(*operands)
+    function = f"cast<{cpp.dace_type(line.dtype)}>" if line.function == "cast" else line.function
+    return f"lg::fn::{function}({', '.join([cpp.CONTEXT] * scalar.checks + operands)})"

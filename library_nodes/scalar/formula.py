@@ -29,7 +29,7 @@ class Line(NamedTuple):
 
     @property
     def operands(self) -> tuple[str, ...]:
-        return () if self.function in ("literal", "iota") else self.arguments
+        return self.arguments[: {"literal": 0, "iota": 0, "element": 1}.get(self.function)]
 
 
 def write(lines: Iterable[Line]) -> str:
@@ -57,6 +57,13 @@ def read(code: str) -> tuple[Line, ...]:
         if not all(_OPERAND.fullmatch(x) and (x[0] == "_" or int(x[1:]) < number) for x in lines[-1].operands):
             raise GraphError(f"{text!r} uses something that is neither an input nor an earlier line")
     return tuple(lines)
+
+
+@functools.lru_cache(4096)
+def inputs(code: str) -> tuple[str, ...]:
+    """The inputs that a formula names, in the order of their numbers."""
+    names = {name for line in read(code) for name in line.operands if name.startswith("_")}
+    return tuple(sorted(names, key=lambda name: int(name[2:])))
 
 
 def cost(lines: Iterable[Line]) -> float:

@@ -185,6 +185,10 @@ class Operation(dace.nodes.LibraryNode, Op):
         """The derivative rule, on Terms. It gets a gradient or None for each output, and yields Gradients."""
         raise GradientError(f"{self.describe()} has no derivative")
 
+    def tangent(self, inputs: Any, outputs: Any, tangents: Any) -> Sequence[AnyTerm] | None:
+        """The outputs' tangents, from one or None for each input. With None, forward mode transposes `backward`."""
+        return None
+
     def may_overwrite(self, output: str, source: str) -> bool:
         """Whether an output may be the very same memory as an input."""
         return self.overwrites.get(output) == source

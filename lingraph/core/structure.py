@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import Shape, Size, is_fixed, symbols_in
@@ -90,6 +90,23 @@ class Assume(StructuralOp):
 
     def key(self) -> Hashable:
         return Assume, self.structure
+
+
+@dataclass(frozen=True)
+class Pattern(Assume):
+    """Passes on a small constant array, and records which of its elements are 0 or 1."""
+
+    structure: str = "sparse"
+    #: In C order, "0", "1" or "." for each element.
+    entries: str = field(default="", kw_only=True, repr=False)
+    #: Whether it holds the directions of a Jacobian. A zero that comes from those stays zero, whatever multiplies it.
+    is_basis: bool = field(default=False, kw_only=True)
+
+    #: The most elements that an array with a pattern has, not counting its batch.
+    LARGEST: ClassVar[int] = 256
+
+    def key(self) -> Hashable:
+        return Pattern, self.entries, self.is_basis
 
 
 @dataclass(frozen=True)

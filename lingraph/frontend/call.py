@@ -73,6 +73,8 @@ class Needs(NamedTuple):
     #: The end of the refusal of any callback, if there can be none.
     no_callbacks: str = ""
     makes_generators_late: bool = False
+    #: Whether the arrays that it reads from outside change, so that a program for their zeros would not last.
+    constants_vary: bool = False
     #: The group of each axis that is symbolic, and why any other that changes is not. See `dynamic.py`.
     groups: tuple[tuple[tuple[Path, int], Hashable], ...] = ()
     why_fixed: str = ""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lingraph.core.structure import Assume
+from lingraph.core.structure import Assume, Pattern
 from lingraph.core.values import BOOL, NUMBERS, ArrayType, Value, apply
 from lingraph.frontend import scope
 from lingraph.frontend.scope import refusal
@@ -35,7 +35,16 @@ def constant(array: np.ndarray) -> Value:
     constants[value] = array
     for structure in _structures(array):
         (value,) = apply(Assume(structure), value)
-    return value
+    entries = "" if scope.current().trace.constants_vary else _pattern(array)
+    return apply(Pattern(entries=entries), value)[0] if entries else value
+
+
+def _pattern(array: np.ndarray) -> str:
+    """The entries for a Pattern, if the array holds small matrices with enough zeros."""
+    if array.ndim < 2 or array.size > Pattern.LARGEST or array.dtype.kind not in "fi":
+        return ""
+    is_zero = (array == 0) & ~np.signbit(array)
+    return "".join(np.select([is_zero, array == 1], ["0", "1"], ".").flat) if is_zero.mean() >= 0.25 else ""
 
 
 def _structures(array: np.ndarray) -> list[str]:

@@ -29,13 +29,21 @@ from lingraph.frontend.trees import Tree, flatten
 class Bodies:
     """Traces functions apart from the one that they are written in."""
 
-    def __init__(self, name: str, reports_checks: bool = False, no_draws: str = "", is_inlined: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        reports_checks: bool = False,
+        no_draws: str = "",
+        is_inlined: bool = False,
+        is_deferred: bool = False,
+    ) -> None:
         """A body's checks are tied to its results. With `reports_checks`, they give a last result of their own.
 
         That result also stands for the body's callbacks, and `report` passes it on. `name` is what runs the bodies.
-        A body that `is_inlined` leaves its sizes to the caller, and gives their values after all else.
+        A body that `is_inlined` leaves its sizes to the caller, and gives their values after all else. One that
+        `is_deferred` runs at some later time, so its callbacks are ordered only among themselves.
         """
-        self._outer = scope.current().order
+        self._outer = Cell(token([])) if is_deferred else scope.current().order
         self.start, self._name, self._no_draws = next_serial(), name, no_draws
         self._reports_checks, self.has_checks, self._has_callbacks = reports_checks, False, False
         self._is_inlined = is_inlined

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,19 +10,14 @@ from typing import Any
 import numpy as np
 
 from lingraph.core.errors import GradientError
-from lingraph.core.guards.observer import unobserved
 from lingraph.core.values import Value
 from lingraph.frontend import scope
-from lingraph.frontend.control import Bodies
-from lingraph.frontend.fitting import agree, fitted
+from lingraph.frontend.differentiand import Differentiand, check_fits, chosen, leaves_like, seed_for
 from lingraph.frontend.on_demand import OnDemand, as_jitted
-from lingraph.frontend.python.effects import without_effects
-from lingraph.frontend.python.runtime import call
-from lingraph.frontend.tracer import Tracer, as_tracer, value_of
-from lingraph.frontend.trees import Static, Tree, as_argument, flatten, tree_map
+from lingraph.frontend.tracer import Tracer
+from lingraph.frontend.trees import as_argument, flatten, tree_map
 from lingraph.library_nodes.elementwise import full
 from lingraph.runtime.cuda.device import as_array, is_gpu_array
-from lingraph.transforms.graph.autodiff.differentiate import differentiate
 
 NO_DRAWS = "but vjp may run the function again for its gradient. Draw the numbers outside it, or use lg.grad"
 
@@ -31,67 +25,24 @@ NO_DRAWS = "but vjp may run the function again for its gradient. Draw the number
 class Pullback:
     """A function, traced and differentiated. Calling it gives the gradients of its arguments from its result's."""
 
-    def __init__(
-        self, fun: Callable[..., Any], primals: dict[int, Any], has_aux: bool, checkpoint: bool, no_draws: str = ""
-    ) -> None:
-        """`primals` are the arguments, by the positions that errors give."""
-        for position, primal in primals.items():
-            parts, tree = flatten(primal)
-            if isinstance(tree.kind, Static) and primal is not None:
-                raise GradientError(f"argument {position} is a {type(primal).__name__}, which has no gradient")
-            for leaf in map(as_tracer, () if tree.has_objects else parts):
-                if leaf.dtype.kind not in "fc":
-                    raise GradientError(
-                        f"argument {position} holds {leaf.dtype}, which has no gradient; make it a float"
-                    )
-        given, self.arguments = flatten(tuple(primals.values()))
-        #: Which of the arguments' leaves have a gradient. An object's integers have none.
-        self.varied = [i for i, leaf in enumerate(given) if as_tracer(leaf).dtype.kind in "fc"]
-        leaves = [as_tracer(given[i]) for i in self.varied]
-        returned: list[Any] = []
+    def __init__(self, traced: Differentiand, checkpoint: bool) -> None:
+        self._traced, self._joint = traced, traced.reverse(checkpoint)
 
-        def flat(*stand_ins: Tracer) -> list[Any]:
-            arguments = self.arguments.build(
-                (dict(enumerate(given)) | dict(zip(self.varied, stand_ins, strict=True))).values()
-            )
-            result = without_effects(fun, arguments, "grad")
-            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-                raise GradientError("with has_aux, the function must return a pair: its result, and anything else")
-            returned.extend(result if has_aux else [result])
-            return [*flatten(returned[0])[0], *(x for x in flatten(returned[1:])[0] if isinstance(x, Tracer))]
-
-        self.bodies = bodies = Bodies("grad", True, no_draws, is_inlined=True)
-        with scope.differentiating():
-            (function,), captured = bodies.close(bodies.trace(flat, leaves)[0])
-        self.results = flatten(returned[0])[1]
-        self.outputs = function.results[: len(flatten(returned[0])[0])]
-        self.inputs = [*(leaf.value for leaf in leaves), *captured]
-        self.seeded = [i for i, value in enumerate(self.outputs) if value.dtype.kind in "fc"]
-        self.joint = unobserved(differentiate, function, range(len(leaves)), self.seeded, checkpoint)
-        self.count, self.aux, self.has_checks = len(function.results), returned[1:], bodies.has_checks
-
-    def run(self, seeds: Sequence[Value]) -> tuple[list[Any], tuple[Any, ...]]:
-        """The result with anything auxiliary, and the gradients."""
-        values = [Tracer.of(value) for value in self.joint(*self.inputs, *seeds)]
-        others = iter(values[len(self.outputs) :])
-        aux = tree_map(lambda leaf: next(others) if isinstance(leaf, Tracer) else leaf, self.aux)
-        own, counts = scope.current(), values[self.count - len(self.bodies.sizes) : self.count]
-        for (symbol, ends), count in zip(self.bodies.sizes, counts, strict=True):
-            if symbol not in own.ranges:
-                own.ranges[symbol], own.counts[symbol.name] = ends, count.value
-        if self.has_checks:
-            self.bodies.report(values[self.count - len(counts) - 1].value)
-        gradients = dict(zip(self.varied, values[self.count :], strict=True))
-        return [self.results.build(values), *aux], self.arguments.build(map(gradients.get, itertools.count()))
-
-    def ones(self) -> list[Value]:
-        return [full(self.outputs[i].shape, 1, self.outputs[i].dtype) for i in self.seeded]
+    def run(self, seeds: Sequence[Value] | None = None) -> tuple[list[Any], tuple[Any, ...]]:
+        """The result with anything auxiliary, and the gradients. By default, the seeds are ones."""
+        traced = self._traced
+        seeds = seeds or [full(traced.outputs[i].shape, 1, traced.outputs[i].dtype) for i in traced.seeded]
+        results, gradients = traced.split(self._joint(*traced.inputs, *seeds))
+        return results, traced.by_argument([*map(Tracer.of, gradients)])
 
     def __call__(self, cotangent: Any) -> tuple[Any, ...]:
-        given = _fitting(self.results, cotangent, self.outputs, as_tracer)
-        return self.run(
-            [fitted(value_of(given[i], self.outputs[i].dtype), self.outputs[i].shape) for i in self.seeded]
-        )[1]
+        traced = self._traced
+        given = leaves_like(traced.results, cotangent, "cotangent", "result")
+        return self.run([seed_for(traced.outputs[i], given[i], "cotangent", "a result") for i in traced.seeded])[1]
+
+
+def checked_argnums(argnums: int | Sequence[int]) -> int | tuple[int, ...]:
+    return tuple(map(operator.index, argnums)) if isinstance(argnums, Sequence) else operator.index(argnums)
 
 
 def value_and_grad(
@@ -102,27 +53,18 @@ def value_and_grad(
     With `has_aux`, `fun` returns a pair, of which the second part is only passed on. With `checkpoint`, a loop
     takes memory for about √steps of its trips, and runs once more.
     """
-    single = not isinstance(argnums, Sequence)
-    chosen = [operator.index(i) for i in (argnums if isinstance(argnums, Sequence) else [argnums])]
+    argnums = checked_argnums(argnums)
 
     def both(*args: Any, **kwargs: Any) -> Any:
-        positions = [i + len(args) * (i < 0) for i in chosen]
-        if len(set(positions)) < len(positions) or not set(positions) <= set(range(len(args))):
-            raise GradientError(f"argnums={argnums} must name distinct ones of the {len(args)} positional arguments")
-
-        def partial(*primals: Any) -> Any:
-            given = dict(zip(positions, primals, strict=True))
-            return call(fun, *(given.get(i, arg) for i, arg in enumerate(args)), **kwargs)
-
-        pullback = Pullback(partial, {i: args[i] for i in positions}, has_aux, checkpoint)
-        if pullback.results.kind is not None or pullback.outputs[0].shape or pullback.outputs[0].dtype.kind != "f":
-            result = pullback.results.build(map(Tracer.of, pullback.outputs))
+        traced = Differentiand("grad", *chosen(fun, argnums, args, kwargs), has_aux)
+        if traced.results.kind is not None or traced.outputs[0].shape or traced.outputs[0].dtype.kind != "f":
+            result = traced.results.build(map(Tracer.of, traced.outputs))
             raise GradientError(
                 f"grad needs a real floating-point number, but {getattr(fun, '__name__', 'the function')} "
-                f"returns {result}; sum it, or use lg.vjp or has_aux"
+                f"returns {result}; sum it, or use lg.jacobian, lg.vjp or has_aux"
             )
-        values, gradients = pullback.run(pullback.ones())
-        return tuple(values) if has_aux else values[0], gradients[0] if single else gradients
+        values, gradients = Pullback(traced, checkpoint).run()
+        return tuple(values) if has_aux else values[0], gradients[0] if isinstance(argnums, int) else gradients
 
     return OnDemand(both, fun)
 
@@ -151,8 +93,8 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False, checkpoin
     Outside a traced function, each call of the returned function runs `fun` again.
     """
     if scope.is_tracing():
-        both = Pullback(fun, dict(enumerate(primals)), has_aux, checkpoint, NO_DRAWS)
-        (result, *aux), _ = both.run(both.ones())
+        both = Pullback(Differentiand("grad", fun, dict(enumerate(primals)), has_aux, NO_DRAWS), checkpoint)
+        (result, *aux), _ = both.run()
         return result, both, *aux
     primals = tuple(map(as_argument, primals))
     kept = tree_map(
@@ -166,31 +108,10 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False, checkpoin
     pull = jit(lambda primals, seeds: traced(*primals)[1](tree.build(seeds)))._frozen(kept, [*map(as_array, outputs)])
 
     def pullback(cotangent: Any) -> Any:
-        given = _fitting(tree, cotangent, outputs, as_array)
-        return pull(
-            kept,
-            [
-                as_array(output if seed is None else seed).astype(output.dtype, copy=False)
-                for seed, output in zip(given, outputs, strict=True)
-            ],
-        )
+        given = leaves_like(tree, cotangent, "cotangent", "result")
+        seeds = [as_array(x if y.dtype.kind in "fc" else y) for x, y in zip(given, outputs, strict=True)]
+        for seed, output in zip(seeds, outputs, strict=True):
+            check_fits(seed, output, "cotangent", "a result")
+        return pull(kept, [x.astype(y.dtype, copy=False) for x, y in zip(seeds, outputs, strict=True)])
 
     return result, pullback, *aux
-
-
-def _fitting(tree: Tree, cotangent: Any, outputs: Sequence[Any], convert: Callable[[Any], Any]) -> list[Any]:
-    """The cotangent's array for each output, or None for an output that has no gradient."""
-    try:
-        given = tree.leaves_of(cotangent)
-    except ValueError as error:
-        raise GradientError(f"the cotangent has another structure than the result: {error}") from None
-    seeds = [convert(x) if output.dtype.kind in "fc" else None for x, output in zip(given, outputs, strict=True)]
-    for seed, output in zip(seeds, outputs, strict=True):
-        if seed is None:
-            continue
-        fits = agree(seed.sizes, output.shape) if isinstance(seed, Tracer) else seed.shape == output.shape
-        if not fits or not np.can_cast(seed.dtype, output.dtype, "same_kind"):
-            raise GradientError(
-                f"a cotangent of {seed.dtype} {seed.shape} doesn't fit a result of {output.dtype} {output.shape}"
-            )
-    return seeds

@@ -41,6 +41,7 @@ class Trace:
     is_for_gpu: bool = False
     #: The arrays that the function took from outside, which become hidden arguments.
     constants: dict[Value, np.ndarray] = field(default_factory=dict)
+    constants_vary: bool = False
     #: The cells of ordinary arrays, by the id of the array that owns the memory.
     shadows: dict[int, Any] = field(default_factory=dict)
     #: The lists that have more items than Python can see, by id.
@@ -83,7 +84,7 @@ class Trace:
     operations: int = 0
     #: How often a variable was used that is set for some data only.
     doubtful_reads: int = 0
-    #: How many gradients are being taken of the code that runs now.
+    #: How many derivatives are being taken of the code that runs now.
     gradients: int = 0
     last_refusal: TracingError | None = None
 
@@ -164,13 +165,13 @@ def entered(is_pure: bool = True) -> Iterator[Scope]:
 
 
 @contextmanager
-def differentiating() -> Iterator[None]:
+def differentiating(levels: int = 1) -> Iterator[None]:
     trace = current().trace
-    trace.gradients += 1
+    trace.gradients += levels
     try:
         yield
     finally:
-        trace.gradients -= 1
+        trace.gradients -= levels
 
 
 def catcher_of(kind: type[BaseException]) -> str:

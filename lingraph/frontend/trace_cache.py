@@ -86,7 +86,8 @@ class TraceCache(Generic[T]):
         call, graph = lowered.call, (lowered.trace.key, lowered.call.forms)
         is_same = known is not None and known.graph == graph
         item = make(lowered, known.item if known and is_same else None)
-        self._misses, self._needs = self._misses + 1, call.needs._replace(groups=())
+        constants_vary = call.needs.constants_vary or (known is not None and not is_same)
+        self._misses, self._needs = self._misses + 1, call.needs._replace(groups=(), constants_vary=constants_vary)
         key, is_again = (call.key, extra), bool(self._entries) and not is_same
         first = self._families[key][0].first if key in self._families else call.shapes
         self._use(Entry(item, key, lowered.trace.signature, lowered.guard, graph, first), known)

@@ -163,6 +163,7 @@ class Attempt:
             trace.numbers -= {x for x, kind in zip(parameters, call.kinds, strict=True) if kind.on_gpu}
             trace.no_callbacks = ON_GPU if call.target == "cuda" else call.needs.no_callbacks
             trace.makes_generators_late = call.needs.makes_generators_late
+            trace.constants_vary = call.needs.constants_vary
             outcome = Outcome(call, parameters)
             self._copies |= {id(y): y for x in outcome.copies for y in (x, getattr(x, "__dict__", x))}
             try:

@@ -5,13 +5,15 @@ A node has its rule in `batched`. The structural operations have theirs here.
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from lingraph.core.batching import Batched
+from lingraph.core.custom import Custom
 from lingraph.core.layout import Layout
 from lingraph.core.operation import Operation
-from lingraph.core.structure import Assume, Blank, Cond, Scan, Update, View, broadcast_to, move_axis, view
+from lingraph.core.structure import Assume, Blank, Cond, Let, Scan, Update, View, While, broadcast_to, move_axis, view
 from lingraph.core.values import ArrayType, Function, Op, Step, Value, apply
 from lingraph.library_nodes.elementwise import evaluate
 
@@ -26,6 +28,11 @@ class Batch(NamedTuple):
 
 def batched(function: Function, arguments: Sequence[Value], batch: Batch) -> list[Value]:
     """The results, each with a leading batch axis. An argument has that axis if its rank is one higher."""
+    return [x.stacked() for x in entries_of(function, arguments, batch)]
+
+
+def entries_of(function: Function, arguments: Sequence[Value], batch: Batch) -> list[Batched]:
+    """As `batched`, but what depends on no mapped argument is computed once, and gets no batch axis."""
 
     def rule(step: Step, inputs: tuple[Value, ...]) -> Sequence[Value]:
         operands = [Batched(new, old.type, batch.size) for new, old in zip(inputs, step.inputs, strict=True)]
@@ -34,7 +41,7 @@ def batched(function: Function, arguments: Sequence[Value], batch: Batch) -> lis
         return _at_once(step.operation, operands, batch) or _one_by_one(step.operation, operands, batch)
 
     results = zip(function(*arguments, rule=rule), function.results, strict=True)
-    return [broadcast_to(new, (batch.size, *old.shape)) for new, old in results]
+    return [Batched(new, old.type, batch.size) for new, old in results]
 
 
 def _at_once(operation: Op, operands: Sequence[Batched], batch: Batch) -> Sequence[Value] | None:
@@ -50,10 +57,14 @@ def _at_once(operation: Op, operands: Sequence[Batched], batch: Batch) -> Sequen
             target = base.stacked()
             target = apply(Blank(target.type))[0] if isinstance(base.value.operation, Blank) else target
             return apply(Update(_stacked(layout, base)), target, part.padded(len(layout.shape) - part.entry.ndim))
-        case Scan():
-            return _scan(operation, operands, batch)
+        case Scan() | While():
+            return _loop(operation, operands, batch)
+        case Cond() | Let() if not any(x.is_mapped for x in operands[: operation.own_inputs]):
+            return _once(operation, operands, batch)
         case Cond():
             return _cond(operation, operands, batch)
+        case Custom():
+            return _custom(operation, operands, batch)
     return None
 
 
@@ -61,26 +72,53 @@ def _stacked(layout: Layout, base: Batched) -> Layout:
     return Layout.of_axes([(base.size, base.entry.size), *layout.axes], layout.offset)
 
 
-def _body(function: Function, like: Sequence[ArrayType], batch: Batch) -> Function:
-    parameters = tuple(map(Value, like))
-    return Function(parameters, tuple(batched(function, parameters, batch)))
+def _loop(loop: Scan | While, operands: Sequence[Batched], batch: Batch) -> Sequence[Value] | None:
+    """Batches the carries that come to differ between the entries. A `while` must make the same trips for all."""
+    a, values = loop.carry_count, [x.value for x in operands]
+    sliced = range(a, a + loop.sliced) if isinstance(loop, Scan) else ()
+    values = [move_axis(x, 0, 1) if i in sliced and operands[i].is_mapped else x for i, x in enumerate(values)]
+    while True:
+        types = [ArrayType(x.shape[1:], x.dtype) if i in sliced else x.type for i, x in enumerate(values)]
+        results = entries_of(loop.body, parameters := tuple(map(Value, types)), batch)
+        if not (more := [i for i in range(a) if results[i].value.type.ndim > types[i].ndim]):
+            break
+        values = [operands[i].stacked() if i in more else x for i, x in enumerate(values)]
+    carries = (broadcast_to(x.value, type_.shape) for x, type_ in zip(results[:a], types, strict=False))
+    bodies = [Function(parameters, (*carries, *(y.value for y in results[a:])))]
+    if isinstance(loop, While):
+        (again,) = entries_of(loop.condition, parameters := tuple(map(Value, types)), batch)
+        if again.is_mapped:
+            return None
+        bodies.insert(0, Function(parameters, (again.value,)))
+    outputs = apply(loop.with_bodies(bodies), *values)
+    return [move_axis(y, 1, 0) if i >= a and results[i].is_mapped else y for i, y in enumerate(outputs)]
 
 
-def _scan(scan: Scan, operands: Sequence[Batched], batch: Batch) -> Sequence[Value]:
-    a, b = scan.carries, scan.carries + scan.sliced
-    carries, fixed = [x.stacked() for x in operands[:a]], [x.value for x in operands[b:]]
-    xs = [move_axis(x.value, 0, 1) if x.is_mapped else x.value for x in operands[a:b]]
-    types = [*(v.type for v in carries), *(ArrayType(x.shape[1:], x.dtype) for x in xs), *(v.type for v in fixed)]
-    outputs = apply(scan.map_bodies(lambda body: _body(body, types, batch)), *carries, *xs, *fixed)
-    return [*outputs[:a], *(move_axis(y, 1, 0) for y in outputs[a:])]
+def _once(operation: Cond | Let, operands: Sequence[Batched], batch: Batch) -> Sequence[Value]:
+    """Batches the bodies of a Cond or a Let whose choice or sizes are the same for all entries."""
+    signatures = [tuple(Value(x.value.type) for x in operands[operation.own_inputs :]) for _ in operation.bodies]
+    results = [entries_of(body, x, batch) for body, x in zip(operation.bodies.values(), signatures, strict=True)]
+    are_mapped = [any(x.is_mapped for x in column) for column in zip(*results, strict=True)]
+    bodies = (
+        Function(parameters, tuple(x.stacked() if mapped else x.value for x, mapped in zip(row, are_mapped, strict=True)))
+        for parameters, row in zip(signatures, results, strict=True)
+    )
+    return apply(operation.with_bodies(bodies), *(x.value for x in operands))
+
+
+def _custom(custom: Custom, operands: Sequence[Batched], batch: Batch) -> Sequence[Value]:
+    """Batches a user's rule. The results and arguments all get the batch axis, since their derivatives have it."""
+    count = custom.result_count + custom.argument_count
+    values = [x.stacked() if i < count else x.value for i, x in enumerate(operands)]
+    seeds = values[: custom.result_count] if custom.is_reverse else custom.arguments(values)
+    parameters = tuple(Value(x.type) for x in (*seeds, *custom.residuals(values)))
+    rule = Function(parameters, tuple(batched(custom.rule, parameters, batch)))
+    return apply(dataclasses.replace(custom, rule=rule), *values)
 
 
 def _cond(cond: Cond, operands: Sequence[Batched], batch: Batch) -> Sequence[Value] | None:
-    """Batches a branch. If the entries choose differently, both arms run and `where` selects, unless that may harm."""
+    """Batches a branch whose entries choose differently: both arms run and `where` selects, unless that may harm."""
     choice, values = operands[0], [x.value for x in operands[1:]]
-    if not choice.is_mapped:
-        branches = (_body(branch, [value.type for value in values], batch) for branch in cond.bodies.values())
-        return apply(Cond(*branches), choice.value, *values)
     if batch.differentiated or cond.can_fail():
         return None
     both = zip(*(batched(branch, values, batch) for branch in cond.bodies.values()), strict=True)

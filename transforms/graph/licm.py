@@ -19,7 +19,8 @@ def licm(function: Function) -> Function:
 def drop_assumptions(function: Function) -> Function:
     """Removes the Assume steps, which only the algebra reads, and which would keep steps from fusing."""
     has_any = any(isinstance(step.operation, Assume) for step in every_step(function))
-    return canonicalize(function, Mode(cse=True, licm=_split_loop, drops_assumptions=True)) if has_any else function
+    how = Mode(cse=True, licm=_split_loop, drops_assumptions=True, lowers=lambda node: False)
+    return canonicalize(function, how) if has_any else function
 
 
 def _split_loop(loop: Scan | While) -> tuple[Op, Function]:

@@ -13,6 +13,7 @@ from lingraph.core.values import ArrayType, Function, Value
 from lingraph.transforms.lift.assumptions import as_assumed
 from lingraph.transforms.lift.control_flow import read_blocks, sequence
 from lingraph.transforms.lift.frame import Doubts, Frame, Memory, Tally, require
+from lingraph.transforms.lift.jumps import remove_jumps
 
 
 class Whole(NamedTuple):
@@ -32,6 +33,7 @@ def lift_expanded(sdfg: dace.SDFG, wanted: Collection[str] = ()) -> Whole:
     if any(not edge.data.is_unconditional() for edge in sdfg.all_interstate_edges(recursive=True)):
         ControlFlowRaising().apply_pass(sdfg, {})
     known = set(sdfg.free_symbols)
+    remove_jumps(sdfg)
     frame = Frame(sdfg, Memory(), Tally(), doubts=(doubts := Doubts()))
     given = (name for name, array in sdfg.arrays.items() if not array.transient or name in sdfg.constants)
     layouts, memory = {name: frame.layout_of(name) for name in given}, frame.memory.values

@@ -18,8 +18,8 @@ def prepared(function: Function, options: Options) -> Function:
     on_cpu = options.replace(
         target="cpu", optimize=True, fallbacks=False
     )  # a branch around a whole chain can't be split
-    rewritten = Stages(function, on_cpu, skip=() if options.optimize else REWRITING).before("fuse")
-    return Stages(rewritten.rewritten(_separable), Options(), skip=REWRITING).before("fuse")
+    rewritten = Stages(function, on_cpu, skip=("scalarize", *(() if options.optimize else REWRITING))).before("fuse")
+    return Stages(rewritten.rewritten(_separable), Options(), skip=("scalarize", *REWRITING)).before("fuse")
 
 
 def finished(block: Function) -> Function:

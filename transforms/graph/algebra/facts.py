@@ -100,7 +100,7 @@ class Facts(Spelling):
         node, inputs = value.operation, value.step.inputs
         match node:
             case Assume(structure):
-                return self.of(inputs[0]) | ASSUMPTIONS[structure]
+                return self.of(inputs[0]) | ASSUMPTIONS.get(structure, NOTHING)
             case View(layout):
                 return self._viewed(inputs[0], layout)
             case Operation() if (output := node.outputs[value.index]) in node.structures:

@@ -1,1 +1,1 @@
-"""Reverse-mode differentiation of the value graph."""
+"""Differentiation of the value graph, in reverse and in forward mode."""

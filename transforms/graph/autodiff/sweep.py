@@ -4,7 +4,8 @@ import functools
 import heapq
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -56,8 +57,9 @@ def joint(function: Function, wrt: Collection[int], seeded: Collection[int], con
 class Sweep:
     """The backward pass: visits the steps from the newest to the oldest. Steps that a rule makes are visited next."""
 
-    def __init__(self, inputs: set[Value], context: Context) -> None:
-        self.context = context
+    def __init__(self, inputs: set[Value], context: Context, since: int = -1) -> None:
+        """No step that is older than the serial number `since` depends on the `inputs`."""
+        self.context, self.since = context, since
         self.active = dict.fromkeys(inputs, True)
         self.terms: dict[Value, list[Term]] = defaultdict(list)
         self.patches: dict[Value, list[Patch]] = defaultdict(list)
@@ -68,18 +70,21 @@ class Sweep:
 
     def is_active(self, value: Value) -> bool:
         """Whether the value can vary smoothly with the inputs that are differentiated."""
-        for step in ancestors([value], self.active.__contains__):
+        for step in ancestors([value], self._is_settled):
             varies = any(self.active.get(source) for source in step.inputs)
             varies &= not operands_of(step.outputs[0], "stop_gradient")
             self.active |= {output: varies and output.dtype.kind in "fc" for output in step.outputs}
         return self.active.get(value, False)
+
+    def _is_settled(self, value: Value) -> bool:
+        return value in self.active or not value.step or value.step.serial < self.since
 
     def add(self, value: Value, part: Term | Patch) -> None:
         """Adds a part to the gradient of `value`, if that is active."""
         if not self.is_active(value):
             return
         if isinstance(part, Term):
-            self.terms[value].append(_fitted(part, value))
+            self.terms[value].append(fitted(part, value))
         else:
             self.patches[value].append(part)
         if value.step and value.step not in self.queued:
@@ -103,13 +108,15 @@ class Sweep:
             gradients = [self.take(value) for value in step.outputs]
             if not any(gradients):
                 continue
-            if isinstance(node, Operation):
-                with attributed(origin=f"the gradient of {node.describe()}", implementation=node.implementation):
-                    parts = [*node.backward([*map(Term, step.inputs)], [*map(Term, step.outputs)], *gradients)]
-            else:
-                parts = self.context.rules[type(node)](self, node, step, *gradients)
-            for target, part in parts:
+            for target, part in self.parts(step, gradients):
                 self.add(target.value, mask.where(part) if mask else part)
+
+    def parts(self, step: Step, gradients: Sequence[Term | None]) -> Iterable[tuple[Term, Any]]:
+        """What the step's rule yields for these gradients of its outputs."""
+        if not isinstance(node := step.operation, Operation):
+            return self.context.rules[type(node)](self, node, step, *gradients)  # type: ignore[no-any-return]
+        with as_derivative_of(node):
+            return [*node.backward([*map(Term, step.inputs)], [*map(Term, step.outputs)], *gradients)]
 
     def _mask(self, value: Value) -> Term | None:
         """Where its gradient can be other than 0, if only `where`s use it.
@@ -120,6 +127,11 @@ class Sweep:
         return functools.reduce(operator.or_, masks) if masks and all(masks) and not self.patches[value] else None
 
 
+def as_derivative_of(node: Operation) -> AbstractContextManager[None]:
+    """The steps that are made inside get the node's implementation, and errors name it."""
+    return attributed(origin=f"the gradient of {node.describe()}", implementation=node.implementation)
+
+
 def _chosen(gradient: Value) -> Any:
     choice, kept, other = operands_of(gradient, "where") or (gradient,) * 3
     if choice is gradient or literal_of(other) != 0:
@@ -128,7 +140,7 @@ def _chosen(gradient: Value) -> Any:
     return Term(choice) & inner if inner else Term(choice)
 
 
-def _fitted(part: Term, value: Value) -> Term:
+def fitted(part: Term, value: Value) -> Term:
     """Sums over the axes that the value was broadcast along."""
     padded: Sequence[Any] = (1,) * (len(part.shape) - len(value.shape)) + value.shape
     part = part if value.dtype.kind == "c" else part.real
