@@ -15,9 +15,10 @@ from lingraph.core.window import Window
 from lingraph.library_nodes.callback import Callback
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.cpu.large import large_call, tuned
-from lingraph.library_nodes.cpu.loops import elementwise_call, map_reduce_call, unrolled_call
+from lingraph.library_nodes.cpu.loops import elementwise_call, map_reduce_call
 from lingraph.library_nodes.cpu.reduce import reduction_call
 from lingraph.library_nodes.cpu.small import fits_on_tiles, is_small, small_call
+from lingraph.library_nodes.cpu.unrolled import unrolled_call
 from lingraph.library_nodes.cumsum import Cumsum
 from lingraph.library_nodes.elementwise import Elementwise, MapReduce
 from lingraph.library_nodes.expansion import ANY_DEVICE

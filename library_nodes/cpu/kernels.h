@@ -3,6 +3,7 @@
 #ifndef LINGRAPH_KERNELS_H
 #define LINGRAPH_KERNELS_H
 
+#include "../pure/entries.h"
 #include "../pure/functions.h"
 #include "../pure/lanes.h"
 #include "../pure/loops.h"

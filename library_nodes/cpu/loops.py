@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.elementwise import FormulaNode, MapReduce
-from lingraph.library_nodes.lowering.formulas import INDICES, Loops, loops_over, reduction_parts, statements, strides_of, unrolled_statements
+from lingraph.library_nodes.lowering.formulas import INDICES, Loops, loops_over, reduction_parts, statements, strides_of
 from lingraph.library_nodes.scalar import formula
-from lingraph.library_nodes.unrolled import Unrolled
 
 
 def elementwise_call(node: FormulaNode, windows: dict[str, Window]) -> str:
@@ -32,18 +31,8 @@ def map_reduce_call(node: MapReduce, windows: dict[str, Window]) -> str:
     return cpp.call(f"lg::map_reduce<{element}>", cpp.CONTEXT, *loops.extents(), _cost(node), neutral, *functions)
 
 
-def unrolled_call(node: Unrolled, windows: dict[str, Window]) -> str:
-    """The C++ that runs an Unrolled node, with the entries of its batch in vector lanes."""
-    loops, lines = unrolled_statements(node, windows)
-    return cpp.call("lg::each_entry", cpp.CONTEXT, *loops.extents(), _cost(node), _function(lines))
-
-
 def _body(node: FormulaNode, windows: Mapping[str, Window], loops: Loops, last: str) -> str:
-    return _function(statements(node, windows, loops, last))
-
-
-def _function(body: list[str]) -> str:
-    lines = "".join(f"\n    {line}" for line in body)
+    lines = "".join(f"\n    {line}" for line in statements(node, windows, loops, last))
     parameters = ", ".join(f"lg::Index {index}" for index in INDICES)
     return f"[=, &{cpp.CONTEXT}]({parameters}) LG_INLINE_LAMBDA {{{lines}\n}}"
 
@@ -52,5 +41,5 @@ def _bool(value: bool) -> str:
     return str(value).lower()
 
 
-def _cost(node: FormulaNode | Unrolled) -> str:
+def _cost(node: FormulaNode) -> str:
     return f"{formula.cost(node.lines):.1f}"

@@ -15,7 +15,7 @@ from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.cuda.launch import SERIAL, THREAD, Kernels, Stage
 from lingraph.library_nodes.cumsum import Cumsum
 from lingraph.library_nodes.elementwise import FormulaNode
-from lingraph.library_nodes.lowering.formulas import INDICES, Loops, loops_over, statements, strides_of, unrolled_statements
+from lingraph.library_nodes.lowering.formulas import INDICES, Loops, batch_loops, loops_over, statements, strides_of, unrolled_statements
 from lingraph.library_nodes.lowering.gpu_maps import WARP
 from lingraph.library_nodes.scatter import Scatter
 from lingraph.library_nodes.unrolled import Unrolled
@@ -47,7 +47,7 @@ def _indices(loops: Loops, band: int = 1) -> list[str]:
 
 def unrolled_kernels(node: Unrolled, windows: dict[str, Window], implementation: str) -> Kernels:
     """The kernel of an Unrolled node, with one entry of its batch in each thread."""
-    loops, lines = unrolled_statements(node, windows)
+    lines = unrolled_statements(node, windows, loops := batch_loops(node, windows), {})
     return Kernels([Stage(math.prod(loops.lengths()), [*_indices(loops), *lines], node.outputs, 2 * WARP)])
 
 

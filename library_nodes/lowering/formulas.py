@@ -104,27 +104,37 @@ def statements(node: FormulaNode, windows: Mapping[str, Window], loops: Loops, l
     return [*_definitions(node.lines, expression), f"{last} _lg_t{len(node.lines) - 1};"]
 
 
-def unrolled_statements(node: Unrolled, windows: Mapping[str, Window]) -> tuple[Loops, list[str]]:
-    """The loops over the node's batch, and the C++ statements for the entry at INDICES."""
+def offset_in_entry(window: Window, rank: int, position: int) -> Size:
+    """How far the element at a position in C order lies from the start of its entry, in a batch of `rank` axes."""
+    return sum(i * stride for i, stride in zip(unravel(position, window.shape[rank:]), window.strides[rank:], strict=True))
+
+
+def batch_loops(node: Unrolled, windows: Mapping[str, Window]) -> Loops:
+    return loops_over(node.domain, [window.strides[: len(node.batch)] for window in windows.values()])[0]
+
+
+def unrolled_statements(
+    node: Unrolled, windows: Mapping[str, Window], loops: Loops, copies: Mapping[tuple[str, int], str]
+) -> list[str]:
+    """The C++ statements for the entry at INDICES. `copies` stand for some elements, by connector and position."""
     rank = len(node.batch)
-    loops, _ = loops_over(node.domain, [window.strides[:rank] for window in windows.values()])
-    starts = {name: loops.offset(window.strides[:rank]) for name, window in windows.items()}
 
     def index(name: str, position: int) -> str:
-        steps = zip(unravel(position, windows[name].shape[rank:]), windows[name].strides[rank:], strict=True)
-        return f"{starts[name]} + {cpp.size(sum(i * stride for i, stride in steps))}".removeprefix("0 + ")
+        start, offset = loops.offset(windows[name].strides[:rank]), offset_in_entry(windows[name], rank, position)
+        return f"{start} + {cpp.size(offset)}".removeprefix("0 + ")
 
     def expression(line: formula.Line) -> str:
-        if line.function == "element":
-            return _load(name := line.arguments[0], windows[name], index(name, int(line.arguments[1])))
-        return _applied(line, [f"_lg_{name}" for name in line.operands])
+        if line.function != "element":
+            return _applied(line, [f"_lg_{name}" for name in line.operands])
+        name, position = line.arguments[0], int(line.arguments[1])
+        return copies.get((name, position)) or _load(name, windows[name], index(name, position))
 
     stores = (
-        f"{cpp.pointer(name)}[{index(name, position)}] = _lg_t{number};"
+        f"{copies.get((name, position)) or f'{cpp.pointer(name)}[{index(name, position)}]'} = _lg_t{number};"
         for name, numbers in zip(node.outputs, node.elements, strict=True)
         for position, number in enumerate(numbers.flat)
     )
-    return loops, [*_definitions(node.lines, expression), *stores]
+    return [*_definitions(node.lines, expression), *stores]
 
 
 def _definitions(lines: Sequence[formula.Line], expression: Callable[[formula.Line], str]) -> list[str]:

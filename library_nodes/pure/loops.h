@@ -50,24 +50,6 @@ LG_INLINE void each_element(const ErrorContext& context, O outer, R rows, C cols
   }
 }
 
-// As each_element, for a long body, which is compiled only once.
-template <class O, class R, class C, class F>
-LG_INLINE void each_entry(const ErrorContext& context, O outer, R rows, C cols, double cost, const F& body) {
-  if constexpr (is_brief<O, R, C, Fixed<2048>>) {
-    if (outer * rows * cols) body(0, 0, 0);
-  } else {
-    constexpr Index width = 64;
-    const Index across = pieces_of(cols, width);
-    share(context, outer * rows * across, cost * outer * rows * cols, [=](Index first, Index last) {
-      const F local = body;
-      for (Index task = first; task < last; ++task) {
-        const Index o = task / across / rows, i = task / across % rows, left = task % across * width;
-        along_row<true>(left, std::min<Index>(left + width, cols), [&](Index j) LG_INLINE_LAMBDA { local(o, i, j); });
-      }
-    });
-  }
-}
-
 // Calls store(o, j, total) with the combination of term(o, k, j) over k < count.
 template <class T, class O, class K, class J, class Op, class Term, class Store>
 LG_INLINE void map_reduce(const ErrorContext& context, O outer, K count, J inner, double cost, T if_empty, Op op,
