@@ -84,7 +84,9 @@ class Unrolled(Operation):
 
     def loop_nest(self, *inputs: ArrayType) -> LoopNest:
         count = max(x.size for x in self.elements)
-        return LoopNest("loop", math.prod(self.domain) * count, sum(SCALARS[x.function].is_costly for x in self.lines) // count)
+        return LoopNest(
+            "loop", math.prod(self.domain) * count, sum(SCALARS[x.function].is_costly for x in self.lines) // count
+        )
 
     def attributes(self) -> dict[str, Any]:
         return {"lines": len(self.lines)}

@@ -99,7 +99,13 @@ def _checked(sdfg: dace.SDFG, names: Iterable[str] | str, prefix: str) -> list[s
 
 
 def _emit(
-    original: dace.SDFG, whole: Whole, joint: Function, read: Sequence[str], written: Sequence[str], mode: Mode, options: Options
+    original: dace.SDFG,
+    whole: Whole,
+    joint: Function,
+    read: Sequence[str],
+    written: Sequence[str],
+    mode: Mode,
+    options: Options,
 ) -> dace.SDFG:
     """`joint` takes the derivatives of the arrays in `read`, and gives those of the arrays in `written`."""
     sdfg, prefix = dace.SDFG(f"{original.name}_{mode.name}"), mode.prefix
@@ -113,7 +119,9 @@ def _emit(
         sdfg.add_constant(name, value)
 
     emitter = Emitter(sdfg, checked=whole.doubts.unproven)
-    layouts = whole.layouts | {f"{prefix}_{name}": Layout.dense(whole.layouts[name].shape) for name in (*read, *written)}
+    layouts = whole.layouts | {
+        f"{prefix}_{name}": Layout.dense(whole.layouts[name].shape) for name in (*read, *written)
+    }
     places: dict[str, Place] = {
         name: emitter.scalar(name, (1,))
         if isinstance(sdfg.arrays[name], dace.data.Scalar)

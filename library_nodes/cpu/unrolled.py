@@ -35,7 +35,9 @@ def unrolled_call(node: Unrolled, windows: dict[str, Window]) -> str:
         for run in _runs(offsets):
             first = f"{cpp.elements(name)} + ({loops.offset(window.strides[:rank])} + {cpp.size(offsets[run[0]])})"
             method, lines = ("load", before) if name in node.inputs else ("store", after)
-            lines.append(cpp.call(f"_lg_group.template {method}<{len(run)}>", f"{lanes} + {row}", first, cpp.size(stride)))
+            lines.append(
+                cpp.call(f"_lg_group.template {method}<{len(run)}>", f"{lanes} + {row}", first, cpp.size(stride))
+            )
             copies |= {(name, position): f"{lanes}[{k}][_lg_lane]" for k, position in enumerate(run, row)}
             row += len(run)
     across = "#pragma omp simd", "for (int _lg_lane = 0; _lg_lane < _lg_group.lanes; ++_lg_lane)"
@@ -48,7 +50,9 @@ def unrolled_call(node: Unrolled, windows: dict[str, Window]) -> str:
 
 def _runs(offsets: dict[int, Size]) -> Iterator[list[int]]:
     """Groups the positions into those that lie next to each other in memory."""
-    order = sorted(offsets, key=offsets.__getitem__) if all(isinstance(x, int) for x in offsets.values()) else [*offsets]
+    order = (
+        sorted(offsets, key=offsets.__getitem__) if all(isinstance(x, int) for x in offsets.values()) else [*offsets]
+    )
     run = order[:1]
     for last, position in itertools.pairwise(order):
         if difference(offsets[position], offsets[last]) != 1:

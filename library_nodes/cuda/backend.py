@@ -9,7 +9,13 @@ from lingraph.core.operation import Operation
 from lingraph.core.window import Window
 from lingraph.library_nodes.cuda.large import library_call, transpose_call
 from lingraph.library_nodes.cuda.launch import SERIAL, Kernels, in_this_thread, launched
-from lingraph.library_nodes.cuda.loops import copy_kernels, cumsum_kernels, elementwise_kernels, scatter_kernels, unrolled_kernels
+from lingraph.library_nodes.cuda.loops import (
+    copy_kernels,
+    cumsum_kernels,
+    elementwise_kernels,
+    scatter_kernels,
+    unrolled_kernels,
+)
 from lingraph.library_nodes.cuda.reduce import map_reduce_kernels, reduce_kernels
 from lingraph.library_nodes.cuda.small import THREAD_RULE, fits_a_thread, one_in_each_thread, runs_in_a_thread
 from lingraph.library_nodes.cumsum import Cumsum

@@ -15,7 +15,15 @@ from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.cuda.launch import SERIAL, THREAD, Kernels, Stage
 from lingraph.library_nodes.cumsum import Cumsum
 from lingraph.library_nodes.elementwise import FormulaNode
-from lingraph.library_nodes.lowering.formulas import INDICES, Loops, batch_loops, loops_over, statements, strides_of, unrolled_statements
+from lingraph.library_nodes.lowering.formulas import (
+    INDICES,
+    Loops,
+    batch_loops,
+    loops_over,
+    statements,
+    strides_of,
+    unrolled_statements,
+)
 from lingraph.library_nodes.lowering.gpu_maps import WARP
 from lingraph.library_nodes.scatter import Scatter
 from lingraph.library_nodes.unrolled import Unrolled

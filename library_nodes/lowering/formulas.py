@@ -106,7 +106,9 @@ def statements(node: FormulaNode, windows: Mapping[str, Window], loops: Loops, l
 
 def offset_in_entry(window: Window, rank: int, position: int) -> Size:
     """How far the element at a position in C order lies from the start of its entry, in a batch of `rank` axes."""
-    return sum(i * stride for i, stride in zip(unravel(position, window.shape[rank:]), window.strides[rank:], strict=True))
+    return sum(
+        i * stride for i, stride in zip(unravel(position, window.shape[rank:]), window.strides[rank:], strict=True)
+    )
 
 
 def batch_loops(node: Unrolled, windows: Mapping[str, Window]) -> Loops:

@@ -157,7 +157,12 @@ ENTRIES = (
     # element(_x0, 5) is one element of an input of Unrolled.
     Scalar("element"),
     # plus_product(s, a, b) is s + a b for real numbers, which may be rounded only once.
-    Scalar("plus_product", lambda g, y, s, a, b: (g, g * b, g * a), kernel="lg::plus_product({}, {}, {})", is_arithmetic=True),
+    Scalar(
+        "plus_product",
+        lambda g, y, s, a, b: (g, g * b, g * a),
+        kernel="lg::plus_product({}, {}, {})",
+        is_arithmetic=True,
+    ),
     # index(i, n) is i as an index into n elements, counted from the end if it is negative. Else IndexError.
     Scalar("index", checks=True),
     # exponent(i) is i, or ValueError if it is negative.

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from lingraph.core.errors import GradientError
 from lingraph.frontend.gradients import vjp
+from lingraph.frontend.jacobians import jvp
 from lingraph.frontend.jit import jit
 from lingraph.frontend.trees import flatten, tree_map
 
@@ -20,7 +23,7 @@ def check_grad(
     seed: int = 0,
     hermitian: bool = False,
 ) -> float:
-    """Compares the gradient of `fun` at `args` with central differences, in double precision.
+    """Compares the derivatives of `fun` at `args`, in reverse and in forward mode, with central differences, in double precision.
 
     It tries each array of the arguments at `argnums` on its own, along random directions that are drawn from `seed`. It
     gives the largest relative difference, or raises AssertionError if that exceeds `rtol` and the differences' own
@@ -39,6 +42,17 @@ def check_grad(
     forward = jit(outputs)
     weights = [_random(rng, y) for y in forward(*leaves)]
     gradients = jit(lambda leaves, weights: vjp(outputs, *leaves)[1](weights))(leaves, weights)
+    pushed = jit(lambda leaves, tangents: jvp(outputs, leaves, tangents)[1])
+
+    def slopes(number: int, direction: np.ndarray) -> Iterator[tuple[str, float]]:
+        """Along a direction, in each mode. A rule of the user's may have only the reverse one."""
+        yield "the gradient", np.vdot(gradients[number], direction).real
+        tangents = [direction if i == number else np.zeros_like(x) for i, x in enumerate(leaves)]
+        with contextlib.suppress(GradientError):
+            yield (
+                "forward mode",
+                sum(np.vdot(w, y).real for w, y in zip(weights, pushed(leaves, tangents), strict=True)),
+            )
 
     def central(number: int, direction: np.ndarray, step: float) -> tuple[float, float]:
         """The central difference along a direction, and its rounding error."""
@@ -59,15 +73,18 @@ def check_grad(
         for _ in range(3):
             direction = _random(rng, x)
             direction = direction + direction.conj().mT if hermitian and _is_hermitian(x) else direction
-            claimed, scale = np.vdot(gradient, direction).real, np.abs(gradient * direction).sum()
-            doubt, found = min(measured(number, direction, step) for step in steps)
-            if not abs(found - claimed) <= rtol * scale + doubt < np.inf:
-                hint = "; if it is read as symmetric, pass hermitian=True" * (not hermitian and _is_hermitian(x))
-                raise AssertionError(
-                    f"along a random direction in argument {owners[number]}, the gradient gives the slope "
-                    f"{claimed:.8g}, but central differences give {found:.8g}{hint}"
-                )
-            worst = max(worst, abs(found - claimed) / (scale + doubt / rtol) if found != claimed else 0.0)
+            scale, (doubt, found) = (
+                np.abs(gradient * direction).sum(),
+                min(measured(number, direction, h) for h in steps),
+            )
+            for mode, claimed in slopes(number, direction):
+                if not abs(found - claimed) <= rtol * scale + doubt < np.inf:
+                    hint = "; if it is read as symmetric, pass hermitian=True" * (not hermitian and _is_hermitian(x))
+                    raise AssertionError(
+                        f"along a random direction in argument {owners[number]}, {mode} gives the slope "
+                        f"{claimed:.8g}, but central differences give {found:.8g}{hint}"
+                    )
+                worst = max(worst, abs(found - claimed) / (scale + doubt / rtol) if found != claimed else 0.0)
     return float(worst)
 
 

@@ -98,7 +98,7 @@ def _check_is_inexact(primal: Any, position: int) -> None:
 
 def _finished(function: Function) -> Function:
     """Users' rules stay only while a further derivative may be taken."""
-    return function if scope.current().trace.gradients else without_custom_rules(function)
+    return function if scope.current().trace.gradients else unobserved(without_custom_rules, function)
 
 
 def chosen(

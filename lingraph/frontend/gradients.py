@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lingraph.core.errors import GradientError
+from lingraph.core.guards.observer import unobserved
 from lingraph.core.values import Value
 from lingraph.frontend import scope
 from lingraph.frontend.differentiand import Differentiand, check_fits, chosen, leaves_like, seed_for
@@ -32,7 +33,7 @@ class Pullback:
         """The result with anything auxiliary, and the gradients. By default, the seeds are ones."""
         traced = self._traced
         seeds = seeds or [full(traced.outputs[i].shape, 1, traced.outputs[i].dtype) for i in traced.seeded]
-        results, gradients = traced.split(self._joint(*traced.inputs, *seeds))
+        results, gradients = traced.split(unobserved(self._joint, *traced.inputs, *seeds))
         return results, traced.by_argument([*map(Tracer.of, gradients)])
 
     def __call__(self, cotangent: Any) -> tuple[Any, ...]:

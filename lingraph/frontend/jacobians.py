@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lingraph.core.errors import GradientError
+from lingraph.core.guards.observer import unobserved
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import Size, is_fixed, nominal, tidy
 from lingraph.core.structure import Pattern
@@ -39,8 +40,10 @@ def jvp(
         return compiled(primals, tangents)  # type: ignore[no-any-return]
     traced = Differentiand("jvp", fun, dict(enumerate(primals)), has_aux)
     given = leaves_like(traced.arguments, tangents, "tuple of tangents", "primals")
-    seeds = (seed_for(x, given[i], "tangent", "an argument") for i, x in zip(traced.varied, traced.primals, strict=True))
-    (result, *aux), slopes = traced.split(traced.forward()(*traced.inputs, *seeds))
+    seeds = (
+        seed_for(x, given[i], "tangent", "an argument") for i, x in zip(traced.varied, traced.primals, strict=True)
+    )
+    (result, *aux), slopes = traced.split(unobserved(traced.forward(), *traced.inputs, *seeds))
     found = dict(zip(traced.seeded, slopes, strict=True))
     leaves = (Tracer.of(found.get(i) or full(y.shape, 0, y.dtype)) for i, y in enumerate(traced.outputs))
     return result, traced.results.build(leaves), *aux
@@ -97,7 +100,7 @@ def _jacobian(
         is_forward = {"jacfwd": True, "jacrev": False}.get(name, is_forward)
         basis, function = (columns, traced.forward()) if is_forward else (rows, traced.reverse())
         count = len(traced.outputs if is_forward else traced.primals)
-        (_, *aux), stacks = traced.split(basis.mapped(function, traced.inputs, count))
+        (_, *aux), stacks = traced.split(unobserved(basis.mapped, function, traced.inputs, count))
 
         def block(i: int, j: int) -> Tracer:
             found = basis.block(stacks[i], j, True) if is_forward else basis.block(stacks[j], i, False)

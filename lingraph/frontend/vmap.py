@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from lingraph.core.guards.observer import unobserved
 from lingraph.frontend import scope
 from lingraph.frontend.control import Bodies, common_length, like
 from lingraph.frontend.fitting import fitted
@@ -43,7 +44,7 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
         bodies, entries = Bodies("vmap", True, NO_DRAWS), [like(a, a.sizes[1:]) for a in stacks.values()]
         (body,), captured = bodies.close(bodies.trace_pure(one, entries, fun, args)[0])
         arguments = [*(fitted(x.value, (size, *x.sizes[1:])) for x in stacks.values()), *captured]
-        results = batched(body, arguments, Batch(size, scope.current().trace.gradients > 0))
+        results = unobserved(batched, body, arguments, Batch(size, scope.current().trace.gradients > 0))
         if bodies.has_checks:
             bodies.report(Tracer.of(results.pop()).all().value)
         places = _spread(out_axes, returned[0], "out_axes")

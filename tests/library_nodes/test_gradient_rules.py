@@ -1,4 +1,4 @@
-"""Every derivative rule, against finite differences and at the edges."""
+"""Every derivative rule in both modes, against finite differences and at the edges."""
 
 import importlib
 import inspect
@@ -12,12 +12,14 @@ from helpers import assert_close, dense, dominant, regular, spd, thorough
 import lingraph as lg
 from lingraph import library_nodes
 from lingraph.core import structure
+from lingraph.core.custom import Custom
 from lingraph.core.operation import Operation
 from lingraph.library_nodes.base import Composite, Derived
 from lingraph.library_nodes.elementwise import MapReduce
 from lingraph.library_nodes.nonzero import Nonzero
 from lingraph.library_nodes.scalar.table import SCALARS
 from lingraph.library_nodes.structured import Geam
+from lingraph.library_nodes.unrolled import Unrolled
 from lingraph.transforms.graph.autodiff.differentiate import RULES
 
 la, sla = np.linalg, lg.linalg
@@ -25,18 +27,24 @@ DOUBLES = ["float64", "complex128"]
 
 
 def test_every_operation_has_a_rule_or_is_made_of_those_that_have():
+    """Forward mode transposes these rules, or refuses as they do."""
     modules = [f"{library_nodes.__name__}.{module.name}" for module in pkgutil.iter_modules(library_nodes.__path__)]
     classes = {cls for name in modules for _, cls in inspect.getmembers(importlib.import_module(name), inspect.isclass)}
     nodes = {cls for cls in classes if issubclass(cls, Operation) and "implementations" in vars(cls)}
     nodes |= {cls for cls in Derived.__subclasses__() if cls.__module__ in modules}
-    unfolding = {cls for cls in nodes if issubclass(cls, Composite)} | {library_nodes.Transpose, MapReduce, Geam}
+    unfolding = {cls for cls in nodes if issubclass(cls, Composite)} | {
+        library_nodes.Transpose,
+        MapReduce,
+        Geam,
+        Unrolled,
+    }
     assert len(nodes) > 20
     assert {cls for cls in nodes if cls.backward is Operation.backward} == unfolding | {Nonzero}  # it takes no number
     assert {
         x
         for x in vars(structure).values()
         if inspect.isclass(x) and issubclass(x, structure.StructuralOp) and not inspect.isabstract(x)
-    } == {*RULES, structure.Blank}
+    } | {Custom} == {*RULES, structure.Blank}
 
 
 def test_every_function_has_a_derivative_or_needs_none():
@@ -47,6 +55,7 @@ def test_every_function_has_a_derivative_or_needs_none():
         "literal",
         "iota",
         "take",
+        "element",
         "index",
         "exponent",
         "exact",

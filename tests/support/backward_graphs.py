@@ -1,4 +1,4 @@
-"""Compares a backward graph with finite differences."""
+"""Compares a backward graph with finite differences, and a forward-mode graph with that."""
 
 import dace
 import numpy as np
@@ -8,7 +8,7 @@ from helpers import assert_close, dense
 import lingraph as lg
 
 
-def check(sdfg, outputs, inputs, symmetric=(), checkpoint=False, **arguments):
+def check(sdfg, outputs, inputs, symmetric=(), checkpoint=False, both_modes=False, **arguments):
     """Gives the backward graph."""
     sdfg = sdfg if isinstance(sdfg, dace.SDFG) else sdfg.to_sdfg()
     before = sdfg.hash_sdfg()
@@ -31,4 +31,9 @@ def check(sdfg, outputs, inputs, symmetric=(), checkpoint=False, **arguments):
         assert_close(after[name], expected, name)
     gradients = [after[f"grad_{x}"].reshape(np.shape(arguments[x])) for x in inputs]
     assert_gradients(loss, [arguments[x] for x in inputs], gradients, str(inputs), symmetric)
+    if both_modes:
+        tangents = {f"tangent_{x}": dense(*arguments[x].shape, seed=7) for x in (*outputs, *inputs)}
+        pushed = run(lg.compile(lg.forward(sdfg, outputs, inputs)), **tangents)
+        slope = sum(np.vdot(seed, pushed[f"tangent_{x}"]) for x, seed in seeds.items())
+        assert_close(slope, sum(np.vdot(g, tangents[f"tangent_{x}"]) for x, g in zip(inputs, gradients, strict=True)))
     return backward

@@ -1,7 +1,10 @@
-"""Gradients against central differences of the same code run by NumPy."""
+"""Gradients and tangents against central differences of the same code run by NumPy."""
+
+import functools
 
 import numpy as np
 from helpers import dense
+from interpreter import interpreted
 
 import lingraph as lg
 from lingraph.frontend.trees import flatten
@@ -27,15 +30,29 @@ def assert_gradients(loss, args, gradients, note="", symmetric=()):
             assert error <= 1e-6 * np.abs(gradient * step).sum() + 1e-14 * (1 + abs(ahead)), f"{note} [{i}]"
 
 
-def check_gradients(functions, *args, symmetric=(), order=1, checkpoint=False, **options):
-    """Compiles them as one. At order 2, the reference is differences of the compiled gradients."""
+def check_gradients(functions, *args, symmetric=(), order=1, checkpoint=False, jit=lg.jit, **options):
+    """Compiles them as one. At order 2, the reference is differences of the compiled gradients.
+
+    It checks forward mode against those gradients, on the interpreter.
+    """
     everything = tuple(range(len(args)))
     losses = [lambda *args, f=f: weighted(f(*args)) for f in functions]
     firsts = [lg.grad(loss, everything, checkpoint=checkpoint) for loss in losses]
-    compiled = lg.jit(lambda *args: [first(*args) for first in firsts], **options)
+    traced, compiled = losses, jit(lambda *args: [first(*args) for first in firsts], **options)
     if order == 2:
-        seconds = [lg.grad(lambda *args, f=f: weighted(f(*args)), everything, checkpoint=checkpoint) for f in firsts]
+        traced = [lambda *args, f=f: weighted(f(*args)) for f in firsts]
+        seconds = [lg.grad(loss, everything, checkpoint=checkpoint) for loss in traced]
         losses = [lambda *args, i=i, first=compiled: weighted(first(*args)[i]) for i in range(len(firsts))]
-        compiled = lg.jit(lambda *args: [second(*args) for second in seconds], **options)
+        compiled = jit(lambda *args: [second(*args) for second in seconds], **options)
+    tangents = tuple(dense(*x.shape, dtype=x.dtype.name, seed=13) for x in args)
+    slopes = [interpreted(functools.partial(lg.jvp, loss), "dce")(args, tangents)[1] for loss in traced]
     for number, (f, loss, gradients) in enumerate(zip(functions, losses, compiled(*args), strict=True)):
-        assert_gradients(loss, args, gradients, f"function {number}, line {f.__code__.co_firstlineno}", symmetric)
+        note = f"function {number}, line {f.__code__.co_firstlineno}"
+        assert_gradients(loss, args, gradients, note, symmetric)
+        terms = np.concatenate([(g.conj() * dx).real.ravel() for g, dx in zip(gradients, tangents, strict=True)])
+        assert abs(slopes[number] - terms.sum()) <= 1e-10 * abs(terms).sum() + 1e-12, f"{note}, in forward mode"
+
+
+def rewritten(function, **options):
+    """Stands in for `lg.jit` where a test is about derivatives and rewrites, and not about kernels."""
+    return interpreted(function, "scalarize", **options)

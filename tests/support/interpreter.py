@@ -1,21 +1,25 @@
 """Runs a value graph in NumPy, so that many programs can be tested without a compiler. It knows only some nodes."""
 
 import numpy as np
+import scipy.special
+from interpreted_nodes import primitive
 
 import lingraph as lg
 from lingraph.core.properties import as_number
 from lingraph.core.structure import Assume, Blank, Cond, Let, Scan, Update, View, While
+from lingraph.core.values import ArrayType, Function, Value
 from lingraph.frontend.glue import finisher
 from lingraph.frontend.jit import Compiled
 from lingraph.frontend.trace_cache import TraceCache
+from lingraph.library_nodes.base import Primitive
 from lingraph.library_nodes.callback import Callback
 from lingraph.library_nodes.cumsum import Cumsum
 from lingraph.library_nodes.elementwise import Elementwise
-from lingraph.library_nodes.matmul import MatMul
 from lingraph.library_nodes.nonzero import Nonzero
 from lingraph.library_nodes.reduce import COMBINERS, Reduce
 from lingraph.library_nodes.routine import ROUTINES, Routine
 from lingraph.library_nodes.scatter import Scatter
+from lingraph.library_nodes.unrolled import Unrolled
 from lingraph.runtime.callbacks import _running
 
 
@@ -41,7 +45,7 @@ def interpreted(function, after="vectorize", **options):
         taken_apart, compiled = cache.get(cache.call(args, {}), make)
         return compiled(taken_apart)
 
-    call.cache_info = cache.info
+    call.cache, call.cache_info = cache, cache.info
     return call
 
 
@@ -49,9 +53,13 @@ def run(function, arguments, symbols):
     known = dict(zip(function.parameters, arguments, strict=True))
     for step in function.steps:
         types = [([size(n, symbols) for n in x.shape], x.dtype) for x in step.outputs]
-        results = outputs(step.operation, [known[x] for x in step.inputs], types, symbols)
+        node, inputs = step.operation, [known[x] for x in step.inputs]
+        is_primitive = isinstance(node, Primitive)
+        results = primitive(node, step, inputs, types) if is_primitive else outputs(node, inputs, types, symbols)
         for value, result, (shape, dtype) in zip(step.outputs, results, types, strict=True):
-            known[value] = np.broadcast_to(np.asarray(result).astype(dtype), shape)
+            known[value] = np.broadcast_to(
+                np.asarray(result if dtype.kind == "c" else np.real(result)).astype(dtype), shape
+            )
     return [known[x] for x in function.results]
 
 
@@ -105,8 +113,13 @@ def outputs(node, inputs, types, symbols):
             return [True, *(x.reshape(shape) for x, (shape, _) in zip(arrays, types[1:], strict=True))]
         case Cumsum():
             return [inputs[0].cumsum(1)]
-        case MatMul():
-            return [(inputs[0].mT if node.transA else inputs[0]) @ (inputs[1].mT if node.transB else inputs[1])]
+        case Unrolled():
+            parameters = tuple(Value(ArrayType(x.shape, x.dtype)) for x in inputs)
+            return run(
+                Function(parameters, node.replace(batch=types[0][0][: len(node.batch)]).lowered(*parameters)),
+                inputs,
+                symbols,
+            )
         case Reduce():
             return [getattr(np, COMBINERS[node.kind]).reduce(inputs[0], node.axes and tuple(node.axes))]
     assert isinstance(node, Elementwise), node
@@ -145,4 +158,6 @@ def elementwise(node, inputs, shape, symbols):
             raise ValueError(node.origin)
         case "promise" | "cast" | "exact" | "stop_gradient":
             return inputs[0]
-    return getattr(np, line.function)(*inputs)
+        case "plus_product":
+            return inputs[0] + inputs[1] * inputs[2]
+    return (getattr(np, line.function, None) or getattr(scipy.special, line.function))(*inputs)

@@ -261,6 +261,34 @@ def test_indices_from_data():
         program(**arrays, **pattern, **{f"grad_{name}": a.copy() for name, a in arrays.items()})
 
 
+@dace.program
+def with_exits(x: dace.float64[n], y: dace.float64[n]):
+    for i in range(n):
+        if x[i] < -1:
+            continue
+        for j in range(i):
+            if x[j] > 1:
+                break
+            y[i] += x[i] * x[j]
+        y[i] = y[i] * x[i]
+    k = 0
+    while x[k] < 5:
+        y[k] = y[k] * y[k]
+        k += 1
+        if k == n:
+            break
+    for i in range(n):
+        if y[i] > 40:
+            return
+        y[i] += x[i] * y[0]
+    y[0] = y[0] * x[1]
+
+
+@pytest.mark.parametrize("x", [[0.5, -2, 0.7, 1.5, 0.3, 0.9], [0.5, 0.2, 7, 1.5, -3, 2]])
+def test_break_continue_and_return_in_both_modes(x):
+    check(with_exits, ["y"], ["x", "y"], both_modes=True, x=np.array(x), y=dense(6), n=6)
+
+
 def test_a_loop_made_of_jumps():
     sdfg = new_graph(A=(n, n))
     start, guard, body, end = (sdfg.add_state() for _ in range(4))

@@ -100,7 +100,9 @@ def _once(operation: Cond | Let, operands: Sequence[Batched], batch: Batch) -> S
     results = [entries_of(body, x, batch) for body, x in zip(operation.bodies.values(), signatures, strict=True)]
     are_mapped = [any(x.is_mapped for x in column) for column in zip(*results, strict=True)]
     bodies = (
-        Function(parameters, tuple(x.stacked() if mapped else x.value for x, mapped in zip(row, are_mapped, strict=True)))
+        Function(
+            parameters, tuple(x.stacked() if mapped else x.value for x, mapped in zip(row, are_mapped, strict=True))
+        )
         for parameters, row in zip(signatures, results, strict=True)
     )
     return apply(operation.with_bodies(bodies), *(x.value for x in operands))

@@ -92,7 +92,11 @@ class Scalarizer:
         if not _is_small(value.shape[len(batch) :]) or len(self.make) > MOST_ELEMENTS:
             return
         own = [self.runs[x.step].level for x in step.inputs if x.step in self.runs and self.runs[x.step].batch == batch]
-        others = [self.levels.get(x.step, 0) for x in step.inputs if x.step not in self.runs or self.runs[x.step].batch != batch]
+        others = [
+            self.levels.get(x.step, 0)
+            for x in step.inputs
+            if x.step not in self.runs or self.runs[x.step].batch != batch
+        ]
         run = Run(batch, max(own + others, default=0))
         while self.lengths.get(run, 0) > LONGEST_NODE:
             run = Run(batch, run.level + 1)
@@ -107,7 +111,9 @@ class Scalarizer:
     def _is_constant(self, value: Value) -> bool:
         """Whether it follows from literals alone, and so needs no place in a run."""
         entry = self.entries.get(value)
-        return bool(entry and value.step not in self.runs and all(x and x.number is not None for x in entry.elements.flat))
+        return bool(
+            entry and value.step not in self.runs and all(x and x.number is not None for x in entry.elements.flat)
+        )
 
     def _passed_on(self, step: Step, rank: int) -> Entry | None:
         """The constants in the output of a view or an assumption that is not written out."""

@@ -49,7 +49,9 @@ class Elements:
         return len(self._made)
 
     def _one(self, function: str, dtype: np.dtype, arguments: tuple[Any, ...], key: Any = None) -> Element:
-        return self._made.setdefault((function, dtype, key or arguments), Element(function, dtype, arguments, len(self)))
+        return self._made.setdefault(
+            (function, dtype, key or arguments), Element(function, dtype, arguments, len(self))
+        )
 
     def literal(self, number: Any, dtype: np.dtype) -> Element:
         number = np.asarray(number).astype(dtype)[()]
