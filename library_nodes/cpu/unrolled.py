@@ -22,7 +22,7 @@ def unrolled_call(node: Unrolled, windows: dict[str, Window]) -> str:
     used = {name: {*range(x.size)} for name, x in zip(node.outputs, node.elements, strict=True)}
     for name, position in (line.arguments for line in node.lines if line.function == "element"):
         used.setdefault(name, set()).add(int(position))
-    before, after, copies = [], [], {}
+    before, after, copies = list[str](), list[str](), dict[tuple[str, int], str]()
     for name, positions in used.items():
         window, lanes = windows[name], f"_lg_lanes{name}"
         along = zip(loops.shape[loops.stretches[2]], window.strides[:rank][loops.stretches[2]], strict=True)

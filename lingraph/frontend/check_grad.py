@@ -23,7 +23,7 @@ def check_grad(
     seed: int = 0,
     hermitian: bool = False,
 ) -> float:
-    """Compares the derivatives of `fun` at `args`, in reverse and in forward mode, with central differences, in double precision.
+    """Compares both modes' derivatives of `fun` at `args` with central differences, in double precision.
 
     It tries each array of the arguments at `argnums` on its own, along random directions that are drawn from `seed`. It
     gives the largest relative difference, or raises AssertionError if that exceeds `rtol` and the differences' own

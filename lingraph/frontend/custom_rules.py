@@ -51,8 +51,7 @@ class WithRule(abc.ABC):
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
         functools.update_wrapper(self, fun, updated=())
         self._function, self._nondiff_argnums = fun, tuple(nondiff_argnums)
-        #: Public, because guards watch only such attributes of lingraph's own objects.
-        self.rules: tuple[Callable[..., Any], ...] = ()
+        self._rules: tuple[Callable[..., Any], ...] = ()
 
     __get__ = Jitted.__get__
 
@@ -64,7 +63,7 @@ class WithRule(abc.ABC):
         application = self._application(args, kwargs)
         if not any(isinstance(application.leaves[i], Tracer) for i in application.varied):
             return call(self._function, *args, **kwargs)
-        if not self.rules:
+        if not self._rules:
             raise GradientError(f"{application.origin} is a {type(self).__name__} function whose rule was never given")
         # Each derivative uses up one level of the rule, so a rule may call its own function.
         with scope.differentiating(-1):
@@ -98,7 +97,7 @@ class custom_jvp(WithRule):
 
     def defjvp(self, jvp: Callable[..., Any]) -> Callable[..., Any]:
         """Sets the rule: `jvp(primals, tangents)` returns the result and its tangent, which is linear in `tangents`."""
-        self.rules = (jvp,)
+        self._rules = (jvp,)
         return jvp
 
     def defjvps(self, *jvps: Callable[..., Any] | None) -> None:
@@ -113,7 +112,7 @@ class custom_jvp(WithRule):
             parts = [tree.leaves_of(call(f, dx, result, *primals)) for f, dx in zip(jvps, tangents, strict=True) if f]
             return result, tree.build(sum(rest, np.zeros_like(y)) for y, *rest in zip(leaves, *parts, strict=True))
 
-        self.rules = (jvp,)
+        self._rules = (jvp,)
 
     def _traced(self, application: Application) -> Any:
         count, origin, trees = len(application.varied), application.origin, []
@@ -122,7 +121,7 @@ class custom_jvp(WithRule):
             given = dict(zip(application.varied, stand_ins[count:], strict=True))
             tangents = (given[i] if i in given else np.zeros_like(x) for i, x in enumerate(application.leaves))
             arguments = application.primals(stand_ins[:count]), application.tree.build(tangents)
-            pair = without_effects(self.rules[0], (*application.fixed.values(), *arguments), "custom_jvp")
+            pair = without_effects(self._rules[0], (*application.fixed.values(), *arguments), "custom_jvp")
             result, tangent = _pair(pair, f"the rule of {origin} must return a pair: the result and its tangent")
             leaves, tree = flatten(result)
             slopes = leaves_like(tree, tangent, f"tangent from the rule of {origin}", "result")
@@ -159,10 +158,10 @@ class custom_vjp(WithRule):
 
         `bwd(needed, gradient)` returns a tuple with the gradient of each argument, or None for one that is 0.
         """
-        self.rules = fwd, bwd
+        self._rules = fwd, bwd
 
     def _traced(self, application: Application) -> Any:
-        (fwd, bwd), origin = self.rules, application.origin
+        (fwd, bwd), origin = self._rules, application.origin
         returned: list[Any] = []
 
         def forward(*stand_ins: Tracer) -> list[Any]:

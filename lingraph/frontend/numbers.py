@@ -9,8 +9,10 @@ from lingraph.core.guards.observer import unobserved
 from lingraph.core.values import BOOL, INDEX
 from lingraph.frontend import counters, scope, sizes
 from lingraph.frontend.checks import demand
+from lingraph.frontend.dispatch import dispatch
+from lingraph.frontend.numpy.protocols import dispatch_quickly
 from lingraph.frontend.scope import refusal, user_line
-from lingraph.frontend.tracer import Tracer, dispatch, dispatch_quickly, value_of
+from lingraph.frontend.tracer import Tracer, value_of
 from lingraph.library_nodes.elementwise import evaluate
 
 #: Those that may leave 64 bits, each with the same operation on floats.

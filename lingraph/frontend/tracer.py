@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import abc
-import inspect
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from lingraph.core.guards.kinds import STAND_INS
-from lingraph.core.guards.observer import unobserved
 from lingraph.core.guards.origins import original_of
 from lingraph.core.layout import Layout
 from lingraph.core.matrix_operation import MatrixOperation
@@ -24,68 +22,11 @@ from lingraph.core.values import BOOL, INDEX, ArrayType, Value, ancestors, apply
 from lingraph.frontend import fitting, naming, scope, sizes
 from lingraph.frontend.cells import Cell, is_awake, shadow_of
 from lingraph.frontend.constants import constant, supported
+from lingraph.frontend.dispatch import HANDLERS, dispatch
 from lingraph.frontend.scope import refusal
 from lingraph.library_nodes.elementwise import cast, evaluate, full, iota
 from lingraph.library_nodes.scatter import Scatter
 from lingraph.runtime.cuda.device import is_gpu_array
-
-#: NumPy's functions and ufuncs, and some of Python's operators, with what traces each.
-HANDLERS: dict[Any, Callable[..., Any]] = {}
-#: What registers the handlers for a module that is slow to import, once the user has imported it.
-ON_IMPORT: dict[str, Callable[[], None]] = {}
-Handler = TypeVar("Handler", bound=Callable[..., Any])
-
-
-def traces(*functions: Any) -> Callable[[Handler], Handler]:
-    def register(handler: Handler) -> Handler:
-        HANDLERS.update(dict.fromkeys(functions, handler))
-        return handler
-
-    return register
-
-
-def has_handler(function: Any) -> bool:
-    for name in ON_IMPORT.keys() & sys.modules.keys() if function not in HANDLERS else ():
-        unobserved(ON_IMPORT[name])
-        ON_IMPORT.pop(name, None)
-    return function in HANDLERS
-
-
-def dispatch(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not has_handler(function):
-        name = naming.public_name(function)
-        raise refusal(f"{naming.with_caller(function)} can't be traced{naming.way_out(name, HANDLERS)}")
-    return dispatch_to(HANDLERS[function], function, *args, **kwargs)
-
-
-def dispatch_to(handler: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    scope.count_operation()
-    try:
-        return handler(*args, **kwargs)
-    except TypeError:
-        try:
-            inspect.signature(handler).bind(*args, **kwargs)
-        except TypeError as error:
-            raise refusal(f"{naming.with_caller(function)} can't be traced with these arguments: {error}") from None
-        raise
-
-
-def dispatch_quickly(function: Any, *args: Any, **kwargs: Any) -> Any:
-    """As `dispatch`. Plain arguments can't lead into the user's code, so the guards' observer may look away."""
-    if _is_plain([*args, *kwargs.values()]):
-        return unobserved(dispatch, function, *args, **kwargs)
-    return dispatch(function, *args, **kwargs)
-
-
-def dispatch_with_out(function: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-    result = dispatch_quickly(function, *args, **kwargs)
-    return result if out is None else _into(out, result, function.__name__)
-
-
-def _is_plain(item: Any) -> bool:
-    if type(item) in (list, tuple):
-        return all(map(_is_plain, item))
-    return type(item) in (Tracer, np.ndarray, bool, int, float, complex, str, type(None), np.float64, np.float32)
 
 
 @dataclass(eq=False, repr=False)
@@ -198,18 +139,6 @@ class Tracer:
             cell.write(broadcast_to(new, shape))
         else:
             cell.write(*apply(Update(self.layout), cell.value, new))
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if method != "__call__":
-            return dispatch(getattr(ufunc, method), *inputs, **kwargs)
-        (target,), mask = kwargs.pop("out", (None,))[:1], kwargs.pop("where", True)
-        result = dispatch_quickly(ufunc, *inputs, **kwargs)
-        if target is None:
-            return result
-        return _into(target, result if mask is True else np.where(mask, result, in_place(target)), ufunc.__name__)
-
-    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return dispatch_with_out(function, *args, **kwargs)
 
     def plain(self) -> int | None:
         """Its value, if it is a size that follows from the arguments' shapes. The trace then holds for no other."""
@@ -326,29 +255,6 @@ def _for_caller(size: Size) -> Any:
     return counted(size) if takes_traced or (number := sizes.value_now(size)) is None else number
 
 
-def with_plain_sizes(item: Any) -> Any:
-    """The item, with their values in the place of the sizes that have one."""
-    if type(item) is tuple:
-        return tuple(map(with_plain_sizes, item)) if holds_a_tracer(item) else item
-    return number if isinstance(item, Tracer) and (number := item.plain()) is not None else item
-
-
-def _into(out: Any, result: Any, name: str) -> Tracer:
-    target = in_place(out)
-    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
-        raise TypeError(f"Cannot cast the output of {name} from {result.dtype} to {target.dtype}")
-    target.write(result.value)
-    return target
-
-
-def known(item: Any, what: str) -> np.ndarray:
-    """Numbers that decide a shape, and so must be known while tracing."""
-    if holds_a_tracer(item := with_plain_sizes(tuple(item) if type(item) is list else item)):
-        as_tracer(item).blame(floats=True)
-        raise refusal(f"{what} decides a shape, and can't depend on data; pass it as an argument of its own")
-    return np.asarray(item)
-
-
 def parameters_behind(*values: Value) -> set[Value]:
     return {x for x in (*values, *(x for step in ancestors(values) for x in step.inputs)) if not x.step}
 
@@ -454,3 +360,18 @@ def keep(item: Any) -> Any:
         corner = view(value, Layout.dense(())) if is_fixed(*value.shape) else value  # which may be empty
         scope.current().checks.append(dispatch(np.all, Tracer.of(evaluate("equal", BOOL, corner, corner))).value)
     return item
+
+
+def with_plain_sizes(item: Any) -> Any:
+    """The item, with their values in the place of the sizes that have one."""
+    if type(item) is tuple:
+        return tuple(map(with_plain_sizes, item)) if holds_a_tracer(item) else item
+    return number if isinstance(item, Tracer) and (number := item.plain()) is not None else item
+
+
+def known(item: Any, what: str) -> np.ndarray:
+    """Numbers that decide a shape, and so must be known while tracing."""
+    if holds_a_tracer(item := with_plain_sizes(tuple(item) if type(item) is list else item)):
+        as_tracer(item).blame(floats=True)
+        raise refusal(f"{what} decides a shape, and can't depend on data; pass it as an argument of its own")
+    return np.asarray(item)

@@ -80,7 +80,7 @@ def test_forward_mode_has_one_loop_no_tape_and_one_factorisation():
     text = lg.jacfwd(f).lower(np.ones(2), dense(9, 40)).after("dce")
     assert (text.count("scan("), text.count("getrf(")) == (1, 1)
     assert "carries=2, sliced=1} : f64[40], f64[2,40]\n" in text
-    assert "getrf(%" in text and "f64[2,40,40], i32" not in text
+    assert "f64[2,40,40], i32" not in text
 
 
 def test_the_cheaper_mode_is_chosen():

@@ -18,9 +18,9 @@ from tracing import check_each
 
 import lingraph as lg
 from lingraph.frontend import naming
+from lingraph.frontend.dispatch import HANDLERS, has_handler
 from lingraph.frontend.numpy import constructors
 from lingraph.frontend.scipy.names import BY_NAME
-from lingraph.frontend.tracer import HANDLERS, has_handler
 from lingraph.frontend.trees import flatten, tree_map
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::numpy.exceptions.ComplexWarning")

@@ -349,3 +349,27 @@ def test_a_list_in_a_tuple_sees_later_appends():
         return np.array(pair[0])
 
     assert_close(lg.jit(f)(np.array([2.0, -1, 3])), np.array([2.0, 3, 1]))
+
+
+def test_a_list_is_returned_from_the_loop_that_appends_to_it():
+    def halves(y):
+        sizes = []
+        while True:
+            sizes.append(abs(y).max())
+            if sizes[-1] < 1:
+                return y, sizes
+            y = y / 2
+
+    def until_large(y):
+        sums = []
+        for row in y[:, None] * np.ones(3):
+            for x in row:
+                sums += [x + len(sums)]
+                if sums[-1] > 20:
+                    return np.array(sums) * x
+        return -np.array(sums)
+
+    for f in halves, until_large:
+        traced = interpreted(f)
+        for scale in 0.01, 100:
+            assert_alike(traced, f, scale * np.linspace(0, 1, 6))

@@ -150,6 +150,8 @@ class Escapes(Findings, abc.ABC):
         own = watches.raw_attribute(item, "__dict__", {})
         for name in WRAPPED:
             self._escape(own.get(name), route)
+        if "_rules" in own:  # the user's derivatives, which can be replaced
+            self._escape(self._watch(Binding(own, "_rules", dict.get), route).value, route)
         if "__wrapped__" in own or "_function" in own:
             self._attributes(item, route, only_public=True)
 

@@ -17,11 +17,12 @@ from lingraph.core.sizes import tidy
 from lingraph.core.structure import Blank
 from lingraph.core.values import ArrayType, apply
 from lingraph.frontend.constants import constant, supported
+from lingraph.frontend.dispatch import HANDLERS, traces
 from lingraph.frontend.fitting import agree, fitted, require_filled, simplest
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.rows import runs
 from lingraph.frontend.numpy.ufuncs import astype, where
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, in_place, load, traces, value_of
+from lingraph.frontend.tracer import Tracer, as_tracer, in_place, load, value_of
 from lingraph.library_nodes.elementwise import band, full
 
 #: Among more parts than this, the rows of one array are looked for.

@@ -8,13 +8,14 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from lingraph.frontend import sizes
+from lingraph.frontend.dispatch import traces
 from lingraph.frontend.fitting import agree, fitted
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.editing import along, lined_up
 from lingraph.frontend.numpy.elementary import floating
 from lingraph.frontend.numpy.indexing import taken
 from lingraph.frontend.numpy.sorting import searchsorted
-from lingraph.frontend.tracer import Tracer, as_tracer, traces
+from lingraph.frontend.tracer import Tracer, as_tracer
 from lingraph.library_nodes.elementwise import iota
 
 #: A convolution with no more weights than this is a sum of shifted arrays, which fuses into one loop.

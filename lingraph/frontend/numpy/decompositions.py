@@ -8,10 +8,11 @@ import sympy
 from lingraph.core.sizes import is_fixed
 from lingraph.core.values import Value
 from lingraph.frontend import sizes
+from lingraph.frontend.dispatch import traces
 from lingraph.frontend.fitting import agree, fitted, resized
 from lingraph.frontend.numpy.linalg import inexact, square
 from lingraph.frontend.scope import user_line
-from lingraph.frontend.tracer import Tracer, as_tracer, call, counted, traces, value_of
+from lingraph.frontend.tracer import Tracer, as_tracer, call, counted, value_of
 from lingraph.library_nodes import Eigh, Getrf, Getri, Qr, Svd
 from lingraph.library_nodes.elementwise import evaluate
 from lingraph.library_nodes.pseudoinverse import Lstsq, Pinv

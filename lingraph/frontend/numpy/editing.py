@@ -16,21 +16,12 @@ from lingraph.core.sizes import is_fixed
 from lingraph.frontend import sizes
 from lingraph.frontend.checks import demand
 from lingraph.frontend.counters import as_extent
+from lingraph.frontend.dispatch import HANDLERS, traces
 from lingraph.frontend.fitting import broadcast_shapes, require_filled
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.linalg import square
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import (
-    HANDLERS,
-    Tracer,
-    as_tracer,
-    counted,
-    holds_a_tracer,
-    is_traced,
-    known,
-    traces,
-    with_plain_sizes,
-)
+from lingraph.frontend.tracer import Tracer, as_tracer, counted, holds_a_tracer, is_traced, known, with_plain_sizes
 from lingraph.library_nodes.elementwise import iota
 
 #: The modes of `np.pad` that only repeat elements.

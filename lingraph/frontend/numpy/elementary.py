@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from lingraph.frontend import sizes
+from lingraph.frontend.dispatch import HANDLERS, traces
 from lingraph.frontend.fitting import agree, cut
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.linalg import inexact
 from lingraph.frontend.numpy.ufuncs import result_type
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, traces, value_of
+from lingraph.frontend.tracer import Tracer, as_tracer, value_of
 
 
 def floating(x: Any) -> Any:

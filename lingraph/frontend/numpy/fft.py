@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from lingraph.frontend.dispatch import HANDLERS
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.elementary import floating
-from lingraph.frontend.tracer import HANDLERS, call
+from lingraph.frontend.tracer import call
 from lingraph.library_nodes.routine import Routine
 
 #: The power of n by which a forward transform is divided. The inverse is divided by the rest of n.

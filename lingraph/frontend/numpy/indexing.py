@@ -14,20 +14,12 @@ from lingraph.core.structure import reshape
 from lingraph.core.values import BOOL, INDEX, Value
 from lingraph.frontend import counters, sizes
 from lingraph.frontend.checks import demand
+from lingraph.frontend.dispatch import traces
 from lingraph.frontend.fitting import broadcastable, fitted_to_broadcast, stretches_to
 from lingraph.frontend.numpy.masks import nonzero
 from lingraph.frontend.numpy.shapes import ravel
 from lingraph.frontend.scope import refusal, user_line
-from lingraph.frontend.tracer import (
-    Tracer,
-    as_tracer,
-    counted,
-    holds_a_tracer,
-    scaled,
-    traces,
-    value_of,
-    with_plain_sizes,
-)
+from lingraph.frontend.tracer import Tracer, as_tracer, counted, holds_a_tracer, scaled, value_of, with_plain_sizes
 from lingraph.library_nodes.elementwise import evaluate, full, iota
 
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from lingraph.core.sizes import is_fixed
 from lingraph.core.values import Value
+from lingraph.frontend.dispatch import traces
 from lingraph.frontend.fitting import agree
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.reductions import axes_of, length, squared_modulus
-from lingraph.frontend.tracer import Tracer, as_tracer, call, traces, value_of
+from lingraph.frontend.tracer import Tracer, as_tracer, call, value_of
 from lingraph.library_nodes import Cholesky, Inv, Slogdet, Solve
 from lingraph.library_nodes.base import Composite, Primitive
 from lingraph.library_nodes.det import Det

@@ -6,9 +6,10 @@ import numpy as np
 
 from lingraph.core.values import BOOL, INDEX
 from lingraph.frontend import scope, sizes
+from lingraph.frontend.dispatch import HANDLERS, traces
 from lingraph.frontend.fitting import cut
 from lingraph.frontend.numpy import shapes
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, counted, traces, value_of
+from lingraph.frontend.tracer import Tracer, as_tracer, call, counted, value_of
 from lingraph.library_nodes.elementwise import full, iota
 from lingraph.library_nodes.nonzero import Nonzero
 from lingraph.library_nodes.scatter import Scatter

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from lingraph.frontend import naming, sizes
+from lingraph.frontend.dispatch import dispatch
 from lingraph.frontend.numbers import operate
+from lingraph.frontend.numpy.protocols import array_function, array_ufunc, dispatch_quickly, dispatch_with_out
 from lingraph.frontend.numpy.ufuncs import COMPARISONS
 from lingraph.frontend.scope import refusal, user_line
-from lingraph.frontend.tracer import Tracer, dispatch, dispatch_quickly, dispatch_with_out, value_of
+from lingraph.frontend.tracer import Tracer, value_of
 
 ARITHMETIC = {
     "add": np.add,
@@ -183,6 +185,8 @@ def install() -> None:
         "__getitem__": _method(operator.getitem),
         "__setitem__": _method(operator.setitem),
         "__getattr__": _missing,
+        "__array_ufunc__": array_ufunc,
+        "__array_function__": array_function,
     }
     members |= {"__divmod__": lambda a, b: (a // b, a % b), "__rdivmod__": lambda b, a: (a // b, a % b)}
     members |= {"__copy__": members["copy"], "__deepcopy__": lambda self, memo: self.copy()}

@@ -14,10 +14,11 @@ from lingraph.core.layout import Layout
 from lingraph.core.sizes import Size, nominal
 from lingraph.core.values import BOOL, INDEX
 from lingraph.frontend import scope
+from lingraph.frontend.dispatch import HANDLERS, traces
 from lingraph.frontend.fitting import agree, broadcast_shapes
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, traces, value_of
+from lingraph.frontend.tracer import Tracer, as_tracer, call, value_of
 from lingraph.library_nodes.matmul import MatMul
 
 

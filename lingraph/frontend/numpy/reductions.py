@@ -10,9 +10,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from lingraph.core.sizes import is_fixed
 from lingraph.core.values import BOOL
 from lingraph.frontend import sizes
+from lingraph.frontend.dispatch import HANDLERS, traces
 from lingraph.frontend.fitting import require_filled
 from lingraph.frontend.numpy import shapes
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, counted, traces, value_of
+from lingraph.frontend.tracer import Tracer, as_tracer, call, counted, value_of
 from lingraph.library_nodes.cumsum import Cumsum
 from lingraph.library_nodes.elementwise import evaluate, iota
 from lingraph.library_nodes.reduce import Reduce

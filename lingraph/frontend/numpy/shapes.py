@@ -15,9 +15,10 @@ from lingraph.core.sizes import Shape, Size, is_fixed, quotient, tidy
 from lingraph.core.values import ArrayType
 from lingraph.frontend import sizes
 from lingraph.frontend.counters import as_extent
+from lingraph.frontend.dispatch import HANDLERS, traces
 from lingraph.frontend.fitting import fitted, fitted_to_broadcast, stretches_to
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, traces
+from lingraph.frontend.tracer import Tracer, as_tracer
 
 HANDLERS.update({np.shape: lambda a: a.shape, np.ndim: lambda a: a.ndim})
 HANDLERS[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]

@@ -12,13 +12,14 @@ from lingraph.core.structure import While
 from lingraph.core.values import INDEX, Function, Value, apply, close_over, next_serial
 from lingraph.frontend import sizes
 from lingraph.frontend.checks import demand
+from lingraph.frontend.dispatch import HANDLERS, traces
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.editing import lined_up
 from lingraph.frontend.numpy.elementary import floating
 from lingraph.frontend.numpy.indexing import taken
 from lingraph.frontend.numpy.reductions import axes_of
 from lingraph.frontend.scope import refusal, user_line
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, counted, holds_a_tracer, known, traces, value_of
+from lingraph.frontend.tracer import Tracer, as_tracer, call, counted, holds_a_tracer, known, value_of
 from lingraph.library_nodes.elementwise import evaluate, iota
 from lingraph.library_nodes.routine import Routine
 from lingraph.library_nodes.scatter import Scatter

@@ -11,6 +11,7 @@ from lingraph.core.values import INDEX
 from lingraph.frontend import sizes
 from lingraph.frontend.checks import demand
 from lingraph.frontend.counters import as_extent
+from lingraph.frontend.dispatch import HANDLERS, traces
 from lingraph.frontend.fitting import agree
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.constructors import linspace
@@ -19,7 +20,7 @@ from lingraph.frontend.numpy.linalg import inexact
 from lingraph.frontend.numpy.reductions import length, squared_modulus
 from lingraph.frontend.numpy.sorting import searchsorted
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, counted, traces, value_of
+from lingraph.frontend.tracer import Tracer, as_tracer, call, counted, value_of
 from lingraph.library_nodes.scatter import Scatter
 
 HANDLERS[np.ptp] = lambda a, axis=None, *, keepdims=False: (

@@ -10,11 +10,12 @@ import numpy as np
 from lingraph.core.structure import Scan
 from lingraph.core.values import ArrayType, Function, Value, apply
 from lingraph.frontend import sizes
+from lingraph.frontend.dispatch import HANDLERS, traces
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.editing import lined_up
 from lingraph.frontend.numpy.indexing import positions_of
 from lingraph.frontend.numpy.reductions import axes_of
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, call, counted, in_place, traces, value_of
+from lingraph.frontend.tracer import Tracer, as_tracer, call, counted, in_place, value_of
 from lingraph.library_nodes.scatter import Scatter
 
 REDUCTIONS = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min}

@@ -12,9 +12,10 @@ from lingraph.core.values import BOOL, INDEX, Value
 from lingraph.frontend import scope
 from lingraph.frontend.checks import demand
 from lingraph.frontend.constants import supported
+from lingraph.frontend.dispatch import HANDLERS, traces
 from lingraph.frontend.fitting import broadcastable
 from lingraph.frontend.scope import user_line
-from lingraph.frontend.tracer import HANDLERS, Tracer, as_tracer, traces, value_of
+from lingraph.frontend.tracer import Tracer, as_tracer, value_of
 from lingraph.frontend.trees import tree_map
 from lingraph.library_nodes.elementwise import cast, evaluate
 from lingraph.library_nodes.scalar.table import SCALARS

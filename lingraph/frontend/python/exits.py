@@ -63,6 +63,17 @@ def _always_exits(block: Sequence[ast.stmt]) -> bool:
     return isinstance(last, ast.Return | ast.Break | ast.Continue)
 
 
+def _late_returns(loop: ast.For | ast.While) -> list[ast.Return]:
+    """The returns that use a list to which the loop appends. Only after the loop is such a list whole."""
+    nodes = list(own_nodes(*loop.body))
+    grown = [x.value for x in nodes if isinstance(x, ast.Attribute) and x.attr in ("append", "extend")]
+    grown += (x.target for x in nodes if isinstance(x, ast.AugAssign) and isinstance(x.value, ast.List))
+    lists = {*map(ast.unparse, grown)}
+    guarded = {*own_nodes(*(x for x in nodes if isinstance(x, ast.Try | ast.With)))}
+    returns = (x for x in nodes if isinstance(x, ast.Return) and x not in guarded)
+    return [x for x in returns if any(isinstance(y, ast.expr) and ast.unparse(y) in lists for y in ast.walk(x))]
+
+
 def _set(names: Sequence[str], value: ast.expr | bool, at: ast.AST) -> ast.stmt:
     value = ast.Constant(value) if isinstance(value, bool) else value
     return ast.copy_location(ast.Assign([ast.Name(name, ast.Store()) for name in names], value), at)
@@ -79,6 +90,8 @@ class Lowering:
         self.flags: list[str] = []
         self._loops: list[Flags] = []
         self._numbers = itertools.count()
+        #: The returns whose value is computed after the outermost loop, each with the flag that says it was taken.
+        self._late: dict[ast.Return, str] = {}
         control = (x for x in own_nodes(*body) if isinstance(x, ast.If | ast.For | ast.While))
         self._has_early_return = any(_exits(x, (ast.Return,)) for x in control)
         if not self._has_early_return:
@@ -110,6 +123,8 @@ class Lowering:
 
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:
         match node:
+            case ast.Return() if node in self._late:
+                return [_set([self._late[node], RETURNED, *itertools.chain(*self._loops)], True, node)]
             case ast.Return(value) if self._has_early_return:
                 flags = [RETURNED, *itertools.chain(*self._loops)]
                 return [_set([VALUE], value or ast.Constant(None), node), _set(flags, True, node)]
@@ -135,10 +150,12 @@ class Lowering:
         number, loop = next(self._numbers), ast.copy_location(Loop(), node)
         flags = Flags(*(f".{name}{number}" for name in Flags._fields))
         # A trip starts only if no flag is set. To say so spares the loop from carrying them.
-        clear = [*flags]
+        clear, late = [*flags], {}
+        if not self._loops:
+            late = self._late = {x: f".late{next(self._numbers)}" for x in _late_returns(node)}
         if any(_exits(x, (ast.Return,)) for x in node.body):
-            clear += [RETURNED, *itertools.chain(*self._loops)]
-        self.flags += flags
+            clear += [RETURNED, *itertools.chain(*self._loops), *self._late.values()]
+        self.flags += *flags, *late.values()
         self._loops.append(flags)
         body = self._block(node.body)
         self._loops.pop()
@@ -147,4 +164,9 @@ class Lowering:
         else:
             body = [ast.copy_location(ast.If(node.test, body, [_set([flags.stopped], True, node)]), node)]
         loop.body, loop.stopped = [_set(clear, False, node), *body], flags.stopped
-        return [_set(flags, False, node), loop, *_unless(flags.broken, self._block(node.orelse))]
+        values = [
+            ast.copy_location(ast.If(ast.Name(flag, ast.Load()), [_set([VALUE], x.value or False, x)], []), x)
+            for x, flag in late.items()
+        ]
+        start = _set([*flags, *late.values()], False, node)
+        return [start, loop, *values, *_unless(flags.broken, self._block(node.orelse))]

@@ -17,25 +17,16 @@ from lingraph.core.values import BOOL, INDEX
 from lingraph.frontend import scope, sizes
 from lingraph.frontend.checks import demand, require
 from lingraph.frontend.counters import affine
+from lingraph.frontend.dispatch import dispatch_to, has_handler
 from lingraph.frontend.fitting import require_filled
 from lingraph.frontend.numpy import constructors
 from lingraph.frontend.numpy.assembly import FEW
+from lingraph.frontend.numpy.protocols import dispatch_with_out
 from lingraph.frontend.python import draws, messages
 from lingraph.frontend.python.branches import branch, negation, truth
 from lingraph.frontend.python.lists import Listed, columns_of, extend
 from lingraph.frontend.scipy.names import handler_for
-from lingraph.frontend.tracer import (
-    Tracer,
-    as_tracer,
-    counted,
-    dispatch_to,
-    dispatch_with_out,
-    has_handler,
-    holds_a_tracer,
-    in_place,
-    load,
-    value_of,
-)
+from lingraph.frontend.tracer import Tracer, as_tracer, counted, holds_a_tracer, in_place, load, value_of
 
 FLOAT = np.dtype(float)
 

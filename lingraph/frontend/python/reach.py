@@ -16,7 +16,7 @@ from lingraph.core.guards.watches import Cell
 from lingraph.frontend import scope
 from lingraph.frontend.cells import is_awake
 from lingraph.frontend.python.draws import GENERATORS, LateGenerator
-from lingraph.frontend.tracer import Deferred, Tracer
+from lingraph.frontend.tracer import Deferred, Deferred, Tracer
 from lingraph.frontend.trees import attributes_of
 
 #: Among more objects than this, one is taken to be traced.
@@ -53,6 +53,8 @@ def _contents(item: Any, names: Container[str] | None) -> Iterable[Any]:
         return item.__self__, item.__func__
     if is_a(item, functools.partial):
         return item.func, item.args, item.keywords
+    if is_a(item, Deferred):
+        return [getattr(item, "wrapped", None)]
     if is_a(item, type | types.ModuleType) or (is_library(type(item)) and not is_a(item, types.SimpleNamespace)):
         return ()
     return [value for name, value in attributes_of(item).items() if names is None or name in names]

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import scipy
 
+from lingraph.frontend.dispatch import HANDLERS, ON_IMPORT
 from lingraph.frontend.numpy import ufunc_methods
 from lingraph.frontend.numpy.elementary import floating
 from lingraph.frontend.numpy.ufuncs import elementwise, promotes_as, stop_gradient
 from lingraph.frontend.scope import refusal
-from lingraph.frontend.tracer import HANDLERS, ON_IMPORT, Tracer, as_tracer, holds_a_tracer, value_of
+from lingraph.frontend.tracer import Tracer, as_tracer, holds_a_tracer, value_of
 
 
 def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:

@@ -122,10 +122,10 @@ class ForwardSweep:
                 sweep.add(fitted(term, target.value).value, Term(tangent))
         sweep.run()
         total = sweep.take(seed)
-        return total and total.value
+        return total.value if total else None
 
     def _loop(self, loop: Scan | While, step: Step, given: Tangents) -> Tangents:
-        """For cᵢ₊₁ = f(cᵢ, xᵢ): ċᵢ₊₁ = jvp(f)(ċᵢ, ẋᵢ). The tangents are further carries of the same loop, with no tape."""
+        """For cᵢ₊₁ = f(cᵢ, xᵢ): ċᵢ₊₁ = jvp(f)(ċᵢ, ẋᵢ). The tangents are further carries, so there is no tape."""
         a, active = loop.carry_count, {i for i, tangent in enumerate(given) if tangent}
         while True:  # a carry varies from the start if it does after any trip
             body = dual(loop.body, active, self.context)

@@ -106,7 +106,7 @@ class Scalarizer:
             self.runs[step], self.levels[step] = run, run.level + 1
             self.lengths[run] = self.lengths.get(run, 0) + len(self.make) - before
         if entry := entry or self._passed_on(step, len(batch)):
-            self.entries[value] = entry._replace(is_tangent=entry.is_tangent and zeros_in(entry.elements).any())
+            self.entries[value] = entry._replace(is_tangent=entry.is_tangent and bool(zeros_in(entry.elements).any()))
 
     def _is_constant(self, value: Value) -> bool:
         """Whether it follows from literals alone, and so needs no place in a run."""
@@ -169,6 +169,6 @@ class Scalarizer:
         entries = [self.entries[value].elements for value in outputs]
         lines, numbers, arrays = written_out(x for entry in entries for x in entry.flat)
         results = [each(numbers.__getitem__, entry) for entry in entries]
-        node = Unrolled("unrolled", formula.write(lines), self.runs[outputs[0].step].batch, results)
+        node = Unrolled("unrolled", formula.write(lines), self.runs[next(iter(steps))].batch, results)
         self.better.update(zip(outputs, node(*arrays), strict=True))
         return len(lines)
