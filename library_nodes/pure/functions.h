@@ -126,8 +126,8 @@ LG_BINARY(left_shift, std::uint64_t(b) < 8 * sizeof a ? decltype(a)(wrapping(a) 
 LG_BINARY(right_shift, std::uint64_t(b) < 8 * sizeof a ? decltype(a)(a >> b) : decltype(a)(a < 0 ? -1 : 0))
 LG_FUNCTION(where, condition ? a : b, bool condition, auto a, auto b)
 
-// In vectors, g++ 12 drops a conversion to float that is converted back. It can't see through this choice.
-LG_INLINE float narrowed(double x) { return float(x) == float(x) ? float(x) : NAN; }
+// In vectors, g++ 12 drops a conversion to float that is converted back. It can't see through this product.
+LG_INLINE float narrowed(double x) { return std::fabs(float(x)) * std::copysign(1.0f, float(x)); }
 
 template <class To, class From> LG_INLINE To cast(From x) {
   if constexpr (truth<To>) return x != From{};

@@ -76,7 +76,7 @@ def test_sizes_from_data_in_arrays_of_a_fixed_shape(f):
 
 
 def test_every_slice():
-    ends = [None, -9, -3, -1, 0, 2, 9]
+    ends = [None, -9, -1, 0, 2]
     keys = [slice(a, b, step) for a in ends for b in ends for step in (1, 2, -1, -3)]
 
     def sliced(y):

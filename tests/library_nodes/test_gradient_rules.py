@@ -6,7 +6,7 @@ import pkgutil
 
 import numpy as np
 import pytest
-from differences import check_gradients
+from differences import assert_gradients, check_gradients, rewritten
 from helpers import assert_close, dense, dominant, regular, spd, thorough
 
 import lingraph as lg
@@ -71,7 +71,7 @@ def test_every_ufunc(dtype):
     assert len(ufuncs) > 35
     functions = [lambda a, b, f=f: f(a + (f is np.arccosh), *[b][: f.nin - 1]) for f in ufuncs]
     functions += [lambda a, b: (a.real * b, a.imag * b, a**3, 2.0**b, np.where(a.real > 0.5, a, b), abs(-a))]
-    check_gradients(functions, a, b)
+    check_gradients(functions, a, b, jit=rewritten)
 
 
 def test_real_and_complex_mixed():
@@ -95,7 +95,7 @@ REDUCTIONS = [
 
 @pytest.mark.parametrize(("dtype", "order"), [("float64", 2), ("complex128", 1), ("float64", 1)])
 def test_reductions(dtype, order):
-    check_gradients(REDUCTIONS, dense(2, 3, 4, dtype=dtype), order=order)
+    check_gradients(REDUCTIONS, dense(2, 3, 4, dtype=dtype), order=order, jit=rewritten if order == 2 else lg.jit)
 
 
 def written(a, v):
@@ -116,7 +116,7 @@ def test_views_and_writes(order):
         lambda a, v: (a[np.array([0, 2, 0])] ** 3, a[np.argmax(v) % 3] * v, np.diag(v, 1) ** 2, np.tril(a) * a),
         lambda a, v: (np.concatenate([a, v[None], a[:1]]) ** 2, np.broadcast_to(v, (2, 3, 4)) * a, np.kron(v, a)),
     ]
-    check_gradients(functions, dense(3, 4), dense(4), order=order)
+    check_gradients(functions, dense(3, 4), dense(4), order=order, jit=rewritten if order == 2 else lg.jit)
 
 
 def unit(a):
@@ -168,7 +168,7 @@ def test_triangular_solves():
 
 
 DEFINITE = [
-    lambda s, b: (la.cholesky(s), np.sqrt(abs(la.cholesky(s, upper=True)))),
+    lambda s, b: (la.cholesky(s), la.cholesky(s, upper=True)),
     lambda s, b: [each(lambda s, b, o=o: sla.cho_solve(sla.cho_factor(s, o), b), s, b) for o in (False, True)],
     lambda s, b: each(lambda s, b: sla.cho_solve((2 * la.cholesky(s, upper=True), False), b), s, b),
     lambda s, b: each(lambda s, b: sla.cho_solve((la.cholesky(s) * 2, True), b), s, b),
@@ -179,9 +179,14 @@ DEFINITE = [
     ("shape", "dtype", "order"), [((3, 2), "float64", 1), ((40,), "complex128", 1), thorough((18,), "complex128", 2)]
 )
 def test_definite_matrices(shape, dtype, order):
-    # The square root of a factor has no second derivative that differences could follow.
-    functions = DEFINITE if order == 1 else [lambda s, b: la.cholesky(s), *DEFINITE[1:]]
-    check_gradients(functions, spd(*shape, dtype=dtype), dense(shape[-1], 2, dtype=dtype), symmetric=[0], order=order)
+    check_gradients(DEFINITE, spd(*shape, dtype=dtype), dense(shape[-1], 2, dtype=dtype), symmetric=[0], order=order)
+
+
+def test_the_zeros_of_a_factor_have_no_gradient():
+    def loss(s):
+        return np.sqrt(abs(la.cholesky(s, upper=True))).sum()
+
+    assert_gradients(loss, [spd(4)], [rewritten(lg.grad(loss))(spd(4))], symmetric=[0])
 
 
 def test_single_precision():

@@ -45,6 +45,7 @@ def check_gradients(functions, *args, symmetric=(), order=1, checkpoint=False, j
         losses = [lambda *args, i=i, first=compiled: weighted(first(*args)[i]) for i in range(len(firsts))]
         compiled = jit(lambda *args: [second(*args) for second in seconds], **options)
     tangents = tuple(dense(*x.shape, dtype=x.dtype.name, seed=13) for x in args)
+    tangents = tuple(dx + dx.conj().mT if i in symmetric else dx for i, dx in enumerate(tangents))
     slopes = [interpreted(functools.partial(lg.jvp, loss), "dce")(args, tangents)[1] for loss in traced]
     for number, (f, loss, gradients) in enumerate(zip(functions, losses, compiled(*args), strict=True)):
         note = f"function {number}, line {f.__code__.co_firstlineno}"

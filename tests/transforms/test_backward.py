@@ -284,6 +284,7 @@ def with_exits(x: dace.float64[n], y: dace.float64[n]):
     y[0] = y[0] * x[1]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("x", [[0.5, -2, 0.7, 1.5, 0.3, 0.9], [0.5, 0.2, 7, 1.5, -3, 2]])
 def test_break_continue_and_return_in_both_modes(x):
     check(with_exits, ["y"], ["x", "y"], both_modes=True, x=np.array(x), y=dense(6), n=6)
