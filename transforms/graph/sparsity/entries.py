@@ -132,7 +132,8 @@ class Reading(NamedTuple):
         count = len({x for x in elements.flat if x.serial >= before and x.operands})
         if not self.batch and SCALARS[line.function].is_costly and count > MOST_COSTLY:
             return None
-        return Entry(elements, is_tangent, is_tangent) if self._is_short(count, elements.size) else None
+        gains = is_tangent and (elements.size > 1 or not self.batch)  # a batch of single numbers is better fused
+        return Entry(elements, is_tangent, gains) if self._is_short(count, elements.size) else None
 
     def _sum(self, node: Reduce) -> Entry | None:
         (source,), rank = self.step.inputs, len(self.batch)
