@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from dace.properties import Property, make_properties
 
-from lingraph.core.errors import GraphError
+from lingraph.core.errors import GradientError, GraphError
 from lingraph.core.matrix_operation import MatrixOperation
 from lingraph.core.operation import EVERY_BACKEND, attributed
 from lingraph.core.sizes import Size, least
@@ -28,6 +28,8 @@ class Primitive(MatrixOperation):
 
     #: The kernel's name in every back end.
     kernel: ClassVar[str]
+    #: The class in `cpu/primitives.h` that has it.
+    kernel_class: ClassVar[str] = "Primitives"
     backends = EVERY_BACKEND
     #: The kernel whose cost curve it follows, if not its own. One that has no curve counts as a plain loop.
     timed_as: ClassVar[str] = ""
@@ -69,6 +71,15 @@ class Fallible(Primitive):
 
     def can_fail(self) -> bool:
         return self.check or "_ipiv" in self.inputs
+
+
+class OnHost(Fallible):
+    """A primitive whose one kernel is for the CPU. In a GPU graph, its operands go to the host and back."""
+
+    kernel_class, backends, largest_on_stack = "MatrixFunctions", ("cpu",), (0, 0)
+
+    def backward(self, inputs: Any, outputs: Any, *gradients: Any) -> Any:
+        raise GradientError(f"{self.describe()} has no derivative of its own. Use lg.grad on the solver that it serves")
 
 
 class Composite(MatrixOperation):

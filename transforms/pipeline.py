@@ -12,6 +12,7 @@ from lingraph.transforms.graph.assumptions import check_assumptions
 from lingraph.transforms.graph.canonicalize import as_written
 from lingraph.transforms.graph.cse import cse
 from lingraph.transforms.graph.dce import dce
+from lingraph.transforms.graph.forms.rewrite import use_forms
 from lingraph.transforms.graph.fusion.fuse import fuse
 from lingraph.transforms.graph.fusion.launches import merge_launches
 from lingraph.transforms.graph.licm import drop_assumptions, licm
@@ -46,6 +47,7 @@ class Stages:
         yield "cse", cse
         yield "dce", dce
         yield "vectorize", vectorize
+        yield "forms", lambda function: use_forms(function, options, self.fired)
         yield "algebra", lambda function: rewrite(function, options, self.fired)
         yield "licm", licm
         yield "scalarize", scalarize

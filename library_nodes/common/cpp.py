@@ -71,9 +71,9 @@ def element_type(dtype: np.dtype) -> str:
     return dace_type(np.dtype(np.uint8) if dtype == BOOL else dtype)
 
 
-def primitives(dtype: np.dtype) -> str:
-    """The C++ class that has the CPU's kernels for large matrices of this dtype."""
-    return f"lg::Primitives<{element_type(dtype)}>"
+def primitives(dtype: np.dtype, kind: str = "Primitives") -> str:
+    """A C++ class that has the CPU's kernels for large matrices of this dtype."""
+    return f"lg::{kind}<{element_type(dtype)}>"
 
 
 def size(value: Size) -> str:
@@ -154,8 +154,14 @@ def number(value: Any, dtype: np.dtype) -> str:
 
 
 def options(values: Mapping[str, Any], dtype: np.dtype) -> list[str]:
-    """A primitive's flags and numbers, as labelled arguments."""
-    return [flag(name, x) if isinstance(x, bool) else f"/*{name}=*/{number(x, dtype)}" for name, x in values.items()]
+    """A primitive's flags and numbers, as labelled arguments. NumPy's integers stand for counts."""
+
+    def option(name: str, x: Any) -> str:
+        if isinstance(x, bool):
+            return flag(name, x)
+        return f"/*{name}=*/{x if isinstance(x, np.integer) else number(x, dtype)}"
+
+    return [option(*pair) for pair in values.items()]
 
 
 def call(function: str, *arguments: str) -> str:

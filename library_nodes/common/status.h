@@ -9,7 +9,9 @@
 namespace lg {
 
 // Numbered as in lingraph/runtime/failures.py.
-enum class Cause { none, singular, indefinite, invalid, memory, index, diverged, device };
+enum class Cause { none, singular, indefinite, invalid, memory, index, diverged, device, undefined };
+// The statuses of Cause::undefined.
+enum class Undefined { no, not_real, no_root, no_logarithm, no_solution, repeated, not_stabilisable };
 
 // A kernel's status is LAPACK's `info`, or this.
 constexpr int bad_pivots = -1;

@@ -13,7 +13,8 @@
 
 #ifndef LINGRAPH_PREBUILT
 #include "../common/status.cpp"
-#include "decompositions.tpp"
+#include "banded.tpp"
+#include "functions.tpp"
 #include "threads.cpp"
 #include "workspace.cpp"
 #endif

@@ -15,7 +15,7 @@ def large_call(link: Link, windows: dict[str, Window], implementation: str, chos
         implementation = {"blocked": "pure", "library": "OpenBLAS"}.get(chosen.kernel, "auto")
     dtype = windows[link.primitive.inputs[0]].dtype
     engine = f"lg::{ENGINES[implementation]}<{cpp.element_type(dtype)}>()"
-    return primitive_call(link, windows, cpp.primitives(dtype), engine)
+    return primitive_call(link, windows, cpp.primitives(dtype, link.primitive.kernel_class), engine)
 
 
 def tuned(call: str, chosen: Configuration) -> str:

@@ -63,13 +63,48 @@ template <class T> class Primitives {
   static void reduce(reduction::Common op, const ErrorContext& context, const T* in, T* out, AxisList kept,
                      AxisList folded, reduction::Start<T> init);
 
- private:
+ protected:
   template <class F> bool in_lanes(Index largest, Dims sides, F body) const;
   template <class F> void each_entry(Out result, Ints status, double terms, F body) const;
 
   const Engine<T>& engine_;
   const ErrorContext& context_;
   Dims batch_;
+};
+
+// Few programs need the next two, so each is built as a library of its own.
+template <class T> class Bands : Primitives<T> {
+ public:
+  using Base = Primitives<T>;
+  using Base::Base, typename Base::In, typename Base::Out, typename Base::Pivots, typename Base::Ints;
+
+  void gbtrf(In a, Out lu, Ints pivots, Ints status) const;
+  void gbtrs(In lu, In b, Pivots pivots, Out x, Ints status, Index lower, bool trans) const;
+  void gbtri(In lu, Pivots pivots, Out x, Ints status, Index lower) const;
+  void pbtrf(In a, Out factor, Ints status) const;
+
+ private:
+  using Base::batch_, Base::context_, Base::each_entry;
+  template <class F> bool in_lanes(Index rows, Index width, F body) const;
+  bool are_valid(Pivots pivots, Index lower) const;
+};
+
+template <class T> class MatrixFunctions : Primitives<T> {
+ public:
+  using Base = Primitives<T>;
+  using Base::Base, typename Base::In, typename Base::Out, typename Base::Ints;
+  using Complexes = const Stack<Complex<Real<T>>>&;
+
+  void expm(In a, Out x) const;
+  void schur(In a, Out t, Out z, Ints count, Ints status, Index first) const;
+  void eig(In a, Complexes values, Complexes v, Ints status, bool vectors) const;
+  void trfun(In t, Out x, Ints status, bool logarithm) const;
+  void trsyl(In s, In t, In c, Out x, Ints status, bool discrete) const;
+  void commutator(In t, In e, Out x, Ints status, bool trans) const;
+  void riccati(In a, In b, In q, In r, In s, Out x, Ints status, bool discrete) const;
+
+ private:
+  using Base::batch_, Base::context_, Base::each_entry;
 };
 
 }  // namespace lg

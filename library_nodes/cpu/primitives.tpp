@@ -68,7 +68,7 @@ constexpr Index largest_in_lanes = 48, largest_product_in_lanes = 8;
 template <class T> template <class F> bool Primitives<T>::in_lanes(Index largest, Dims sides, F body) const {
   const auto [least, most] = std::minmax(sides);
   if (least == 0 || most > largest || 2 * volume(batch_) <= small::Many<T>::lanes || !engine_.is_pure()) return false;
-  small::AnySize<T>::sweep(context_, batch_, most, body);
+  small::AnySize<T>::sweep(context_, batch_, most * most, most * most * (8.0 + most), body);
   return true;
 }
 

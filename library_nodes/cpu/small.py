@@ -19,7 +19,7 @@ IN_REGISTERS, LONGEST_INLINED = 36, 120
 def is_small(chain: list[Link]) -> bool:
     """Whether a chain runs on tiles, by the default rule for a node that has no plan."""
     if is_batched(chain) and is_lone_product(chain):
-        return chain[0].sides_within(LARGEST_PRODUCT_IN_BATCH[data_type(chain).itemsize > 4])
+        return fits_on_tiles(chain) and chain[0].sides_within(LARGEST_PRODUCT_IN_BATCH[data_type(chain).itemsize > 4])
     return fits_on_tiles(chain)
 
 

@@ -9,7 +9,13 @@ import numpy as np
 from lingraph.core.sizes import Size, difference
 from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
-from lingraph.library_nodes.lowering.formulas import INDICES, batch_loops, offset_in_entry, unrolled_statements
+from lingraph.library_nodes.lowering.formulas import (
+    INDICES,
+    batch_loops,
+    batch_strides,
+    offset_in_entry,
+    unrolled_statements,
+)
 from lingraph.library_nodes.scalar import formula
 from lingraph.library_nodes.unrolled import Unrolled
 
@@ -24,8 +30,8 @@ def unrolled_call(node: Unrolled, windows: dict[str, Window]) -> str:
         used.setdefault(name, set()).add(int(position))
     before, after, copies = list[str](), list[str](), dict[tuple[str, int], str]()
     for name, positions in used.items():
-        window, lanes = windows[name], f"_lg_lanes{name}"
-        along = zip(loops.shape[loops.stretches[2]], window.strides[:rank][loops.stretches[2]], strict=True)
+        window, lanes, strides = windows[name], f"_lg_lanes{name}", batch_strides(windows[name], rank)
+        along = zip(loops.shape[loops.stretches[2]], strides[loops.stretches[2]], strict=True)
         stride = next((stride for extent, stride in [*along][::-1] if extent != 1), 0)
         if stride == 0 and name in node.inputs:
             continue
@@ -33,7 +39,7 @@ def unrolled_call(node: Unrolled, windows: dict[str, Window]) -> str:
         offsets = {position: offset_in_entry(window, rank, position) for position in sorted(positions)}
         row = 0
         for run in _runs(offsets):
-            first = f"{cpp.elements(name)} + ({loops.offset(window.strides[:rank])} + {cpp.size(offsets[run[0]])})"
+            first = f"{cpp.elements(name)} + ({loops.offset(strides)} + {cpp.size(offsets[run[0]])})"
             method, lines = ("load", before) if name in node.inputs else ("store", after)
             lines.append(
                 cpp.call(f"_lg_group.template {method}<{len(run)}>", f"{lanes} + {row}", first, cpp.size(stride))

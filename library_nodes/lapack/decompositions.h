@@ -7,6 +7,18 @@
 
 namespace lg::scipy {
 
+// Asks the routine how much it wants, which it says in T's precision, and then runs it.
+template <class T, class F> Index with_workspace(Matrix<T> a, F routine) {
+  make_way_for_library(multiply_adds<T>(4.0 * a.rows * a.cols * std::min(a.rows, a.cols)));
+  T wanted{};
+  int status = 0;
+  routine(&wanted, -1, &status);
+  const Index size = 1 + real(wanted) * 1.000001;
+  const Workspace<T> work(size);
+  routine(work.data(), size, &status);
+  return std::abs(status);
+}
+
 template <class T> struct LibraryDecomposer : Decomposer<T> {
   using Out = Matrix<T>;
   using R = Real<T>;
@@ -58,18 +70,6 @@ template <class T> struct LibraryDecomposer : Decomposer<T> {
   }
 
  private:
-  // Asks the routine how much it wants, which it says in T's precision, and then runs it.
-  template <class F> static Index with_workspace(Out a, F routine) {
-    make_way_for_library(multiply_adds<T>(4.0 * a.rows * a.cols * std::min(a.rows, a.cols)));
-    T wanted{};
-    int status = 0;
-    routine(&wanted, -1, &status);
-    const Index size = 1 + real(wanted) * 1.000001;
-    const Workspace<T> work(size);
-    routine(work.data(), size, &status);
-    return std::abs(status);
-  }
-
   static inline Routine<T> geqrf_{lapack, "geqrf"}, orgqr_{lapack, is_complex<T> ? "ungqr" : "orgqr"};
   static inline Routine<T> syevd_{lapack, is_complex<T> ? "heevd" : "syevd"}, gesdd_{lapack, "gesdd"};
 };

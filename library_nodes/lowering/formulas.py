@@ -111,8 +111,15 @@ def offset_in_entry(window: Window, rank: int, position: int) -> Size:
     )
 
 
+def batch_strides(window: Window, rank: int) -> Shape:
+    """The strides of the first `rank` axes, with 0 for one that is broadcast."""
+    return tuple(
+        0 if extent == 1 else stride for extent, stride in zip(window.shape[:rank], window.strides, strict=False)
+    )
+
+
 def batch_loops(node: Unrolled, windows: Mapping[str, Window]) -> Loops:
-    return loops_over(node.domain, [window.strides[: len(node.batch)] for window in windows.values()])[0]
+    return loops_over(node.domain, [batch_strides(window, len(node.batch)) for window in windows.values()])[0]
 
 
 def unrolled_statements(
@@ -122,7 +129,7 @@ def unrolled_statements(
     rank = len(node.batch)
 
     def index(name: str, position: int) -> str:
-        start, offset = loops.offset(windows[name].strides[:rank]), offset_in_entry(windows[name], rank, position)
+        start, offset = loops.offset(batch_strides(windows[name], rank)), offset_in_entry(windows[name], rank, position)
         return f"{start} + {cpp.size(offset)}".removeprefix("0 + ")
 
     def expression(line: formula.Line) -> str:

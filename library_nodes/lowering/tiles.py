@@ -67,7 +67,8 @@ def _declarations(
             continue
         declared.add(array)
         if source := link.arrays.get(link.primitive.overwrites.get(name, "")):
-            yield f"auto{'' if source in needed_later else '&'} {_tile(array)} = {_tile(source)};"
+            is_shared = source in needed_later or [*link.arrays.values()].count(source) > 1
+            yield f"auto{'' if is_shared else '&'} {_tile(array)} = {_tile(source)};"
             continue
         yield f"{group}::{'Data' if link.types[name].dtype == dtype else 'Reals'}<{rows}, {cols}> {_tile(array)};"
         if name in link.primitive.inputs:

@@ -12,14 +12,16 @@ template <class T> class AnySize : public Many<T> {
   template <class S> using Held = std::conditional_t<std::is_same_v<S, T>, Lanes<T, W>, Lanes<Real<T>, W>>;
 
  public:
-  // Calls body(group) until the batch is covered. No operand has more than `side` rows or columns.
-  template <class F> static void sweep(const ErrorContext& context, Dims batch, Index side, const F& body) {
+  // Calls body(group) until the batch is covered. No operand has more than `area` elements. `work` is that of one
+  // entry.
+  template <class F>
+  static void sweep(const ErrorContext& context, Dims batch, Index area, double work, const F& body) {
     const Index count = volume(batch);
-    share(context, (count + W - 1) / W, count * side * side * (8.0 + side) / W, [&](Index begin, Index end) {
-      constexpr Index most_tiles = 4;
-      const Workspace<Lanes<T, W>> space(most_tiles * side * side + side + 1);
+    share(context, (count + W - 1) / W, count * work / W, [&](Index begin, Index end) {
+      constexpr Index most_tiles = 5;
+      const Workspace<Lanes<T, W>> space(most_tiles * area + 1);
       for (Index group = begin; group < end; ++group) {
-        AnySize entries({context, batch, group * W, count - 1}, space.data(), side);
+        AnySize entries({context, batch, group * W, count - 1}, space.data(), area);
         body(entries);
       }
     });
@@ -50,8 +52,7 @@ template <class T> class AnySize : public Many<T> {
   }
 
  private:
-  AnySize(Many<T> entries, Lanes<T, W>* space, Index side)
-      : Many<T>(entries), spare_(space), free_(space + side * side) {}
+  AnySize(Many<T> entries, Lanes<T, W>* space, Index area) : Many<T>(entries), spare_(space), free_(space + area) {}
 
   // Loads if S is const, and else stores.
   template <class E, class S> __attribute__((noinline)) void transfer(Matrix<E> tile, const Stack<S>& stack) const {

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import Shape, Size, broadcast, symbols_in
+from lingraph.core.sizes import Shape, Size, broadcast, symbols_in, tidy
 from lingraph.core.structure import Assume, Update, View, broadcast_to, reshape, transposed, view
 from lingraph.core.values import BOOL, Op, Value, apply
 from lingraph.library_nodes.elementwise import band, band_of, cast, evaluate, full, literal_of, operands_of
@@ -202,6 +202,17 @@ class Term:
 
     def columns(self, start: Size, stop: Size) -> Term:
         return self.view(Layout.dense(self.shape).sliced(-1, start, stop - start))
+
+    def sliced(self, axis: int, start: Size, extent: Size) -> Term:
+        return self.view(Layout.dense(self.shape).sliced(axis, start, extent))
+
+    def padded(self, axis: int, before: Size, after: Size) -> Term:
+        """With so many zeros at the two ends of an axis."""
+        if before == after == 0:
+            return self
+        shape = [*self.shape]
+        shape[axis] = tidy(before + shape[axis] + after)
+        return self.like(0, tuple(shape)).updated(Layout.dense(shape).sliced(axis, before, self.shape[axis]), self)
 
     def as_row(self) -> Term:
         """Vectors as matrices of one row."""

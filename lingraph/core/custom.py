@@ -8,7 +8,7 @@ from typing import Any
 
 from lingraph.core.errors import GradientError
 from lingraph.core.structure import StructuralOp, every_step, free_symbols
-from lingraph.core.values import ArrayType, Function, Step, Value, apply
+from lingraph.core.values import ArrayType, Function, Op, Step, Value, apply
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +58,12 @@ class Custom(StructuralOp):
                 f"{self.origin} uses a value that is being differentiated but is none of the arguments that its rule "
                 "covers. Pass it as such an argument, or through lg.stop_gradient"
             )
+
+
+def has_reverse_rule(operation: Op) -> bool:
+    """Whether it is or holds a Custom step with a reverse rule, which need not be linear."""
+    inner = (step.operation for body in operation.bodies.values() for step in every_step(body))
+    return any(isinstance(x, Custom) and x.is_reverse for x in (operation, *inner))
 
 
 def without_custom_rules(function: Function) -> Function:

@@ -110,6 +110,17 @@ class Pattern(Assume):
 
 
 @dataclass(frozen=True)
+class Diagonals(Assume):
+    """Passes on its input, and records that its matrices are zero but for the diagonals at these rising offsets."""
+
+    structure: str = "banded"
+    offsets: Sequence[int] = field(default=(), kw_only=True)
+
+    def key(self) -> Hashable:
+        return Diagonals, self.offsets
+
+
+@dataclass(frozen=True)
 class Scan(StructuralOp):
     """A counted loop. Its inputs are the carries, then the arrays to walk along, then values that stay the same.
 

@@ -12,6 +12,7 @@ from lingraph.core.errors import GradientError
 from lingraph.frontend.gradients import vjp
 from lingraph.frontend.jacobians import jvp
 from lingraph.frontend.jit import jit
+from lingraph.frontend.python.runtime import call
 from lingraph.frontend.trees import flatten, tree_map
 
 
@@ -37,7 +38,7 @@ def check_grad(
 
     def outputs(*leaves: Any) -> list[Any]:
         given = dict(zip(positions, tree.build(leaves), strict=True))
-        return flatten(fun(*(given.get(i, arg) for i, arg in enumerate(args))))[0]
+        return flatten(call(fun, *(given.get(i, arg) for i, arg in enumerate(args))))[0]
 
     forward = jit(outputs)
     weights = [_random(rng, y) for y in forward(*leaves)]

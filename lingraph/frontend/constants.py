@@ -4,11 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from lingraph.core.structure import Assume, Pattern
-from lingraph.core.values import BOOL, NUMBERS, ArrayType, Value, apply
+from lingraph.core.sizes import Size
+from lingraph.core.structure import Assume, Diagonals, Pattern, reshape
+from lingraph.core.values import BOOL, INDEX, NUMBERS, ArrayType, Value, apply
 from lingraph.frontend import scope
 from lingraph.frontend.scope import refusal
-from lingraph.library_nodes.elementwise import band, evaluate, full
+from lingraph.library_nodes.elementwise import band, cast, evaluate, full, iota
+
+#: From this side on, a constant is searched for bands and selections.
+LARGE = 17
 
 
 def supported(dtype: Any) -> np.dtype:
@@ -29,14 +33,49 @@ def constant(array: np.ndarray) -> Value:
         return evaluate(
             "where", array.dtype, diagonal, full((), first, supported(array.dtype)), full((), 0, array.dtype)
         )
+    if array.size >= LARGE and not scope.current().trace.constants_vary and (formula := _indexed(array)):
+        return formula
     constants = scope.current().trace.constants
     type_ = ArrayType(array.shape, array.dtype)
     value = next((v for v, known in constants.items() if v.type == type_ and known.tobytes() == content), Value(type_))
     constants[value] = array
     for structure in _structures(array):
         (value,) = apply(Assume(structure), value)
+    if offsets := () if scope.current().trace.constants_vary else _diagonals(array):
+        (value,) = apply(Diagonals(offsets=offsets), value)
     entries = "" if scope.current().trace.constants_vary else _pattern(array)
     return apply(Pattern(entries=entries), value)[0] if entries else value
+
+
+def _indexed(array: np.ndarray) -> Value | None:
+    """A formula for 0, 1, 2, …, and for a matrix that has a single 1 in each row and isn't a band."""
+    if array.dtype == INDEX and array.size in array.shape and np.array_equal(array.ravel(), np.arange(array.size)):
+        return reshape(iota(array.size), array.shape)
+    if (
+        array.ndim == 2
+        and array.dtype.kind == "f"
+        and min(array.shape) >= LARGE
+        and np.count_nonzero(array) == len(array)
+    ):
+        indices = array.argmax(1)
+        if array.tobytes() == (indices[:, None] == np.arange(array.shape[1])).astype(array.dtype).tobytes():
+            return None if _diagonals(array) else one_hot(constant(indices), array.shape[1], array.dtype)
+    return None
+
+
+def one_hot(indices: Value, count: Size, dtype: np.dtype) -> Value:
+    """The rows of the identity matrix at these indices."""
+    return cast(evaluate("equal", BOOL, reshape(indices, (*indices.shape, 1)), iota(count)), dtype)
+
+
+def _diagonals(array: np.ndarray) -> tuple[int, ...]:
+    """The offsets of the diagonals that aren't zero, if a large matrix has few."""
+    side = min(array.shape) if array.ndim == 2 else 0
+    if side < LARGE or np.count_nonzero(array) > side * side / 4:
+        return ()
+    rows, columns = array.nonzero()
+    offsets = np.unique(columns - rows).tolist()
+    return tuple(offsets) if len(offsets) <= side / 4 else ()
 
 
 def _pattern(array: np.ndarray) -> str:

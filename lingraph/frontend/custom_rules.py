@@ -22,7 +22,7 @@ from lingraph.frontend.python.effects import without_effects
 from lingraph.frontend.python.runtime import call
 from lingraph.frontend.tracer import Tracer, as_tracer, load, parameters_behind
 from lingraph.frontend.trees import Static, Tree, flatten, parts_of
-from lingraph.library_nodes.elementwise import full
+from lingraph.library_nodes.elementwise import full, literal_of
 from lingraph.runtime.packing import reduction
 
 NO_DRAWS = "but a derivative's rule may run any number of times. Draw the numbers outside it"
@@ -137,6 +137,8 @@ class custom_jvp(WithRule):
         linear = {*seeds}
         for step in Function(seeds, results).steps:
             linear.update(() if linear.isdisjoint(step.inputs) else step.outputs)
+        if any(x not in linear and literal_of(x) != 0 for x in slopes):
+            raise GradientError(f"the rule of {origin} gives a tangent that doesn't depend on those of the arguments")
         (rule,), residuals = close_over([Function(seeds, slopes)], lambda x: x not in linear)
         # A loop may compute results and tangents together. The tangents that it then gets here don't matter.
         (primal,), others = close_over([Function(seeds, results)], lambda x: x not in linear)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -94,11 +95,8 @@ def _jacobian(
         traced = Differentiand(name, *chosen(fun, argnums, args, kwargs), has_aux)
         _check_dtypes(name, traced, holomorphic)
         columns, rows = Basis(traced.primals, holomorphic), Basis(traced.outputs, holomorphic)
-        # A row costs about as much as a column, but needs a tape as well.
-        hints = scope.current().trace.signature.hints
-        is_forward = nominal(columns.size, hints) <= 1.5 * nominal(rows.size, hints)
-        is_forward = {"jacfwd": True, "jacrev": False}.get(name, is_forward)
-        basis, function = (columns, traced.forward()) if is_forward else (rows, traced.reverse())
+        is_forward, function = _derivative(name, traced, columns, rows)
+        basis = columns if is_forward else rows
         count = len(traced.outputs if is_forward else traced.primals)
         (_, *aux), stacks = traced.split(unobserved(basis.mapped, function, traced.inputs, count))
 
@@ -112,6 +110,19 @@ def _jacobian(
         return (result, *aux) if has_aux else result
 
     return OnDemand(blocks, fun)
+
+
+def _derivative(name: str, traced: Differentiand, columns: Basis, rows: Basis) -> tuple[bool, Function]:
+    """Whether the Jacobian comes from forward mode, and that mode's graph. A user's rule may serve only one."""
+    modes = {True: traced.forward, False: traced.reverse}
+    if name != "jacobian":
+        return name == "jacfwd", modes[name == "jacfwd"]()
+    # A row costs about as much as a column, but needs a tape as well.
+    hints = scope.current().trace.signature.hints
+    is_forward = nominal(columns.size, hints) <= 1.5 * nominal(rows.size, hints)
+    with contextlib.suppress(GradientError):
+        return is_forward, modes[is_forward]()
+    return not is_forward, modes[not is_forward]()
 
 
 def _check_dtypes(name: str, traced: Differentiand, holomorphic: bool) -> None:

@@ -42,7 +42,7 @@ class Manifest(NamedTuple):
     #: The names of the arrays, scalars and symbols that the code takes, in order.
     slots: list[str]
     #: The element types whose kernels it calls, on the CPU and on the GPU.
-    kernels: list[str]
+    kernels: list[tuple[str, str]]
     gpu_kernels: list[str]
     uses_lapack: bool
     origins: Sequence[str]
@@ -66,8 +66,8 @@ def build(job: Job) -> Built:
     with compiled(job, gpu) as folder:
         manifest: Manifest = pickle.loads((folder / MANIFEST).read_bytes())  # as trusted as the library beside it
         libraries.runtime()
-        for element_type in manifest.kernels:
-            libraries.load_kernels(element_type)
+        for kind, element_type in manifest.kernels:
+            libraries.load_kernels(kind, element_type)
         if manifest.uses_lapack:
             import_lapack()
         if gpu:

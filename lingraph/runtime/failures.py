@@ -3,10 +3,25 @@
 from collections.abc import Callable
 from typing import NoReturn
 
-from lingraph.core.errors import ConvergenceError, DeviceError, NotPositiveDefiniteError, SingularMatrixError
+from lingraph.core.errors import (
+    ConvergenceError,
+    DeviceError,
+    NotPositiveDefiniteError,
+    NumericalError,
+    SingularMatrixError,
+)
 
 # Numbered as lg::Cause in library_nodes/common/status.h.
-SINGULAR, INDEFINITE, INVALID, MEMORY, INDEX, DIVERGED, DEVICE = range(1, 8)
+SINGULAR, INDEFINITE, INVALID, MEMORY, INDEX, DIVERGED, DEVICE, UNDEFINED = range(1, 9)
+#: Numbered from 1 as lg::Undefined there.
+WHY_UNDEFINED = (
+    "{} has a negative eigenvalue, so the result isn't real. Convert it with .astype(complex) first",
+    "{} is singular and has no square root that is a function of it",
+    "{} is singular and so has no logarithm",
+    "the equation for {} has no solution, because of a pair of eigenvalues that cancel",
+    "{} has a repeated eigenvalue, where its Schur form has no derivative",
+    "the equation for {} has no stabilising solution",
+)
 
 REMEDY = 'Compile with on_failure="nan" to get NaN for such matrices instead.'
 
@@ -43,5 +58,7 @@ def raise_failure(
         raise NotPositiveDefiniteError(message, node, index, status)
     if cause == DIVERGED:
         raise ConvergenceError(f"{where}: the iteration on {matrix} did not converge. {REMEDY}", node, index, status)
+    if cause == UNDEFINED:
+        raise NumericalError(f"{where}: {WHY_UNDEFINED[status - 1].format(matrix)}. {REMEDY}", node, index, status)
     kind = {MEMORY: MemoryError, INDEX: IndexError, DEVICE: DeviceError}.get(cause, ValueError)
     raise kind(": ".join(filter(None, (where, detail))))

@@ -13,7 +13,6 @@ from lingraph.core import dace_seams
 from lingraph.core.errors import GraphError
 from lingraph.core.operation import Operation
 from lingraph.core.values import NUMBERS
-from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.common.environments import LingraphKernels
 from lingraph.library_nodes.cuda.large import primitives
 from lingraph.runtime import libraries
@@ -69,7 +68,7 @@ def _write(
         (folder / "kernels.cu").write_text(code.clean_code, "utf-8")
     environments = dace.library.get_environments_and_dependencies(frame.environments)
     source = frame.clean_code.replace("#include <dace/dace.h>", "", 1)  # the prelude has what is needed of it
-    kernels = [cpp.element_type(dtype) for dtype in NUMBERS if cpp.primitives(dtype) in source]
+    kernels = libraries.called_by(source)
     gpu_kernels = [dtype.name for dtype in NUMBERS if primitives(dtype) in source]
     entry = entry_source(sdfg, LingraphKernels in environments, gpu is not None)
     (folder / "program.cpp").write_text(source + entry, "utf-8")

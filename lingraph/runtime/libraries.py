@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import functools
 import hashlib
+import itertools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -25,6 +27,8 @@ INCLUDES = tuple(
     f"-I{folder}" for folder in (Path(dace.__file__).parent / "runtime" / "include", INCLUDE_FOLDER, NATIVE)
 )
 LIBRARY = "library.so"
+#: Each C++ class of kernels for large matrices, and the source of its library.
+KERNELS = {"Primitives": "kernels", "Bands": "bands", "MatrixFunctions": "matrix_functions"}
 
 
 @functools.cache
@@ -93,10 +97,10 @@ def _library(source: str, *options: str | Path) -> AbstractContextManager[Path]:
 
 
 @contextmanager
-def _kernels(element_type: str) -> Iterator[Path]:
+def _kernels(kind: str, element_type: str) -> Iterator[Path]:
     # These are products and factorisations only, so the compiler may fuse multiply-adds wherever it likes.
     options = "-O2", "-ffp-contract=fast", f"-DELEMENT={element_type}"
-    with _library("runtime") as base, _library("kernels", *options, base / LIBRARY) as folder:
+    with _library("runtime") as base, _library(KERNELS[kind], *options, base / LIBRARY) as folder:
         yield folder
 
 
@@ -110,16 +114,22 @@ def runtime() -> ctypes.PyDLL:
 
 
 @functools.cache
-def load_kernels(element_type: str) -> None:
-    """Loads the library of kernels for one element type, and builds it first if need be."""
+def load_kernels(kind: str, element_type: str) -> None:
+    """Loads the library of one class of kernels for one element type, and builds it first if need be."""
     runtime()
-    with _kernels(element_type) as folder:
+    with _kernels(kind, element_type) as folder:
         load(folder)
 
 
-def needed_by(element_types: Iterable[str]) -> list[AbstractContextManager[Path]]:
-    """The libraries of a program that calls the kernels of these types."""
-    return [_library("runtime"), *map(_kernels, element_types)]
+def called_by(source: str) -> list[tuple[str, str]]:
+    """The classes of kernels that generated code needs, with their element types. The engines are in the first."""
+    found = {*re.findall(rf"lg::({'|'.join(KERNELS)})<([\w:]+(?: \w+)*)>", source)}
+    return sorted(found | {("Primitives", element_type) for _, element_type in found})
+
+
+def needed_by(kernels: Iterable[tuple[str, str]]) -> list[AbstractContextManager[Path]]:
+    """The libraries of a program that calls these kernels."""
+    return [_library("runtime"), *itertools.starmap(_kernels, kernels)]
 
 
 @contextmanager

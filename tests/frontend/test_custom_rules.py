@@ -101,6 +101,7 @@ def with_vjp(fwd, bwd):
     ("f", "message"),
     [
         (lg.custom_jvp(lambda x: x), "rule was never given"),
+        (with_jvp(lambda x, dx: (x[0], 2 * x[0])), "doesn't depend on those of the arguments"),
         (with_jvp(lambda x, dx: x[0]), "must return a pair"),
         (with_jvp(lambda x, dx: (x[0], dx[0][:1])), r"tangent of float64 \(1,\) doesn't fit a result"),
         (with_jvp(lambda x, dx: (x[0], dx[0] ** 2)), "isn't plainly linear"),
@@ -121,3 +122,21 @@ def test_refusals(f, message):
 def test_check_grad_finds_a_rule_that_is_wrong_in_one_mode():
     with pytest.raises(AssertionError, match="forward mode gives the slope"):
         lg.check_grad(with_jvp(lambda x, dx: (x[0], dx[0] + 1), lambda x: x), dense(3))
+
+
+def test_a_rule_that_clips_sees_each_call_and_serves_only_reverse_mode():
+    clip = with_vjp(lambda x: (x, None), lambda _, g: (np.clip(g, -0.5, 0.5),))
+
+    def total(x):
+        return clip(x) + clip(x) + sum(clip(x) * (0.02 * i) for i in range(40))
+
+    assert_close(rewritten(lg.grad(lambda x: total(x).sum()))(np.ones(3)), [14.5] * 3)
+    assert_close(rewritten(lg.jacobian(clip))(np.ones(2)), np.eye(2) / 2)
+    with pytest.raises(lg.GradientError, match="can't be run forwards"):
+        rewritten(lg.jacfwd(clip))(np.ones(2))
+
+
+def test_a_reverse_rule_that_solves_is_transposed():
+    a = np.array([[2.0, 1], [0, 4]])
+    f = with_vjp(lambda x: (np.linalg.solve(a, x), None), lambda _, g: (np.linalg.solve(a.T, g),))
+    assert_close(rewritten(lg.jacfwd(f))(np.ones(2)), np.linalg.inv(a))

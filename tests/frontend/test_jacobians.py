@@ -164,3 +164,12 @@ def test_a_tangent_without_a_rule_is_refused_only_if_it_is_needed():
 def test_refusals(call, message):
     with pytest.raises(lg.GradientError, match=message):
         call()
+
+
+def test_the_curvature_of_sinc_near_zero():
+    curvature = rewritten(lg.vmap(lg.hessian(np.sinc)))(np.array([0, 1e-9, 1e-7, 0.5]))
+    np.testing.assert_allclose(curvature, [*[-(np.pi**2) / 3] * 3, 16 / np.pi - 2 * np.pi], rtol=1e-12)
+
+
+def test_check_grad_converts_the_function():
+    assert lg.check_grad(lambda a: np.array([a[0], a[1] ** 2]) if a[0] > 0 else a, np.ones(2)) < 1e-5

@@ -59,7 +59,56 @@ def svd(node, a):
     return s, u, vh, 0
 
 
-KERNELS = {f.__name__: f for f in (matmul, getrf, getrs, getri, potrf, trsm, lu_slogdet, lu_det, svd)} | {
+def gbtrf(node, a):
+    upper = a.shape[1] - 1 - node.lower
+    lu, pivots, status = sla.get_lapack_funcs("gbtrf", [a])(np.pad(a, [(0, 0), (node.lower, 0)]).T, node.lower, upper)
+    return lu.T, pivots + 1, status
+
+
+def gbtrs(node, lu, b, pivots, trans=False):
+    upper, solve = lu.shape[1] - 1 - 2 * node.lower, sla.get_lapack_funcs("gbtrs", [lu])
+    return solve(lu.T, node.lower, upper, b, pivots - 1, trans or node.trans)[0], first_zero(lu[:, upper + node.lower])
+
+
+def gbtri(node, lu, pivots):
+    (n, width), (whole, status) = lu.shape, gbtrs(node, lu, np.eye(len(lu)), pivots, True)
+    columns = np.arange(n)[:, None]
+    return np.pad(whole, [(width - 1 - node.lower, node.lower), (0, 0)])[columns + np.arange(width), columns], status
+
+
+def pbtrf(node, a):
+    factor, status = sla.get_lapack_funcs("pbtrf", [a])(a.T)
+    return factor.T * np.nan if status else factor.T, status
+
+
+def schur(node, a):
+    return (*sla.schur(a, sort=node.sort), 0) if node.sort else (*sla.schur(a), 0, 0)
+
+
+def trsyl(node, s, t, c):
+    system = (
+        np.eye(c.size) - np.kron(s, t.T) if node.discrete else np.kron(s, np.eye(len(t))) + np.kron(np.eye(len(s)), t.T)
+    )
+    return np.linalg.solve(system, c.ravel()).reshape(c.shape), 0
+
+
+def commutator(node, t, e):
+    below, x = (np.tri(len(t), k=-1, dtype=bool) & (t == 0)).ravel(), np.zeros(e.size, e.dtype)
+    system = flipped(np.kron(np.eye(len(t)), t.T) - np.kron(t, np.eye(len(t))), node.trans)
+    x[below] = np.linalg.solve(system[np.ix_(below, below)], e.ravel()[below])
+    return x.reshape(e.shape), 0
+
+
+def riccati(node, a, b, q, r, s):
+    return (sla.solve_discrete_are if node.discrete else sla.solve_continuous_are)(a, b, q, r, s=s), 0
+
+
+FUNCTIONS = matmul, getrf, getrs, getri, potrf, trsm, lu_slogdet, lu_det, svd
+FUNCTIONS += gbtrf, gbtrs, gbtri, pbtrf, schur, trsyl, commutator, riccati
+KERNELS = {f.__name__: f for f in FUNCTIONS} | {
+    "expm": lambda node, a: [sla.expm(a)],
+    "eig": lambda node, a: (*sla.eig(a), 0),
+    "trfun": lambda node, t: ((sla.logm if node.logarithm else sla.sqrtm)(t), 0),
     "structured_matmul": matmul,
     "syrk": lambda node, a: [
         (tall := flipped(a, node.trans, node.trans and node.conjugate)) @ flipped(tall, True, node.conjugate)

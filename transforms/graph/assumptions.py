@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lingraph.core.structure import Assume
+from lingraph.core.structure import Assume, Diagonals
 from lingraph.core.values import Function, Step, Value, apply
 from lingraph.library_nodes import Potrf
-from lingraph.library_nodes.elementwise import evaluate
+from lingraph.library_nodes.elementwise import band, evaluate
 from lingraph.library_nodes.terms.term import Term
 
 
@@ -20,16 +20,20 @@ def check_assumptions(function: Function) -> Function:
         operation = step.operation
         if isinstance(operation, Assume) and operation.origin:
             origin = f"{operation.origin}, assumed to be {operation.structure}: it is not"
-            holds = _holds(Term(inputs[0]), operation.structure)
+            holds = _holds(Term(inputs[0]), operation)
             inputs = (evaluate("promise", inputs[0].dtype, inputs[0], holds.value, origin=origin),)
         return apply(operation.map_bodies(check_assumptions), *inputs)
 
     return function.rewritten(rule)
 
 
-def _holds(a: Term, structure: str) -> Term:
+def _holds(a: Term, assumption: Assume) -> Term:
     """Whether each element fits the structure. Zeros must be exact, and the rest may be off by a product's rounding."""
-    if structure in ("lower", "upper", "diagonal"):
+    if isinstance(assumption, Diagonals):
+        ends = ("greater_equal", assumption.offsets[0]), ("less_equal", assumption.offsets[-1])
+        above, below = (Term(band(comparison, *a.shape[-2:], k)) for comparison, k in ends)
+        return above & below | a.equals(0)
+    if (structure := assumption.structure) in ("lower", "upper", "diagonal"):
         return a.band({"lower": "less_equal", "upper": "greater_equal", "diagonal": "equal"}[structure]) | a.equals(0)
     a = a if a.dtype.kind in "fc" else a.astype(np.dtype(float))
     relative = a.real.like(a.shape[-1]) * float(30 * np.finfo(a.dtype).eps)

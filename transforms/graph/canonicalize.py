@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lingraph.core.custom import has_reverse_rule
 from lingraph.core.operation import Operation
 from lingraph.core.structure import Assume, Blank, Scan, Update, View, While, broadcast_to, view
 from lingraph.core.values import Function, Op, Step, Value, apply
@@ -69,11 +70,16 @@ def canonicalize(function: Function, how: Mode) -> Function:
 
     def rule(step: Step, inputs: tuple[Value, ...]) -> Sequence[Value]:
         key = step.operation.key(), tuple(map(_unassumed, inputs)) if how.licm else inputs
-        if key not in seen or not how.cse or isinstance(step.operation, Blank):  # each is filled in its own way
+        if key not in seen or not how.cse or _is_unique(step.operation):
             seen[key] = made(step.operation, inputs)
         return seen[key]
 
     return function.rewritten(rule)
+
+
+def _is_unique(operation: Op) -> bool:
+    """Each Blank is filled in its own way, and each call of a reverse rule gets its own gradient, which it may clip."""
+    return isinstance(operation, Blank) or has_reverse_rule(operation)
 
 
 def _unassumed(value: Value) -> Value:

@@ -8,12 +8,13 @@ import sympy
 from lingraph.core.sizes import is_fixed
 from lingraph.core.values import Value
 from lingraph.frontend import sizes
+from lingraph.frontend.checks import demand
 from lingraph.frontend.dispatch import traces
 from lingraph.frontend.fitting import agree, fitted, resized
 from lingraph.frontend.numpy.linalg import inexact, square
 from lingraph.frontend.scope import user_line
 from lingraph.frontend.tracer import Tracer, as_tracer, call, counted, value_of
-from lingraph.library_nodes import Eigh, Getrf, Getri, Qr, Svd
+from lingraph.library_nodes import Eig, Eigh, Getrf, Getri, Qr, Svd
 from lingraph.library_nodes.elementwise import evaluate
 from lingraph.library_nodes.pseudoinverse import Lstsq, Pinv
 from lingraph.library_nodes.qr import Geqrf
@@ -24,6 +25,11 @@ la = np.linalg
 class QRResult(NamedTuple):
     Q: Any
     R: Any
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Any
+    eigenvectors: Any
 
 
 class EighResult(NamedTuple):
@@ -57,6 +63,19 @@ def qr(a: Any, mode: str = "reduced") -> Any:
         return np.matrix_transpose(packed), tau
     result = QRResult(*call(Qr("qr", mode == "complete"), _matrices(a)))
     return result.R if mode == "r" else result
+
+
+@traces(la.eig)
+def eig(a: Any) -> EigResult:
+    """The results are always complex, where NumPy's are real if all the eigenvalues are."""
+    matrices = square(a)
+    demand(np.isfinite(a), la.LinAlgError("Array must not contain infs or NaNs"))
+    return EigResult(*call(Eig("eig"), matrices)[:2])
+
+
+@traces(la.eigvals)
+def eigvals(a: Any) -> Any:
+    return eig(a).eigenvalues
 
 
 @traces(la.eigh)

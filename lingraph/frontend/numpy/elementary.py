@@ -90,8 +90,13 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
 
 @traces(np.sinc)
 def sinc(x: Any) -> Any:
+    """Near 0 it is a series, since the derivatives of the quotient cancel there."""
     y = np.pi * floating(x)
-    return np.where(y == 0, 1, np.sin(y) / y)
+    is_near = abs(y) < 0.25
+    square, far, series = np.where(is_near, y, 0) ** 2, np.where(is_near, 1, y), 1
+    for k in range(12, 0, -2):
+        series = 1 - square / (k * (k + 1)) * series
+    return np.where(is_near, series, np.sin(far) / far)
 
 
 @traces(np.heaviside)

@@ -14,8 +14,10 @@ from lingraph.core.structure import reshape
 from lingraph.core.values import BOOL, INDEX, Value
 from lingraph.frontend import counters, sizes
 from lingraph.frontend.checks import demand
+from lingraph.frontend.constants import one_hot
 from lingraph.frontend.dispatch import traces
 from lingraph.frontend.fitting import broadcastable, fitted_to_broadcast, stretches_to
+from lingraph.frontend.numpy.index_patterns import columns_of_ones, diagonal_run, is_identity
 from lingraph.frontend.numpy.masks import nonzero
 from lingraph.frontend.numpy.shapes import ravel
 from lingraph.frontend.scope import refusal, user_line
@@ -150,7 +152,12 @@ def _sum(a: Value | None, b: Value | None) -> Value | None:
 
 @traces(operator.getitem)
 def getitem(a: Any, key: Any) -> Tracer:
-    window, positions = _select(as_tracer(a), key)
+    array = as_tracer(a)
+    if (run := diagonal_run(array, key)) is not None:
+        return Tracer.of(run.value)
+    if isinstance(key, Tracer) and key.ndim == 1 and key.dtype.kind in "iu" and is_identity(array):
+        return Tracer.of(one_hot(_checked(key, array.sizes[0], 0), array.sizes[0], array.dtype))
+    window, positions = _select(array, key)
     if positions:
         return Tracer.of(window.gather(positions))
     has_dots = any(entry is Ellipsis for entry in (key if isinstance(key, tuple) else (key,)))
@@ -176,6 +183,10 @@ def setitem(a: Tracer, key: Any, new: Any) -> None:
     ):
         mask = reshape(key.value, key.sizes + (1,) * (a.ndim - key.ndim))
         return a.write(evaluate("where", a.dtype, mask, fitted_to_broadcast(value, a.sizes), a.value))
+    if (run := diagonal_run(a, key)) is not None:
+        return run.write(value)
+    if (columns := columns_of_ones(a, key, value)) is not None:
+        return a.write(one_hot(_checked(columns, a.sizes[1], 1), a.sizes[1], a.dtype))
     window, positions = _select(a, key)
     if (
         isinstance(new, Tracer)

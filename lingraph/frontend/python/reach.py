@@ -16,7 +16,7 @@ from lingraph.core.guards.watches import Cell
 from lingraph.frontend import scope
 from lingraph.frontend.cells import is_awake
 from lingraph.frontend.python.draws import GENERATORS, LateGenerator
-from lingraph.frontend.tracer import Deferred, Deferred, Tracer
+from lingraph.frontend.tracer import Deferred, Tracer
 from lingraph.frontend.trees import attributes_of
 
 #: Among more objects than this, one is taken to be traced.

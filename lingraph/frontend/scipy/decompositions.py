@@ -190,18 +190,4 @@ def khatri_rao(a: Any, b: Any) -> Any:
     return (as_tracer(a)[:, None] * as_tracer(b)).reshape(-1, np.shape(a)[1])
 
 
-def polar(a: Any, side: str = "right") -> Any:
-    if side not in ("right", "left"):
-        raise ValueError("`side` must be either 'right' or 'left'")
-    u, s, vh = svd(a, full_matrices=False)
-    basis = vh.conj().mT if side == "right" else u
-    return u @ vh, basis * s[..., None, :] @ basis.conj().mT
-
-
-def orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> Any:
-    u, s, vh = svd(as_tracer(A).conj().T @ B, check_finite=check_finite)
-    return u @ vh, s.sum()
-
-
-FUNCTIONS = lu, qr, eigh, eigvalsh, svd, svdvals, lstsq, pinv, norm, polar, orthogonal_procrustes
-MATRICES = block_diag, toeplitz, circulant, hankel, khatri_rao
+FUNCTIONS = lu, qr, eigh, eigvalsh, svd, svdvals, lstsq, pinv, norm, block_diag, toeplitz, circulant, hankel, khatri_rao

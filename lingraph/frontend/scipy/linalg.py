@@ -14,10 +14,10 @@ import scipy
 
 from lingraph.frontend import scope
 from lingraph.frontend.numpy.linalg import inexact, solved, square
-from lingraph.frontend.tracer import as_tracer, call, value_of
-from lingraph.library_nodes import Getrf, Getrs, Potrf, Potrs, Trsm
+from lingraph.frontend.tracer import Tracer, as_tracer, call, value_of
+from lingraph.library_nodes import Expm, Getrf, Getrs, Potrf, Potrs, Trsm
 
-__all__ = ["cho_factor", "cho_solve", "lu_factor", "lu_solve", "solve_triangular"]
+__all__ = ["cho_factor", "cho_solve", "expm", "lu_factor", "lu_solve", "solve_triangular"]
 
 
 def _or_scipy(traced: Callable[..., Any]) -> Callable[..., Any]:
@@ -94,3 +94,15 @@ def lu_solve(
     lu, pivots = lu_and_piv
     from_one = value_of(as_tracer(pivots) + 1, np.dtype("int32"))
     return solved(Getrs("lu_solve", check=True, **_transposition(trans)), lu, b, from_one)
+
+
+def as_matrices(a: Any) -> Tracer:
+    """As SciPy's matrix functions have it, one number is a 1×1 matrix."""
+    a = as_tracer(a)
+    return a.reshape(1, 1) if a.ndim < 2 and a.layout.size == 1 else a  # type: ignore[no-any-return]
+
+
+@_or_scipy
+def expm(A: Any) -> Any:
+    """The exponential of each square matrix in `A`."""
+    return call(Expm("expm"), square(as_matrices(A)))[0]

@@ -8,7 +8,7 @@ from typing import Any
 from lingraph.core.guards.origins import package_of
 from lingraph.frontend import naming
 from lingraph.frontend.numpy.fft import TRANSFORMS
-from lingraph.frontend.scipy import decompositions, distance, solvers, special, stats
+from lingraph.frontend.scipy import banded, decompositions, distance, equations, functions, solvers, special, stats
 
 
 def _transform(handler: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,7 +21,8 @@ def _transform(handler: Callable[..., Any]) -> Callable[..., Any]:
 BY_NAME: dict[str, Callable[..., Any]] = {
     **{
         f"scipy.linalg.{x.__name__}": x
-        for x in (*solvers.FUNCTIONS, *decompositions.FUNCTIONS, *decompositions.MATRICES)
+        for module in (solvers, banded, decompositions, functions, equations)
+        for x in module.FUNCTIONS
     },
     **{f"scipy.special.{x.__name__}": x for x in (special.logsumexp, special.softmax, special.log_softmax)},
     **{f"scipy.spatial.distance.{x.__name__}": x for x in (distance.cdist, distance.pdist, distance.squareform)},

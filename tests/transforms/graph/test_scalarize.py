@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from differences import rewritten
 from helpers import assert_close, dense, spd
+from interpreter import interpreted
 
 import lingraph as lg
 
@@ -103,6 +104,16 @@ def test_random_programs(batch):
         for got, expected in zip(rewritten(program)(a, b), program(a, b), strict=True):
             assert_close(got, expected, f"seed {seed}")
     assert written_out >= 3
+
+
+def test_a_stored_array_is_shared_by_the_batch():
+    def f(x):
+        A = np.eye(3)
+        A[1, 1] = x[0]
+        return np.array([A, -A, A @ A, A.T, A * x, A + x]).sum((1, 2))
+
+    slopes, X = lg.vmap(lg.jacrev(f)), dense(11, 3)
+    assert_close(slopes(X), interpreted(slopes, "dce")(X))
 
 
 def test_compiled_and_saved_and_differentiated(tmp_path):

@@ -48,10 +48,19 @@ def cholesky_likelihood(value: Value, facts: Facts) -> Value | None:
         return None
     terms = [_right_solve(made_by(value, Trsm)[0], factor, product) for product in products]
     if diagonals:
-        weights = functools.reduce(Term.__add__, diagonals) * factor.diagonal()
+        weights = functools.reduce(Term.__add__, (_times_diagonal(x, factor) for x in diagonals))
         half = run(Trtri("trtri", check=False), factor)
         terms.append(half.T @ (weights.reshape((*weights.shape, 1)) * half))
     return functools.reduce(Term.__add__, terms).broadcast_to(value.shape).value if terms else None
+
+
+def _times_diagonal(weights: Term, factor: Term) -> Term:
+    """The weights times the factor's diagonal. Those from its logarithm were divided by it, and may be one number."""
+    top, bottom = operands_of(weights.value, "divide") or (weights.value,) * 2
+    is_undone = (
+        bottom.step and bottom.step.inputs == (factor.value,) and bottom.operation == factor.diagonal().value.operation
+    )
+    return Term(top).broadcast_to(weights.shape) if is_undone else weights * factor.diagonal()
 
 
 def _right_solve(solve: Trsm, factor: Term, product: Term) -> Term:

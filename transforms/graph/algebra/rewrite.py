@@ -40,22 +40,26 @@ def rewrite(
     def facts_of(function: Function) -> Facts:
         return Facts(Context(function, options, loop or Loop()), given)
 
-    def applied(function: Function, rules: Sequence[Rule]) -> Function:
-        for rule in rules:
-            for _ in range(MOST_ROUNDS):
-                if not (better := _matches(rule, facts_of(function))):
-                    break
-                fired[rule.__name__.replace("_", " ")] += len(better)
-                function = cse(Function(function.parameters, substituted(function.results, better)))
-        return function
-
     if any(step.operation.bodies for step in function.steps):
         facts = facts_of(function)
         function = function.rewritten(lambda step, inputs: apply(_with_bodies(step, facts, options, fired), *inputs))
     if any(isinstance(step.operation, Primitive) for step in function.steps):
-        function, chosen, _ = plan_chains(facts_of(applied(function, BEFORE_ORDERING)))
+        function, chosen, _ = plan_chains(facts_of(applied(function, BEFORE_ORDERING, facts_of, fired)))
         fired.update(chosen)
-        function = sink(applied(function, AFTER_ORDERING))
+        function = sink(applied(function, AFTER_ORDERING, facts_of, fired))
+    return function
+
+
+def applied(
+    function: Function, rules: Sequence[Rule], facts_of: Callable[[Function], Facts], fired: Counter[str]
+) -> Function:
+    """The function after each of the rules in turn has been applied until it no longer matches."""
+    for rule in rules:
+        for _ in range(MOST_ROUNDS):
+            if not (better := _matches(rule, facts_of(function))):
+                break
+            fired[rule.__name__.replace("_", " ")] += len(better)
+            function = cse(Function(function.parameters, substituted(function.results, better)))
     return function
 
 
@@ -78,15 +82,20 @@ def _with_bodies(step: Step, facts: Facts, options: Options, fired: Counter[str]
     operation = step.operation
     if not operation.bodies or is_fallback(operation):
         return operation
-    loop, given = Loop(), known_inside(step, facts)
+    given, loop = known_inside(step, facts), loop_of(step, facts)
+    return operation.map_bodies(lambda body: rewrite(body, options, fired, given, loop))
+
+
+def loop_of(step: Step, facts: Facts) -> Loop:
+    """What a step's bodies need to know of it. A branch counts as a loop of one trip."""
+    operation, loop = step.operation, Loop()
     if isinstance(operation, Scan):
         fixed = range(operation.carries + operation.sliced, len(step.inputs))
         loop = Loop(frozenset(fixed), facts.context.size(operation.length), operation.surely_runs)
     elif isinstance(operation, While):
         loop = Loop(frozenset(range(len(step.outputs), len(step.inputs))), WHILE_TRIPS, surely_runs=False)
     factorised = (i for i in loop.invariant if facts.solvers.has_lu(step.inputs[i]))
-    loop = dataclasses.replace(loop, factorised=frozenset(factorised))
-    return operation.map_bodies(lambda body: rewrite(body, options, fired, given, loop))
+    return dataclasses.replace(loop, factorised=frozenset(factorised))
 
 
 def known_inside(step: Step, facts: Facts) -> list[Is]:

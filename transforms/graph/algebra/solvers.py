@@ -25,7 +25,7 @@ from lingraph.transforms.graph.algebra.properties import TRIANGLES, Is
 SMALLEST_TRIED = 24
 
 
-@dataclass
+@dataclass(unsafe_hash=True)
 class ErrorPolicy:
     """Whether a singular matrix raises, and what the error then names."""
 

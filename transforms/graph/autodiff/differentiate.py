@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from lingraph.core.custom import Custom
-from lingraph.core.structure import Assume, Cond, Let, Opaque, Pattern, Scan, Update, View, While, every_step
+from lingraph.core.structure import Assume, Cond, Diagonals, Let, Opaque, Pattern, Scan, Update, View, While, every_step
 from lingraph.core.values import Function
 from lingraph.library_nodes.elementwise import full
 from lingraph.transforms.graph.autodiff import control, custom, views
@@ -23,6 +23,7 @@ RULES = {
     Opaque: control.opaque,
     Custom: custom.custom,
     Pattern: views.assume,
+    Diagonals: views.assume,
 }
 
 

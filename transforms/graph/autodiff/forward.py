@@ -10,7 +10,17 @@ from lingraph.core.custom import Custom
 from lingraph.core.errors import GradientError
 from lingraph.core.operation import Operation
 from lingraph.core.structure import Blank, Cond, Let, Scan, StructuralOp, Update, View, While, every_step
-from lingraph.core.values import ArrayType, Function, Step, Value, ancestors, apply, next_serial, substituted
+from lingraph.core.values import (
+    ArrayType,
+    Function,
+    Step,
+    Value,
+    ancestors,
+    apply,
+    close_over,
+    next_serial,
+    substituted,
+)
 from lingraph.library_nodes.elementwise import full
 from lingraph.library_nodes.terms.term import Term
 from lingraph.transforms.graph.autodiff.sweep import Context, Sweep, fitted
@@ -72,6 +82,17 @@ def without_refusals(function: Function) -> Function:
     return function
 
 
+def _without(seed: Value, tangent: Value, step: Step, since: int) -> Value:
+    """The transpose of a user's reverse rule, which depends on the gradient `seed` unless that rule is linear."""
+    (body,), captured = close_over([Function((seed,), (tangent,))], lambda x: not x.step or x.step.serial < since)
+    if (body := dce(body)).users[body.parameters[0]]:
+        raise GradientError(
+            f"the rule of {step.operation.origin} can't be run forwards, because it isn't plainly linear in its "
+            "gradient: that may only be added, and multiplied or solved with other values. Use reverse mode"
+        )
+    return body(seed, *captured)[0]
+
+
 class ForwardSweep:
     """Finds tangents as they are asked for, from the oldest step to the newest."""
 
@@ -115,13 +136,15 @@ class ForwardSweep:
     def _transposed(self, step: Step, output: Value) -> Value | None:
         """The reverse rule is linear in the output's gradient. Its own reverse rule therefore gives the tangent."""
         seed = Value(output.type)
-        sweep = Sweep({seed}, self.context, since=next_serial())
+        sweep = Sweep({seed}, self.context, since := next_serial())
         for target, part in [*sweep.parts(step, [Term(seed) if x is output else None for x in step.outputs])]:
             if tangent := self.tangent(target.value):
                 term = part if isinstance(part, Term) else part(target.like(0, target.shape))
                 sweep.add(fitted(term, target.value).value, Term(tangent))
         sweep.run()
         total = sweep.take(seed)
+        if total and isinstance(step.operation, Custom):
+            return _without(seed, total.value, step, since)
         return total.value if total else None
 
     def _loop(self, loop: Scan | While, step: Step, given: Tangents) -> Tangents:

@@ -115,6 +115,9 @@ class Sweep:
         """What the step's rule yields for these gradients of its outputs."""
         if not isinstance(node := step.operation, Operation):
             return self.context.rules[type(node)](self, node, step, *gradients)  # type: ignore[no-any-return]
+        # A rule may have made a node that is only its simpler steps.
+        if type(node).backward is Operation.backward and (lowered := node.lowered(*step.inputs)):
+            return [(Term(value), g) for value, g in zip(lowered, gradients, strict=True) if g]
         with as_derivative_of(node):
             return [*node.backward([*map(Term, step.inputs)], [*map(Term, step.outputs)], *gradients)]
 

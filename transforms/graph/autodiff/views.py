@@ -1,9 +1,9 @@
 """The derivatives of reading and writing parts of an array, and of assumptions about it."""
 
 from lingraph.core.layout import Layout
-from lingraph.core.structure import Assume, Update, View, unview
+from lingraph.core.structure import Assume, Diagonals, Update, View, unview
 from lingraph.core.values import INDEX, Step
-from lingraph.library_nodes.elementwise import full, iota
+from lingraph.library_nodes.elementwise import band, full, iota
 from lingraph.library_nodes.terms.term import Gradients, Term
 from lingraph.transforms.graph.autodiff.sweep import Sweep
 
@@ -34,7 +34,7 @@ def update(sweep: Sweep, operation: Update, step: Step, g: Term) -> Gradients:
 
 
 def assume(sweep: Sweep, operation: Assume, step: Step, g: Term) -> Gradients:
-    """x̄ is ȳ projected on the structure: its Hermitian or symmetric part, a triangle or the diagonal.
+    """x̄ is ȳ projected on the structure: its Hermitian or symmetric part, a triangle or a band.
 
     For "orthogonal", x̄ = ȳ.
     """
@@ -47,4 +47,7 @@ def assume(sweep: Sweep, operation: Assume, step: Step, g: Term) -> Gradients:
             g = g.triangle(part == "lower")
         case "diagonal":
             g = g.band("equal").where(g)
+        case "banded" if isinstance(operation, Diagonals):
+            for comparison, k in ("less_equal", operation.offsets[-1]), ("greater_equal", operation.offsets[0]):
+                g = Term(band(comparison, *g.shape[-2:], k)).where(g)
     yield Term(step.inputs[0]), g

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Sequence
 
+from lingraph.core.custom import has_reverse_rule
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import Size, is_fixed, nominal, symbols_in
 from lingraph.core.structure import Assume, Blank, Cond, Scan, Update, View, While, every_step, free_symbols, view
@@ -32,7 +33,7 @@ def vectorize(function: Function, differentiated: bool = False) -> Function:
 
 
 def _is_candidate(operation: Op) -> bool:
-    if not isinstance(operation, Scan) or not operation.is_traced or operation.keeps:
+    if not isinstance(operation, Scan) or not operation.is_traced or operation.keeps or has_reverse_rule(operation):
         return False
     if is_fixed(operation.length):
         return bool(operation.length > 1)
