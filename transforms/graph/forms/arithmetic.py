@@ -9,9 +9,18 @@ from dataclasses import replace
 from lingraph.core.sizes import difference, is_fixed
 from lingraph.library_nodes.terms.term import Term
 from lingraph.transforms.graph.forms import banded
-from lingraph.transforms.graph.forms.banded import MOST_DIAGONALS, Banded, is_zero, multiple_of_identity, zeros
+from lingraph.transforms.graph.forms.banded import (
+    MOST_DIAGONALS,
+    Banded,
+    BandTimes,
+    is_diagonal,
+    is_zero,
+    multiple_of_identity,
+    zeros,
+)
+from lingraph.transforms.graph.forms.contraction import contracted
 from lingraph.transforms.graph.forms.form import Dense, Form, Scaled, unscaled
-from lingraph.transforms.graph.forms.kronecker import Kronecker, Spectral, contracted, kron, kronecker
+from lingraph.transforms.graph.forms.kronecker import Kronecker, Spectral, kron, kronecker
 from lingraph.transforms.graph.forms.sums import Placed, Product, Sum, low_rank, placed, terms_of, total
 
 #: A dense block with up to so many rows and columns may count as a part of a band.
@@ -44,10 +53,14 @@ def product(a: Form, b: Form) -> Form | None:
         case (Sum(), _) | (_, Sum()) if len(terms_of(a)) * len(terms_of(b)) <= MOST_PAIRS:
             parts = [product(x, y) for x in terms_of(a) for y in terms_of(b)]
             return total(filter(None, parts)) if all(parts) else None
-        case Placed(), Placed() | Banded():
+        case Placed(), _ if isinstance(b, Placed) or is_diagonal(b):
             return _of_blocks(a, b)
-        case Banded(), Placed():
-            return (found := _of_blocks(b.T, a.T)) and found.T  # type: ignore[arg-type]
+        case _, Placed() if is_diagonal(a):
+            return _of_blocks(b.flipped(True), a).T
+        case Banded(), _:
+            return BandTimes(a, b)
+        case _, Banded():
+            return BandTimes(b.flipped(True), a.T, trans=True)
     return None
 
 
@@ -55,12 +68,10 @@ def _any_product(a: Form, b: Form) -> Form:
     return product(a, b) or Dense(a.times(b.dense()))
 
 
-def _of_blocks(a: Placed, b: Form) -> Form | None:
-    """The block of A meets some rows of B, and those must lie in one block, or in a diagonal matrix."""
+def _of_blocks(a: Placed, b: Form) -> Form:
+    """A B, where B is one block too, or diagonal."""
     inside = b.part if isinstance(b, Placed) else a.part._replace(top=a.part.left, rows=a.part.cols)
     met = inside._replace(top=a.part.left, rows=a.part.cols)
-    if isinstance(b, Banded) and not banded.is_diagonal(b):
-        return None
     return placed(_any_product(a.inner, b.block(met)), met._replace(top=a.part.top, rows=a.part.rows), a.rows, b.cols)
 
 
@@ -80,8 +91,8 @@ def inner(a: Form, b: Form) -> Term:
             return inner(a.inner, b.block(a.part))
         case Product():
             return (a.halves[0] * b.times(a.halves[1].T)).sum([-2, -1])
-        case Kronecker() if rest := contracted(b, a.factors[-1].dense(), True):
-            return inner(kronecker(a.factors[:-1]), rest)
+        case Kronecker():
+            return inner(kronecker(a.factors[:-1]), contracted(b, a.factors[-1], True))
     return (a.dense() * b.dense()).sum([-2, -1])
 
 

@@ -126,7 +126,7 @@ class Banded(Form):
     def scaled(self, number: Term) -> Banded:
         return self.mapped(lambda _, x: x * number)
 
-    def absolute(self) -> Form:
+    def absolute(self) -> Banded:
         return self.mapped(lambda _, x: x.map("absolute"), np.finfo(self.dtype).dtype)
 
 
@@ -151,6 +151,37 @@ def product(a: Banded, b: Banded) -> Banded:
     """(A B)[i, i + j + k] = Σ A[i, i + j] B[i + j, i + j + k]."""
     parts = ((j + k, x * shifted(y, j, a.rows)) for j, x in a.diagonals.items() for k, y in b.diagonals.items())
     return Banded.of(zeros(a.rows, b.cols, a.dtype), parts)
+
+
+@dataclass(frozen=True)
+class BandTimes(Form):
+    """B A for a band B, or its transpose. A diagonal of it needs only a few of those of A."""
+
+    band: Banded
+    other: Form
+    trans: bool = False
+
+    def __post_init__(self) -> None:
+        rows, cols = (self.band.rows, self.other.cols)[:: -1 if self.trans else 1]
+        vars(self).update(rows=rows, cols=cols, dtype=self.other.dtype)
+
+    def times(self, x: Term) -> Term:
+        return self.other.T.times(self.band.T.times(x)) if self.trans else self.band.times(self.other.times(x))
+
+    def flipped(self, trans: bool, conj: bool = False) -> Form:
+        return BandTimes(self.band.flipped(False, conj), self.other.flipped(False, conj), self.trans != trans)
+
+    def dense(self) -> Term:
+        return self.band.times(self.other.dense()).flipped(self.trans)
+
+    def diagonal(self, k: int = 0) -> Term:
+        if self.trans:
+            return shifted(self.T.diagonal(-k), k, self.rows)
+        parts = (x * shifted(self.other.diagonal(k - j), j, self.rows) for j, x in self.band.diagonals.items())
+        return functools.reduce(operator.add, parts)
+
+    def absolute(self) -> Form:
+        return BandTimes(self.band.absolute(), self.other.absolute(), self.trans)
 
 
 @dataclass(frozen=True)

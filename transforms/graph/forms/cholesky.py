@@ -11,10 +11,11 @@ from lingraph.transforms.graph.algebra.solvers import ErrorPolicy
 from lingraph.transforms.graph.forms.arithmetic import as_banded
 from lingraph.transforms.graph.forms.banded import MOST_DIAGONALS, Banded, is_diagonal, is_zero
 from lingraph.transforms.graph.forms.form import Dense, Form, unscaled
-from lingraph.transforms.graph.forms.inverses import SILENT, Ladder, between, thin_part
+from lingraph.transforms.graph.forms.inversion import SILENT
 from lingraph.transforms.graph.forms.kronecker import Kronecker, kronecker
+from lingraph.transforms.graph.forms.ladder import Ladder, between
 from lingraph.transforms.graph.forms.semiseparable import Semiseparable
-from lingraph.transforms.graph.forms.sums import placed, total
+from lingraph.transforms.graph.forms.sums import placed, thin_part, total
 
 
 class Factor(NamedTuple):

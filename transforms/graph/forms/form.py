@@ -13,6 +13,7 @@ import sympy
 
 from lingraph.core.layout import Layout
 from lingraph.core.sizes import Size, as_size, difference, is_fixed, least, tidy
+from lingraph.core.values import Value
 from lingraph.library_nodes.elementwise import band, full, iota
 from lingraph.library_nodes.terms.term import Term, compact
 from lingraph.transforms.graph.forms.regions import Rectangle
@@ -84,8 +85,8 @@ class Dense(Form):
         vars(self).update(rows=self.term.shape[-2], cols=self.term.shape[-1], dtype=self.term.dtype)
 
     def times(self, x: Term) -> Term:
-        if self.rows != 1 != self.cols and compact(self.term.value).shape[-2:] in ((), (1,), (1, 1)):
-            total = Term(compact(self.term.value)) * x.sum([-2])
+        if self.rows != 1 != self.cols and (number := as_matrix(self.term.value)).shape[-2:] == (1, 1):
+            total = number * x.sum([-2])
             return total.broadcast_to((*total.shape[:-2], self.rows, x.shape[-1]))
         return self.term @ x
 
@@ -96,8 +97,7 @@ class Dense(Form):
         return self.term
 
     def diagonal(self, k: int = 0) -> Term:
-        small = Term(compact(self.term.value))
-        small = small.reshape((1, 1)[len(small.shape) :] + small.shape)
+        small = as_matrix(self.term.value)
         if small.shape[-1] == 1:
             return masked(small, k, self.rows, self.cols)
         if small.shape[-2] == 1:
@@ -176,6 +176,12 @@ class Slice(Form):
 def unscaled(form: Form) -> tuple[Form, Term]:
     """A and c in c A."""
     return (form.inner, form.number) if isinstance(form, Scaled) else (form, form.constant(1))
+
+
+def as_matrix(value: Value) -> Term:
+    """The smallest array of at least two axes that broadcasts to the value."""
+    small = compact(value)
+    return Term(small).reshape((1, 1)[small.type.ndim :] + small.shape)
 
 
 def at_least_zero(size: Size) -> Size:

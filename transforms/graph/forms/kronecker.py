@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from lingraph.core.sizes import Size, same_size, tidy
 from lingraph.library_nodes.terms.term import Term
 from lingraph.transforms.graph.forms.form import Dense, Form, Scaled, unscaled
-from lingraph.transforms.graph.forms.sums import Product, Sum, total
 
 
 def kron(a: Term, b: Term) -> Term:
@@ -99,44 +98,3 @@ class Spectral(Form):
 
     def scaled(self, number: Term) -> Form:
         return replace(self, weights=self.weights * number)
-
-
-def contracted(form: Form, other: Term, keeps_first: bool) -> Form | None:
-    """Σ G[(i, a), (j, b)] B[a, b], or unless it `keeps_first`, Σ A[i, j] G[(i, a), (j, b)]. None if G doesn't allow it.
-
-    These are the gradients of the factors of A ⊗ B, given its own gradient G.
-    """
-    kept = tidy(_over(form.rows, other.shape[-2])), tidy(_over(form.cols, other.shape[-1]))
-    first, order = kept if keeps_first else other.shape[-2:], 1 if keeps_first else -1
-    match form:
-        case Scaled():
-            return (inner := contracted(form.inner, other, keeps_first)) and inner.scaled(form.number)
-        case Kronecker() if halves := form.split(*first):
-            own, summed = halves[::order]
-            return own.scaled((summed.dense() * other).sum([-2, -1]))
-        case Spectral() if isinstance(form.basis, Kronecker) and (halves := form.basis.split(*first)):
-            own, summed = halves[::order]
-            v, w = summed.dense(), form.weights.reshape((*form.weights.shape[:-2], halves[0].cols, halves[1].cols))
-            bases = tuple(x.dense() for x in (own.factors if isinstance(own, Kronecker) else [own]))
-            return Spectral(bases, w.flipped(not keeps_first) @ ((v.T @ other) * v.H).sum([-1]))
-        case Product():
-            left = _by_kept(form.halves[0], kept[0], other.shape[-2], keeps_first)
-            right = _by_kept(form.halves[1].T, kept[1], other.shape[-1], keeps_first)
-            weighed = left @ other.reshape((*other.shape[:-2], 1, *other.shape[-2:]))
-            left, right = (x.reshape((*x.shape[:-2], tidy(math.prod(x.shape[-2:])))) for x in (weighed, right))
-            return Dense(left @ right.T)
-        case Sum() if all(parts := [contracted(term, other, keeps_first) for term in form.terms]):
-            return total(filter(None, parts))
-    return None
-
-
-def _over(size: Size, factor: Size) -> Size:
-    return size // factor if isinstance(size, int) else size / factor
-
-
-def _by_kept(columns: Term, kept: Size, summed: Size, keeps_first: bool) -> Term:
-    """The columns with the axes (kept index, column, summed index)."""
-    *batch, _, count = columns.shape
-    rank, sides = len(batch), (kept, summed) if keeps_first else (summed, kept)
-    order = (0, 2, 1) if keeps_first else (1, 2, 0)
-    return columns.reshape((*batch, *sides, count)).permuted([*range(rank), *(rank + axis for axis in order)])

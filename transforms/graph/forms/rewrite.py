@@ -11,7 +11,7 @@ import networkx as nx
 from lingraph.core.sizes import nominal
 from lingraph.core.structure import Scan, View, every_step, is_fallback
 from lingraph.core.values import Function, Step, Value, ancestors, apply, close_over, substituted
-from lingraph.library_nodes import Getrf
+from lingraph.library_nodes import Reduce
 from lingraph.library_nodes.terms.term import Term
 from lingraph.transforms.graph.algebra.context import Context, Loop
 from lingraph.transforms.graph.algebra.facts import Facts
@@ -22,7 +22,8 @@ from lingraph.transforms.graph.algebra.rewrite import applied, known_inside, loo
 from lingraph.transforms.graph.cse import cse
 from lingraph.transforms.graph.dce import dce
 from lingraph.transforms.graph.forms.answers import Answer, answer
-from lingraph.transforms.graph.forms.reader import SMALLEST, Reader
+from lingraph.transforms.graph.forms.known import SMALLEST, Known
+from lingraph.transforms.graph.forms.reader import read
 from lingraph.transforms.graph.forms.verify import Checked
 from lingraph.transforms.graph.licm import is_recomputed
 from lingraph.transforms.options import Options
@@ -47,59 +48,44 @@ def use_forms(
     sides = (x.shape[-2:] for step in every_step(function) for x in step.inputs if x.type.ndim > 1)
     if not any(min(nominal(side, options.hints) for side in pair) >= SMALLEST for pair in sides):
         return function
-    reader, better = Reader(facts_of(function)), {}
+    known, better = read(facts_of(function)), {}
     for step in function.steps:
         if step.operation.bodies and not is_fallback(step.operation):
-            better.update(zip(step.outputs, _with_bodies(step, reader, options, fired), strict=False))
+            better.update(zip(step.outputs, _with_bodies(step, known, options, fired), strict=False))
     if better:
         function = dce(Function(function.parameters, substituted(function.results, better)))
-        reader = Reader(facts_of(function))
-    if reader.factors:  # the gradient of a factor is dense, but that of a likelihood need not be
-        reader = Reader(facts_of(applied(function, [cholesky_likelihood], facts_of, Counter())))
-    new, rules = _cheapest(reader, lambda function: facts_of(function).context.effort(function.steps))
+        known = read(facts_of(function))
+    if known.factors:  # the gradient of a factor is dense, but that of a likelihood need not be
+        known = read(facts_of(applied(function, [cholesky_likelihood], facts_of, Counter())))
+    new, rules = _cheapest(known, lambda function: facts_of(function).context.effort(function.steps))
     fired.update(rules)
     return new if rules else function
 
 
-def _with_bodies(step: Step, reader: Reader, options: Options, fired: Counter[str]) -> Sequence[Value]:
+def _with_bodies(step: Step, known: Known, options: Options, fired: Counter[str]) -> Sequence[Value]:
     """New outputs, if a body gains. The steps that make a structured input move into it, and licm moves their work out."""
-    node, users = step.operation, reader.context.users
+    node, users = step.operation, known.context.users
     count = node.carry_count + (node.sliced if isinstance(node, Scan) else 0)
     changing, fixed = step.inputs[: node.own_inputs + count], step.inputs[node.own_inputs + count :]
 
-    def has_form(value: Value) -> bool:
-        return value in reader.forms or value in reader.factors or value in reader.between
-
     def is_outside(value: Value) -> bool:
-        is_lu = value.step and isinstance(value.operation, Getrf) and has_form(value.step.inputs[0])
         is_free = isinstance(value.operation, View) or is_recomputed(value)
-        return bool(users.get(value)) and not (is_lu or is_free or has_form(value))
+        return bool(users.get(value)) and not is_free and not known.is_structured(value)
 
-    if any(map(has_form, (x for each in ancestors(fixed, is_outside) for x in each.outputs))):
+    if any(known.is_structured(each.outputs[0]) for each in ancestors(fixed, is_outside)):
         opened = [Function(x.parameters[:count], x(*x.parameters[:count], *fixed)) for x in node.bodies.values()]
         bodies, captured = close_over(opened, is_outside)
         step = Step(node.with_bodies(map(cse, bodies)), (*changing, *captured))
-    old, given, loop = [*step.operation.bodies.values()], known_inside(step, reader.facts), loop_of(step, reader.facts)
+    old, given, loop = [*step.operation.bodies.values()], known_inside(step, known.facts), loop_of(step, known.facts)
     new = [use_forms(body, options, fired, given, loop) for body in old]
     return () if new == old else apply(step.operation.with_bodies(new), *step.inputs)
 
 
-def _cheapest(reader: Reader, effort: Callable[[Function], float]) -> tuple[Function, list[str]]:
+def _cheapest(known: Known, effort: Callable[[Function], float]) -> tuple[Function, list[str]]:
     """Tries each group of connected matrices in turn, and keeps those that gain. Gives the rules that were used too."""
-    function, answers = reader.context.function, functools.cache(lambda value: _answer(value, reader))
+    function, answers = known.context.function, functools.cache(lambda value: _answer(value, known))
     wanted = {*_needed(function, answers)}
-    graph = nx.Graph()
-    for step in function.steps if wanted else ():
-        is_linked = step.outputs[0] in reader.forms or not wanted.isdisjoint(step.outputs)
-        is_linked |= (
-            step.outputs[0] in reader.between
-            or step.outputs[0] in reader.factors
-            or isinstance(step.operation, Getrf | View)
-        )
-        graph.add_node(step)
-        graph.add_edges_from((step, x.step) for x in step.inputs if is_linked and _is_structured(x, reader))
-    groups = [{x for step in steps for x in step.outputs} for steps in nx.connected_components(graph)]
-    groups = [group for group in groups if not wanted.isdisjoint(group)]
+    groups = [group for group in _groups(known) if not wanted.isdisjoint(group)] if wanted else []
     best, rules, chosen = function, list[str](), set[Value]()
     for group in groups if len(groups) <= MOST_GROUPS else [set().union(*groups)]:
         allowed = chosen | group
@@ -109,16 +95,20 @@ def _cheapest(reader: Reader, effort: Callable[[Function], float]) -> tuple[Func
     return best, rules
 
 
-def _is_structured(value: Value, reader: Reader) -> bool:
-    step = value.step
-    is_lu = step and isinstance(step.operation, Getrf) and step.inputs[0] in reader.forms
-    return bool(is_lu) or value in reader.forms or value in reader.factors or value in reader.between
+def _groups(known: Known) -> list[set[Value]]:
+    """The outputs of the steps that structured values connect. A sum is connected with what lies behind its terms."""
+    graph, steps = nx.Graph(), known.context.function.steps
+    graph.add_nodes_from(steps)
+    for step in steps:
+        sources = [x for x in step.inputs if isinstance(step.operation, Reduce) or known.is_structured(x)]
+        graph.add_edges_from((step, x.step) for x in sources if x.step)
+    return [{x for step in group for x in step.outputs} for group in nx.connected_components(graph)]
 
 
-def _answer(value: Value, reader: Reader) -> Answer | None:
+def _answer(value: Value, known: Known) -> Answer | None:
     """Without fallbacks, what needs a check is left as it is."""
-    found = answer(value, reader)
-    if found and not reader.context.checks and _checks(found.term.value, reader.context.function):
+    found = answer(value, known)
+    if found and not known.context.checks and _checks(found.term.value, known.context.function):
         return None
     return found and found._replace(term=found.term.broadcast_to(value.shape))
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from lingraph.core.layout import Layout
-from lingraph.core.sizes import Size, broadcast, difference, is_fixed, nominal
+from lingraph.core.sizes import Size, broadcast, difference, is_fixed, nominal, tidy
 from lingraph.library_nodes.terms.term import Term
 from lingraph.transforms.graph.forms.banded import Banded, is_zero, zeros
-from lingraph.transforms.graph.forms.form import Dense, Form, masked, shifted
+from lingraph.transforms.graph.forms.form import Dense, Form, masked, shifted, unscaled
 from lingraph.transforms.graph.forms.regions import Rectangle
 
 
@@ -30,7 +30,7 @@ class Placed(Form):
     def times(self, x: Term) -> Term:
         return Sum((self,)).times(x)
 
-    def flipped(self, trans: bool, conj: bool = False) -> Form:
+    def flipped(self, trans: bool, conj: bool = False) -> Placed:
         return Placed(*self.whole.flipped(trans)[2:], self.inner.flipped(trans, conj), self.part.flipped(trans))
 
     def dense(self) -> Term:
@@ -162,8 +162,8 @@ class Product(Form):
         """L and R in L R, cut where the product is narrowest."""
         cut = min(range(1, len(self.factors)), key=lambda cut: nominal(self.factors[cut].rows))
         left, right = self.factors[:cut], [x.T for x in self.factors[cut:][::-1]]
-        l, r = (functools.reduce(lambda x, f: f.times(x), fs[-2::-1], fs[-1].dense()) for fs in (left, right))
-        return l, r.T
+        first, second = (functools.reduce(lambda x, f: f.times(x), fs[-2::-1], fs[-1].dense()) for fs in (left, right))
+        return first, second.T
 
     def times(self, x: Term) -> Term:
         return functools.reduce(lambda x, factor: factor.times(x), self.factors[::-1], x)
@@ -194,3 +194,21 @@ def lazy_product(*factors: Form) -> Form:
 
 def low_rank(left: Term, right: Term) -> Product:
     return Product((Dense(left), Dense(right)))
+
+
+def thin_part(form: Form) -> tuple[Form, Term, Term] | None:
+    """E, L and R in E + L R."""
+    pairs = [(x.halves[0], x.halves[1] * c) for x, c in map(unscaled, terms_of(form)) if isinstance(x, Product)]
+    rest = [term for term in terms_of(form) if not isinstance(unscaled(term)[0], Product)]
+    if not pairs or not rest:
+        return None
+    return total(rest), _beside([x for x, _ in pairs]), _beside([x.T for _, x in pairs]).T
+
+
+def _beside(matrices: Sequence[Term]) -> Term:
+    """The matrices side by side."""
+    whole, start, parts = tidy(sum(x.shape[-1] for x in matrices)), 0, []
+    for x in matrices:
+        parts.append(placed(Dense(x), Rectangle(0, start, *x.shape[-2:]), x.shape[-2], whole))
+        start = tidy(start + x.shape[-1])
+    return total(parts).dense()
