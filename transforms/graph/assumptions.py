@@ -31,7 +31,7 @@ def _holds(a: Term, assumption: Assume) -> Term:
     """Whether each element fits the structure. Zeros must be exact, and the rest may be off by a product's rounding."""
     if isinstance(assumption, Diagonals):
         ends = ("greater_equal", assumption.offsets[0]), ("less_equal", assumption.offsets[-1])
-        above, below = (Term(band(comparison, *a.shape[-2:], k)) for comparison, k in ends)
+        above, below = (Term(band(comparison, a.shape[-2], a.shape[-1], k)) for comparison, k in ends)
         return above & below | a.equals(0)
     if (structure := assumption.structure) in ("lower", "upper", "diagonal"):
         return a.band({"lower": "less_equal", "upper": "greater_equal", "diagonal": "equal"}[structure]) | a.equals(0)

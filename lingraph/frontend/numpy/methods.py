@@ -11,7 +11,7 @@ import numpy as np
 
 from lingraph.frontend import naming, sizes
 from lingraph.frontend.dispatch import dispatch
-from lingraph.frontend.numbers import operate
+from lingraph.frontend.numpy.numbers import operate
 from lingraph.frontend.numpy.protocols import array_function, array_ufunc, dispatch_quickly, dispatch_with_out
 from lingraph.frontend.numpy.ufuncs import COMPARISONS
 from lingraph.frontend.scope import refusal, user_line

@@ -19,7 +19,8 @@ la = np.linalg
 
 def _matrices(name: str, shapes: str, *arrays: Any) -> list[Any]:
     """The arrays as finite matrices. `shapes` has two letters for the rows and columns of each."""
-    matrices, sizes = [np.atleast_2d(finite(x, True)) for x in arrays], dict[str, Any]()
+    matrices: list[Any] = [np.atleast_2d(finite(x, True)) for x in arrays]
+    sizes = dict[str, Any]()
     for letters, x in zip(shapes.split(), matrices, strict=False):
         if not agree(tuple(map(sizes.setdefault, letters, x.sizes[-2:])), x.sizes[-2:]):
             wanted = ", ".join("×".join(letters) for letters in shapes.split()[: len(arrays)])
@@ -59,8 +60,8 @@ def _riccati(node: Riccati, a: Any, b: Any, q: Any, r: Any, e: Any, s: Any) -> A
         is_regular = la.svdvals(r)[..., -1] > np.finfo(float).eps * la.matrix_norm(r, ord=1)
         demand(is_regular, ValueError("Matrix r is numerically singular."))
     a, b = (la.solve(e[0], x) if e else x for x in (a, b))
-    x: Any = call(node, *map(value_of, (a, b, q, r, s)))[0]
-    return la.solve(e[0].conj().mT, la.solve(e[0].conj().mT, x).conj().mT) if e else x
+    solution: Any = call(node, *map(value_of, (a, b, q, r, s)))[0]
+    return la.solve(e[0].conj().mT, la.solve(e[0].conj().mT, solution).conj().mT) if e else solution
 
 
 def solve_continuous_are(a: Any, b: Any, q: Any, r: Any, e: Any = None, s: Any = None, balanced: bool = True) -> Any:

@@ -49,5 +49,5 @@ def assume(sweep: Sweep, operation: Assume, step: Step, g: Term) -> Gradients:
             g = g.band("equal").where(g)
         case "banded" if isinstance(operation, Diagonals):
             for comparison, k in ("less_equal", operation.offsets[-1]), ("greater_equal", operation.offsets[0]):
-                g = Term(band(comparison, *g.shape[-2:], k)).where(g)
+                g = Term(band(comparison, g.shape[-2], g.shape[-1], k)).where(g)
     yield Term(step.inputs[0]), g

@@ -46,7 +46,7 @@ def answer(value: Value, known: Known) -> Answer | None:
         case Getrs() | LuSlogdet() | LuDet() if matrix := known.factorised(step.inputs[0], step.inputs[-1]):
             return _from_lu(value, node, matrix, known)
         case Trsm() | Potrs() if known.is_large(step.inputs[0]) and not getattr(node, "unit_diagonal", False):
-            return _from_triangle(node, *step.inputs, known)
+            return _from_triangle(node, step.inputs[0], step.inputs[1], known)
         case Reduce() if is_plain_sum(node) and step.inputs[0].type.ndim > 1:
             return _summed(value, node, step.inputs[0], known)
         case Reduce(kind="logical_and") if node.identity is None and not node.accumulate:
@@ -121,7 +121,7 @@ def _from_triangle(node: Trsm | Potrs, a: Value, b: Value, known: Known) -> Answ
 
 
 def _summed(value: Value, node: Reduce, source: Value, known: Known) -> Answer | None:
-    """A sum along rows or columns, with or without weights, is a product. The sum of all of A ∘ B is an inner product."""
+    """A sum along rows or columns is a product. The sum of all of A ∘ B is an inner product."""
     axes, operands = _axes(node, source), operands_of(source, "multiply")
     if value.dtype != source.dtype or value.dtype.kind not in "fc" or not {-2, -1} & {*axes}:
         return None

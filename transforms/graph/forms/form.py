@@ -68,7 +68,7 @@ class Form(abc.ABC):
         return Scaled(self, number)
 
     def absolute(self) -> Form:
-        """A bound on |A|, to which rounding errors are proportional. By default, an estimate that is the same all over."""
+        """A bound on |A|, to which rounding errors are proportional. By default, one estimate for all elements."""
         size = self.times(noise(self.cols, self.dtype)).map("absolute").sum([-2], "max(a, b)")
         return Dense((size / size.like(self.cols)).broadcast_to((*size.shape[:-2], self.rows, self.cols)))
 

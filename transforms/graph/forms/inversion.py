@@ -108,8 +108,9 @@ def of_factors(inverse: Form, parts: Sequence[Inversion], powers: Sequence[Size]
 
 def by_lu(matrix: Term, policy: ErrorPolicy) -> Inversion:
     inverse = DenseInverse(matrix, policy)
-    found = (Term(x).reshape((*x.shape, 1, 1)) for x in LuSlogdet("slogdet")(*(x.value for x in inverse.factors)))
-    return Inversion(inverse, *found, is_exact=True)
+    found = LuSlogdet("slogdet")(*(x.value for x in inverse.factors))
+    sign, logarithm = (Term(x).reshape((*x.shape, 1, 1)) for x in found)
+    return Inversion(inverse, sign, logarithm, is_exact=True)
 
 
 def by_cholesky(matrix: Term) -> Inversion:

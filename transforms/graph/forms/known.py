@@ -68,7 +68,7 @@ class Known:
         if value in self.forms:
             return self.forms[value]
         if literal_of(value) == 0:
-            return zeros(*value.shape[-2:], value.dtype)
+            return zeros(value.shape[-2], value.shape[-1], value.dtype)
         return Dense(Term(value), self.is_large(value) and Is.LIKELY_DEFINITE in self.facts.of(value))
 
     def use(self, value: Value) -> Use:

@@ -116,7 +116,7 @@ class Ladder(NamedTuple):
         return Inversion(total([easy.inverse, correction]), *joined([easy, core]), "inversion lemma")
 
     def cuts(self, form: Form) -> Iterator[tuple[Rectangle, Rectangle]]:
-        """The two diagonal blocks for each edge of a block, or start of a far diagonal. The most even cut comes first."""
+        """The two diagonal blocks for each edge of a block, or start of a far diagonal. Even cuts come first."""
         edges: list[Size] = []
         for term in terms_of(form):
             edges += (

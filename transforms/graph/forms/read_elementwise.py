@@ -30,7 +30,7 @@ def read_elementwise(value: Value, known: Known) -> Form | None:
     if not (operands := operands_of(value, function)):
         return None
     if function == "where":
-        return _chosen(value, *operands, known)
+        return _chosen(value, operands, known)
     if function == "cast" and (selection := _selection(operands[0], value)):
         return selection
     if not known.is_large(value) and not any(x in known.forms for x in operands):
@@ -85,8 +85,9 @@ def _scaled(value: Value, operands: Sequence[Value], known: Known) -> Form | Non
     return None
 
 
-def _chosen(value: Value, mask: Value, kept: Value, other: Value, known: Known) -> Form | None:
+def _chosen(value: Value, operands: Sequence[Value], known: Known) -> Form | None:
     """where(mask, A, 0), for a mask that is a band or a triangle."""
+    mask, kept, other = operands
     if literal_of(other) != 0 or mask.shape[-2:] != value.shape[-2:]:
         return None
     form, limits = known.broadcast(kept, value), band_of(mask)

@@ -30,11 +30,8 @@ def read_view(base: Value, layout: Layout, known: Known) -> Form | None:
 
 def _form_of(value: Value, known: Known) -> Form:
     """That of a view which is no step of the function."""
-    viewed = (
-        value.step
-        and isinstance(value.operation, View)
-        and read_view(*value.step.inputs, value.operation.layout, known)
-    )
+    node = value.operation
+    viewed = read_view(value.step.inputs[0], node.layout, known) if value.step and isinstance(node, View) else None
     return viewed or known.form(value)
 
 
@@ -52,7 +49,7 @@ def read_update(base: Value, new: Value, layout: Layout, known: Known) -> Form |
 
 
 def _with_diagonal(old: Form, part: Rectangle, base: Value, new: Value, layout: Layout) -> Form | None:
-    """The old matrix plus a diagonal. In a band the elements are replaced, and elsewhere the old ones are taken away."""
+    """The old matrix plus a diagonal. A band's elements are replaced, and those of other forms are taken away."""
     if not is_fixed(k := difference(part.left, part.top)):
         return None
 

@@ -59,7 +59,7 @@ def _form(step: Step, value: Value, known: Known) -> Form | None:
     inputs = step.inputs
     match node := step.operation:
         case Blank():
-            return zeros(*value.shape[-2:], value.dtype)
+            return zeros(value.shape[-2], value.shape[-1], value.dtype)
         case Diagonals(offsets=offsets):
             return diagonals_of(known.form(inputs[0]), offsets)
         case Assume(structure="diagonal"):

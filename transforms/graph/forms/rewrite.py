@@ -48,7 +48,7 @@ def use_forms(
     sides = (x.shape[-2:] for step in every_step(function) for x in step.inputs if x.type.ndim > 1)
     if not any(min(nominal(side, options.hints) for side in pair) >= SMALLEST for pair in sides):
         return function
-    known, better = read(facts_of(function)), {}
+    known, better = read(facts_of(function)), dict[Value, Value]()
     for step in function.steps:
         if step.operation.bodies and not is_fallback(step.operation):
             better.update(zip(step.outputs, _with_bodies(step, known, options, fired), strict=False))
@@ -63,7 +63,7 @@ def use_forms(
 
 
 def _with_bodies(step: Step, known: Known, options: Options, fired: Counter[str]) -> Sequence[Value]:
-    """New outputs, if a body gains. The steps that make a structured input move into it, and licm moves their work out."""
+    """New outputs, if a body gains. What makes a structured input moves into it, and licm moves the work out."""
     node, users = step.operation, known.context.users
     count = node.carry_count + (node.sliced if isinstance(node, Scan) else 0)
     changing, fixed = step.inputs[: node.own_inputs + count], step.inputs[node.own_inputs + count :]

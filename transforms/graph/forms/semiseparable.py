@@ -27,7 +27,7 @@ class Semiseparable(Form):
 
     @classmethod
     def cholesky(cls, main: Term, left: Term, right: Term) -> Semiseparable:
-        """L in L Lᴴ = diag(main) + left rightᵀ. It is `left` Wᴴ below its diagonal, and the rows so far matter as Σ w wᴴ."""
+        """L in L Lᴴ = diag(main) + left rightᵀ. Below its diagonal it is `left` Wᴴ. Earlier rows matter as Σ w wᴴ."""
 
         def row(gram: Term, d: Term, u: Term, v: Term) -> Sequence[Term]:
             rest = v - (gram * u.conj().T).sum([-2]).conj()

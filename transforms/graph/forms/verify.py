@@ -14,13 +14,13 @@ from lingraph.transforms.graph.forms.form import Form, noise
 
 #: The backward error that a solve may have in each row, in units of ε, and the same for one that can't be refined.
 LARGEST_ERROR, LARGEST_UNREFINED = 64, 512
-#: An element of a solution counts as at least this share of the largest, since it may be an exact zero that was rounded.
+#: An element of a solution counts as at least this share of the largest, since it may be a rounded zero.
 SMALLEST_SHARE = 2.0**-10
 
 
 @dataclass(frozen=True)
 class Checked(StructuralOp):
-    """Passes on its first input. What is computed from that holds only if the second is true. It lasts only for this pass."""
+    """Passes on its first input. What is computed from that holds only if the second is true. This pass removes it."""
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         return inputs[:1]
@@ -32,7 +32,7 @@ def one_if(holds: Term, dtype: np.dtype) -> Term:
 
 
 def is_rounding(residual: Term, matrix: Form, x: Term, b: Term, limit: float) -> Term:
-    """Whether |r| ≤ limit ε (|A| |x| + |b|), and all is finite. Then x is exact for an A and a b that differ as little."""
+    """Whether |r| ≤ limit ε (|A| |x| + |b|), and all is finite. Then x is exact for an A and b that are as close."""
     sizes = x.map("absolute")
     sizes += sizes.sum([-2], "max(a, b)") * SMALLEST_SHARE if x.shape[-2] != 0 else 0
     bound = (matrix.absolute().times(sizes) + b.map("absolute")) * float(limit * np.finfo(x.dtype).eps)
