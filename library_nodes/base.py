@@ -30,7 +30,7 @@ class Primitive(MatrixOperation):
     kernel: ClassVar[str]
     #: The class in `cpu/primitives.h` that has it.
     kernel_class: ClassVar[str] = "Primitives"
-    backends: tuple[str, ...] = EVERY_BACKEND
+    backends: ClassVar[tuple[str, ...]] = EVERY_BACKEND
     #: The kernel whose cost curve it follows, if not its own. One that has no curve counts as a plain loop.
     timed_as: ClassVar[str] = ""
     #: The largest sides for which its kernel on tiles is the faster: for one matrix, and in a batch. A tile of

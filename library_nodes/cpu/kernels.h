@@ -15,6 +15,7 @@
 #include "../common/status.cpp"
 #include "banded.tpp"
 #include "functions.tpp"
+#include "ldl.tpp"
 #include "threads.cpp"
 #include "workspace.cpp"
 #endif

@@ -81,6 +81,14 @@ def pbtrf(node, a):
     return factor.T * np.nan if status else factor.T, status
 
 
+def ldl(node, a):
+    lu = a.copy()
+    for k in range(len(a)):
+        lu[k + 1 :, k] /= lu[k, k]
+        lu[k + 1 :, k + 1 :] -= np.outer(lu[k + 1 :, k], lu[k, k + 1 :])
+    return [lu]
+
+
 def schur(node, a):
     return (*sla.schur(a, sort=node.sort), 0) if node.sort else (*sla.schur(a), 0, 0)
 
@@ -104,7 +112,7 @@ def riccati(node, a, b, q, r, s):
 
 
 FUNCTIONS = matmul, getrf, getrs, getri, potrf, trsm, lu_slogdet, lu_det, svd
-FUNCTIONS += gbtrf, gbtrs, gbtri, pbtrf, schur, trsyl, commutator, riccati
+FUNCTIONS += gbtrf, gbtrs, gbtri, pbtrf, ldl, schur, trsyl, commutator, riccati
 KERNELS = {f.__name__: f for f in FUNCTIONS} | {
     "expm": lambda node, a: [sla.expm(a)],
     "eig": lambda node, a: (*sla.eig(a), 0),

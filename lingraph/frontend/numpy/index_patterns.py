@@ -36,11 +36,10 @@ def diagonal_run(a: Tracer, key: Any) -> Tracer | None:
 
 def is_identity(a: Tracer) -> bool:
     """Whether it is an identity matrix of floats, as `np.eye` makes it."""
-    if a.ndim != 2 or a.dtype.kind != "f" or not isinstance(value := a.cell.content, Value) or a.shift:
+    if a.ndim != 2 or a.dtype.kind != "f" or not same_size(*a.sizes):
         return False
-    mask, *numbers = operands_of(value, "where", "cast") or (value,)
-    is_whole = a.layout == Layout.dense(mask.shape) and same_size(*a.sizes)
-    return is_whole and band_of(mask) == (0, 0) and [*map(literal_of, numbers)] in ([], [1, 0])
+    mask, *numbers = operands_of(a.value, "where", "cast") or (a.value,)
+    return mask.shape == a.sizes and band_of(mask) == (0, 0) and [*map(literal_of, numbers)] in ([], [1, 0])
 
 
 def columns_of_ones(a: Tracer, key: Any, new: Value) -> Any:

@@ -2,6 +2,7 @@
 #define LINGRAPH_PREBUILT
 
 #include "cpu/functions.tpp"
+#include "cpu/ldl.tpp"
 #include "lapack/riccati.tpp"
 
 template class lg::MatrixFunctions<ELEMENT>;

@@ -31,6 +31,7 @@ class Context:
     def __init__(self, function: Function, options: Options, loop: Loop) -> None:
         self.function, self.hints, self.loop = function, options.hints, loop
         self.users, self.checks, self.sizes_vary = function.users, options.fallbacks, options.sizes_vary
+        self.is_on_cpu = options.target in ("cpu", "")
         self._invariant = {value: i in loop.invariant for i, value in enumerate(function.parameters)}
 
     def uses(self, value: Value) -> int:

@@ -13,7 +13,7 @@ from lingraph.core.structure import Assume, View
 from lingraph.core.values import Value, ancestors
 from lingraph.library_nodes import Reduce
 from lingraph.library_nodes.elementwise import Elementwise, band_of, function_of, literal_of, operands_of
-from lingraph.library_nodes.terms.term import compact, unflipped
+from lingraph.library_nodes.terms.term import compact
 from lingraph.transforms.graph.algebra.blocks import block_of
 from lingraph.transforms.graph.algebra.chains import Reader, unscaled
 from lingraph.transforms.graph.algebra.context import Context
@@ -145,7 +145,7 @@ class Facts(Spelling):
                 return zeros | each[1] & TRIANGLES
             case "add":
                 definiteness = Is.DEFINITE if Is.SEMIDEFINITE in common else Is.LIKELY_DEFINITE
-                known = common & (TRIANGLES | SYMMETRIES | Is.ZERO) | _sum_with_transpose(*operands)
+                known = common & (TRIANGLES | SYMMETRIES | Is.ZERO) | self._sum_with_transpose(*operands)
                 return known | some & definiteness if Is.HERMITIAN in common else known
             case "subtract":  # as in a Schur complement
                 return common & (TRIANGLES | SYMMETRIES) | (
@@ -160,6 +160,17 @@ class Facts(Spelling):
                 )
         return common & Is.SYMMETRIC
 
+    def _sum_with_transpose(self, a: Value, b: Value) -> Is:
+        """The symmetry of A + Aᵀ or A + Aᴴ, where A may be a product that is written out both times."""
+        if a.shape != b.shape or a.type.ndim < 2:
+            return NOTHING
+        for read in self._reader.leaf, self._reader.operand:
+            first, second = read(a), read(b)
+            for symmetry in Is.SYMMETRIC, Is.HERMITIAN:
+                if self._reader.flipped(first, True, symmetry == Is.HERMITIAN)[:2] == second[:2]:
+                    return symmetry
+        return NOTHING
+
     def _as_broadcast(self, operand: Value, result: Value) -> Is:
         if is_number(operand):
             return Is.SYMMETRIC if operand.dtype.kind == "c" else SYMMETRIES
@@ -172,13 +183,6 @@ class Facts(Spelling):
 
 def _unassumed(known: Is) -> Is:
     return known & ~Is.ASSUMED_DEFINITE | known & Is.DEFINITE
-
-
-def _sum_with_transpose(a: Value, b: Value) -> Is:
-    (x, *flips), (y, *others) = (unflipped(v) if v.type.ndim > 1 else (v, False, False) for v in (a, b))
-    if x is not y or flips[0] == others[0]:
-        return NOTHING
-    return Is.SYMMETRIC if flips[1] == others[1] else Is.HERMITIAN
 
 
 def _scaled(known: Is, scaling: Scaling) -> Is:

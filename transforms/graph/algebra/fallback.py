@@ -59,7 +59,7 @@ def _sunk(branch: Step, function: Function) -> tuple[Value, Value]:
         # What feeds a kernel is stored either way, and outside the branch it can still leave a loop.
         users = {user for value in step.outputs for user in function.users[value]}
         fuses = all(user is branch or (user and isinstance(user.operation, Elementwise | View)) for user in users)
-        if moved >= users and fuses and step.outputs[0].type.size == result.type.size:
+        if moved >= users and fuses and not step.operation.bodies and step.outputs[0].type.size == result.type.size:
             moved.add(step)
     while user := _rescaling(result, function):
         sides = [apply(user.operation, *(side if x is result else x for x in user.inputs))[0] for side in sides]

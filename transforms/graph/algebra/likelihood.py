@@ -57,9 +57,8 @@ def cholesky_likelihood(value: Value, facts: Facts) -> Value | None:
 def _times_diagonal(weights: Term, factor: Term) -> Term:
     """The weights times the factor's diagonal. Those from its logarithm were divided by it, and may be one number."""
     top, bottom = operands_of(weights.value, "divide") or (weights.value,) * 2
-    is_undone = (
-        bottom.step and bottom.step.inputs == (factor.value,) and bottom.operation == factor.diagonal().value.operation
-    )
+    own = factor.diagonal().value.step
+    is_undone = own and bottom.step and (bottom.step.inputs, bottom.operation) == (own.inputs, own.operation)
     return Term(top).broadcast_to(weights.shape) if is_undone else weights * factor.diagonal()
 
 

@@ -332,12 +332,25 @@ class Planner:
         """The plans for the diagonal of a product: from the whole of it, from two halves, or from Z in Zᴴ Z."""
         whole = self._plan(factors)
         yield Plan(whole.cost, lambda: whole.make().diagonal_column())
+        if len(factors) == 1 and self._is_whitening(factors, True):
+            n = self._sides(factors)[0]
+            yield Plan(self._price(factors, n**3 / 3, 2 * n * n), lambda: self._inverse_diagonal(factors[0]))
         for cut in range(1, len(factors)):
             yield self._dots(factors[:cut], factors[cut:])
         if (found := self._mirrored_half(factors)) and found[0] and self._is_whitening(factors, found[1]):
             x, (k, n) = self._plan(found[0]), self._sides(found[0])
             cost = x.cost + self._price(factors, k * k * n + 2 * k * n, k * k / 2 + 3 * n * k)
             yield Plan(cost, lambda: self._whitened(factors, x.make(), lambda a, b: (a.conj() * b).sum([-2]).T))
+
+    def _inverse_diagonal(self, inverse: Factor) -> Term:
+        """diag(S⁻¹) holds the squared lengths of the columns of L⁻¹, if S = L Lᴴ."""
+
+        def work(solver: Solver) -> Term:
+            if isinstance(solver, Cholesky):
+                return ((half := solver.half.inverse()).conj() * half).sum([-2]).T
+            return solver.inverse().diagonal_column()
+
+        return self._record(Formed((inverse,), self.through(inverse, work)))
 
     def _dots(self, left: Factors, right: Factors) -> Plan:
         """diag(A B)[i] = Σₖ A[i, k] B[k, i], which never forms A B."""

@@ -48,7 +48,7 @@ class DenseInverse(Form):
     def __post_init__(self) -> None:
         vars(self).update(rows=self.matrix.shape[-1], cols=self.matrix.shape[-1], dtype=self.matrix.dtype)
 
-    @property
+    @functools.cached_property  # or a branch that refines would factorise again
     def factors(self) -> list[Term]:
         return [*map(Term, Getrf("getrf", check=False)(self.matrix.value)[:2])]
 

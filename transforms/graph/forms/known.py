@@ -5,19 +5,22 @@ from __future__ import annotations
 import enum
 import math
 
+import numpy as np
+
 from lingraph.core.sizes import same_size
 from lingraph.core.structure import broadcast_to
 from lingraph.core.values import Step, Value, made_by
-from lingraph.library_nodes import Getrf, MatMul, Potrf, Reduce, Syrk
+from lingraph.library_nodes import Getrf, Getrs, MatMul, Potrf, Reduce, Syrk
 from lingraph.library_nodes.base import Fallible, Primitive
 from lingraph.library_nodes.elementwise import literal_of
 from lingraph.library_nodes.terms.term import Term, unflipped
 from lingraph.transforms.graph.algebra.facts import Facts
-from lingraph.transforms.graph.algebra.properties import Is
+from lingraph.transforms.graph.algebra.properties import TRIANGLES, Is
 from lingraph.transforms.graph.algebra.solvers import ErrorPolicy
 from lingraph.transforms.graph.forms.arithmetic import as_banded
 from lingraph.transforms.graph.forms.banded import zeros
 from lingraph.transforms.graph.forms.form import Dense, Form
+from lingraph.transforms.graph.forms.indefinite import SMALLEST_INDEFINITE, by_symmetry
 from lingraph.transforms.graph.forms.inversion import SILENT, Inversion
 from lingraph.transforms.graph.forms.ladder import Ladder
 
@@ -57,12 +60,14 @@ class Known:
         self.rules: dict[Value, str] = {}
         #: The factor in each output of Potrf, whose other triangle may hold anything.
         self.factors: dict[Value, Form] = {}
-        #: The values on the way to a form or from one that have none, such as the four axes of a Kronecker product.
+        #: The Kronecker products that still have four axes.
+        self.spreads: dict[Value, Form] = {}
+        #: The values on the way to a form or from one that have none, such as LU factors.
         self.between: set[Value] = set()
         self._inversions: dict[tuple[Value, ErrorPolicy], Inversion | None] = {}
 
     def is_structured(self, value: Value) -> bool:
-        return value in self.forms or value in self.factors or value in self.between
+        return any(value in each for each in (self.forms, self.factors, self.spreads, self.between))
 
     def form(self, value: Value) -> Form:
         if value in self.forms:
@@ -82,8 +87,26 @@ class Known:
         key = value, policy if policy.check else SILENT
         if key not in self._inversions:
             is_worth = value in self.forms and self.is_large(value) and same_size(*value.shape[-2:])
-            self._inversions[key] = self.ladder.invert(self.forms[value], key[1]) if is_worth else None
+            found = self.ladder.invert(self.forms[value], key[1]) if is_worth else None
+            self._inversions[key] = found or (by_symmetry(Term(value)) if self._is_indefinite(value) else None)
         return self._inversions[key]
+
+    def _is_indefinite(self, value: Value) -> bool:
+        """Whether it is large, Hermitian, no case for Cholesky, and only solved with, since a solve can be refined.
+
+        In single precision, too few digits would be left to refine.
+        """
+        side, is_double = self.context.size(value.shape[-1]), np.finfo(value.dtype).bits == 64
+        if side < SMALLEST_INDEFINITE or not is_double or not self.context.is_on_cpu:
+            return False
+        facts, users = self.facts.of(value), [*filter(None, self.context.users[value])]
+        if Is.HERMITIAN not in facts or Is.LIKELY_DEFINITE in facts or facts & TRIANGLES:
+            return False
+        solves = (x for lu in users if isinstance(lu.operation, Getrf) for x in self.context.users[lu.outputs[0]])
+        return not any(isinstance(x.operation, Potrf) for x in users) and all(
+            x and isinstance(x.operation, Getrs) and self.context.size(x.inputs[1].shape[-1]) < side / 50
+            for x in solves
+        )
 
     def factorised(self, lu: Value, pivots: Value) -> Value | None:
         """The matrix that these are the LU factors of."""

@@ -32,6 +32,7 @@ def read_elementwise(value: Value, known: Known) -> Form | None:
     if function == "where":
         return _chosen(value, operands, known)
     if function == "cast" and (selection := _selection(operands[0], value)):
+        known.between.add(operands[0])
         return selection
     if not known.is_large(value) and not any(x in known.forms for x in operands):
         return None

@@ -7,7 +7,7 @@ from lingraph.core.sizes import difference, is_fixed, same_shape
 from lingraph.core.structure import View, broadcast_to, reshape
 from lingraph.core.values import Value
 from lingraph.library_nodes import Reduce
-from lingraph.library_nodes.elementwise import function_of, operands_of
+from lingraph.library_nodes.elementwise import operands_of
 from lingraph.library_nodes.terms.term import Term, compact
 from lingraph.transforms.graph.forms.banded import Banded
 from lingraph.transforms.graph.forms.contraction import contracted
@@ -76,21 +76,18 @@ def _is_spread(spread: Value, whole: Value) -> bool:
 
 def read_kronecker(value: Value, base: Value, known: Known) -> Form | None:
     """The form of a product of arrays of (p, 1, q, 1) and (1, r, 1, s), or of a sum of such, that is reshaped."""
-    return (
-        _spread(base, known) if value.operation == View(Layout.dense(value.shape)) and _is_spread(base, value) else None
-    )
+    is_reshaped = value.operation == View(Layout.dense(value.shape)) and _is_spread(base, value)
+    return known.spreads.get(base) if is_reshaped else None
 
 
-def _spread(value: Value, known: Known) -> Form | None:
-    operands, found = operands_of(value, "add", "multiply"), None
-    if function_of(value) == "add":
-        parts = [_spread(x, known) if x.shape == value.shape else None for x in operands]
-        found = total(filter(None, parts)) if parts and all(parts) else None
-    for a, b in (operands, operands[::-1]) if operands and function_of(value) == "multiply" else ():
-        if all(factors := [_factor(a, value, True, known), _factor(b, value, False, known)]):
-            found = kronecker(filter(None, factors))
-    known.between.update([value] * bool(found))
-    return found
+def read_spread(value: Value, known: Known) -> None:
+    """Notes the form that a value would have as a matrix, if it is a Kronecker product with four axes, or a sum."""
+    terms, operands = operands_of(value, "add"), operands_of(value, "multiply")
+    if terms and all(x in known.spreads and x.shape == value.shape for x in terms):
+        known.spreads[value] = total(known.spreads[x] for x in terms)
+    for a, b in (operands, operands[::-1]) if operands else ():
+        if (first := _factor(a, value, True, known)) and (second := _factor(b, value, False, known)):
+            known.spreads[value] = kronecker([first, second])
 
 
 def _factor(operand: Value, spread: Value, is_first: bool, known: Known) -> Form | None:

@@ -22,7 +22,13 @@ from lingraph.transforms.graph.forms.inversion import SILENT, DenseInverse, expl
 from lingraph.transforms.graph.forms.known import Known, Use, is_plain_sum, policy_of
 from lingraph.transforms.graph.forms.kronecker import Kronecker
 from lingraph.transforms.graph.forms.read_elementwise import diagonals_of, read_elementwise
-from lingraph.transforms.graph.forms.read_views import read_contraction, read_kronecker, read_update, read_view
+from lingraph.transforms.graph.forms.read_views import (
+    read_contraction,
+    read_kronecker,
+    read_spread,
+    read_update,
+    read_view,
+)
 from lingraph.transforms.graph.forms.selection import Selection
 from lingraph.transforms.graph.forms.sums import Placed, low_rank, terms_of
 
@@ -67,6 +73,8 @@ def _form(step: Step, value: Value, known: Known) -> Form | None:
         case Assume():  # a multiple of a dense matrix is better taken whole, with its assumption
             found = known.forms.get(inputs[0])
             return None if isinstance(found, Scaled) and isinstance(found.inner, Dense) else found
+        case View() if inputs[0] in known.factors and inputs[0] not in known.forms:
+            known.between.update([value] * (value.shape == inputs[0].shape))
         case View(layout):
             return read_view(inputs[0], layout, known) or read_kronecker(value, inputs[0], known)
         case Update(layout):
@@ -81,6 +89,8 @@ def _form(step: Step, value: Value, known: Known) -> Form | None:
             return _cholesky(node, inputs[0], value, known)
         case Reduce() if is_plain_sum(node):
             return read_contraction(value, node, inputs[0], known)
+    if value.type.ndim > 3 and value.dtype.kind in "fc":
+        read_spread(value, known)
     return read_elementwise(value, known) if function_of(value) else None
 
 
