@@ -7,8 +7,9 @@ from pathlib import Path
 import dace
 import numpy as np
 import pytest
+import scipy.linalg as sla
 from cases import Case, Suite, everything
-from helpers import assert_close, dense, n, regular, spd, unary
+from helpers import assert_close, dense, dominant, n, regular, spd, unary
 
 import lingraph as lg
 from lingraph import library_nodes
@@ -32,7 +33,7 @@ def saved_cases():
 
 def test_a_saved_graph_with_every_public_node():
     sdfg = lg.load(SAVED / "every_node_format1.sdfgz")
-    graphs = sdfg, lg.load(SAVED / "gradient_format1.sdfgz")
+    graphs = sdfg, *(lg.load(SAVED / f"{name}_format1.sdfgz") for name in ("gradient", "matrix_functions"))
     assert {type(node).__name__ for g in graphs for node, _ in g.all_nodes_recursive()} >= set(library_nodes.__all__)
     Suite([]).check(saved_cases(), lg.compile(sdfg))
 
@@ -60,6 +61,18 @@ def test_a_saved_graph_of_a_gradient():
     value, gradient = lg.compile(lg.load(SAVED / "gradient_format1.sdfgz"))(*args)
     assert_close(value[0], spectral(*args))
     assert_close(gradient, lg.grad(spectral)(*args))
+
+
+def matrix_functions(a, ab):
+    t, z, _ = sla.schur(a, sort="rhp")
+    equations = sla.solve_discrete_are(a, a, np.eye(4), np.eye(4)) + sla.solve_sylvester(a, a, a.T)
+    bands = sla.solve_banded((1, 1), ab, a) + sla.solveh_banded(ab[:2], a)
+    return z @ t @ z.T + sla.expm(a) + sla.sqrtm(a) + abs(np.linalg.eigvals(a)).max() + equations + bands
+
+
+def test_a_saved_graph_of_matrix_functions():
+    args = dominant(4), np.array([[1.0], [4], [2]]) + dense(3, 4) / 9
+    assert_close(lg.compile(lg.load(SAVED / "matrix_functions_format1.sdfgz"))(*args)[0], matrix_functions(*args))
 
 
 @pytest.mark.parametrize("identity", [None, 0, -1.5, float("-inf"), 2 + 1j, 2**63, n])
