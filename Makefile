@@ -59,6 +59,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/plain.py
 	$(BIN)/python benchmarks/sizes.py
 	$(BIN)/python benchmarks/jacobians.py
+	$(BIN)/python benchmarks/structure.py
 	for part in model choice planning; do $(BIN)/python benchmarks/planner.py $$part || exit; done
 	for part in memory scaling; do $(BIN)/python benchmarks/cluster.py $$part || exit; done
 	for part in cliffs growth; do $(BIN)/python benchmarks/variations.py $$part || exit; done

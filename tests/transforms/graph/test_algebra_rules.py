@@ -349,6 +349,7 @@ def test_batches_of_small_matrices():
             la.slogdet(s),
             la.inv(np.tril(s)),
             la.solve(a.mT, 2 * la.solve(a, s) - s),
+            la.solve(s, a @ s + a),  # the sum must not overwrite the tile that is also a factor
         )
 
     args = regular(20, 3), spd(20, 3), dense(1, 3)
