@@ -51,8 +51,8 @@ template <class T> struct Engine {
   virtual void syrk(In a, bool hermitian, Out c) const = 0;
   // x = a⁻¹ x, for one triangle of a.
   virtual void trsm(In a, bool lower, bool unit, Out x) const = 0;
-  // getrf and potrf factorise in place and return LAPACK's status. Only getrf needs a column-major matrix.
-  virtual Index getrf(Out a, int* pivots) const = 0;
+  // getrf and potrf return LAPACK's status. lu may be the same matrix as a.
+  virtual Index getrf(In a, Out lu, int* pivots) const = 0;
   virtual Index potrf_lower(Out a) const = 0;
 };
 

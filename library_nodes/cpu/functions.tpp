@@ -35,7 +35,7 @@ template <class T> void MatrixFunctions<T>::expm(In a, Out x) const {
       engine.gemm(splat<T>(1), left, right, T{}, product);
     };
     const auto solve = [&](Matrix<T> lu, Matrix<T> b) {
-      engine.getrf(lu, pivots.data());
+      engine.getrf(lu, lu, pivots.data());
       blocked::permute_rows(b, pivots.column_major(n, 1), 0, n);
       engine.trsm(lu, true, true, b), engine.trsm(lu, false, false, b);
     };

@@ -9,7 +9,7 @@ namespace lg {
 template <class T> void factorise_hermitian(const Engine<T>& engine, Matrix<T> a) {
   using In = Matrix<const T>;
   const Index n = a.rows, h = blocked::halve(n);
-  if (n <= blocked::Solver<T>::leaf) {
+  if (n <= 16) {
     for (Index k = 0; k < n; ++k)
       for (Index i = k + 1; i < n; ++i) {
         const T multiplier = a(i, k) = Divisor<T>(a(k, k))(conj_if(true, a(k, i)));

@@ -108,11 +108,7 @@ void Primitives<T>::getrf(In a, Out lu, Ints pivots, Ints status) const
     const Matrix<T> out = at(lu);
     if (out.empty()) return 0;
     const Workspace<int> swaps(steps);
-    const Workspace<T> space(out.column_major() ? 0 : rows * cols);
-    const Matrix<T> factors = out.column_major() ? out : space.column_major(rows, cols);
-    copy(at(a), factors);
-    const Index code = engine.getrf(factors, swaps.data());
-    copy(factors, out);
+    const Index code = engine.getrf(at(a), out, swaps.data());
     copying::by_element<int>(swaps.column_major(steps, 1), at(pivots));
     return code;
   });

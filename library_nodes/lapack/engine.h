@@ -121,10 +121,14 @@ template <class T> struct LibraryEngine : Engine<T> {
     if (mend) conjugate(x);
   }
 
-  Index getrf(Out a, int* pivots) const override {
+  Index getrf(In a, Out lu, int* pivots) const override {
     make_way_for_library(multiply_adds<T>(1.0 * a.rows * a.cols * a.cols));
+    const Workspace<T> space(lu.column_major() ? 0 : a.rows * a.cols);
+    const Out factors = lu.column_major() ? lu : space.column_major(a.rows, a.cols);
     int status = 0;
-    getrf_(a.rows, a.cols, a.data, leading(a), pivots, &status);
+    copy(a, factors);
+    getrf_(a.rows, a.cols, factors.data, leading(factors), pivots, &status);
+    copy(factors, lu);
     return status;
   }
 

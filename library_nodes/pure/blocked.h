@@ -4,6 +4,7 @@
 
 #include "gemm.h"
 #include "jacobi.h"
+#include "medium_solver.h"
 
 namespace lg::blocked {
 
@@ -25,7 +26,8 @@ template <class T> void permute_rows(Matrix<T> a, Matrix<const int> pivots, Inde
 template <class T> struct Solver {
   using In = Matrix<const T>;
   using Out = Matrix<T>;
-  static constexpr Index leaf = 16, W = host_lanes<T>;
+  // The largest factorisation and triangle that the medium kernels take whole, and their widest tall panel.
+  static constexpr Index leaf = 256, largest_triangle = 128, widest_panel = 32;
 
   static void subtract_product(In a, In b, Out c, Part part = Part::all) {
     Product<T>::run(splat<T>(-1), a, b, splat<T>(1), c, {.c = part});
@@ -44,7 +46,8 @@ template <class T> struct Solver {
 
   static void solve(In a, bool lower, bool unit, Out x) {
     const Index n = a.rows, h = halve(n);
-    if (n <= leaf) return solve_leaf(a, lower, unit, x);
+    if (n == 0) return;
+    if (n <= (x.cols < 3 ? widest_panel : largest_triangle)) return medium::trsm(a, lower, unit, x);
     const Index first = lower ? 0 : h, second = lower ? h : 0, solved = lower ? h : n - h, rest = n - solved;
     const Out done = x.row_range(first, first + solved), remaining = x.row_range(second, second + rest);
     solve(a.block(first, first, solved, solved), lower, unit, done);
@@ -52,33 +55,10 @@ template <class T> struct Solver {
     solve(a.block(second, second, rest, rest), lower, unit, remaining);
   }
 
-  // Right-hand sides go into vector lanes.
-  static void solve_leaf(In a, bool lower, bool unit, Out x) {
-    if (x.cols < 3) return unblocked::substitute(a, lower, unit, a.conjugated, x);
-    constexpr Index vectors = 4;
-    for (Index left = 0; left < x.cols; left += vectors * W) {
-      Lanes<T, W> space[leaf * vectors];
-      const Out part = x.col_range(left, std::min(left + vectors * W, x.cols));
-      const Matrix<Lanes<T, W>> lanes{space, x.rows, pieces_of(part.cols, W), vectors, 1};
-      if (part.cols % W)
-        for (Index i = 0; i < x.rows; ++i) lanes(i, lanes.cols - 1) = Lanes<T, W>{};
-      if constexpr (is_complex<T>) {
-        for (Index i = 0; i < x.rows; ++i)
-          for (Index j = 0; j < part.cols; ++j) set_lane(lanes(i, j / W), j % W, part(i, j));
-        unblocked::substitute(a, lower, unit, a.conjugated, lanes);
-        unblocked::tabulate(part, [&](Index i, Index j) { return lane(lanes(i, j / W), j % W); });
-      } else {
-        const Out flat{reinterpret_cast<T*>(space), x.rows, part.cols, vectors * W, 1};
-        copying::block<T>(part, flat);
-        unblocked::substitute(a, lower, unit, false, lanes);
-        copying::block<T>(In(flat).t(part.down == 1), part.t(part.down == 1));
-      }
-    }
-  }
-
   static Index potrf(Out a) {
     const Index n = a.rows, h = halve(n);
-    if (n <= leaf) return unblocked::potrf(a);
+    if (n <= 12) return unblocked::potrf(a);
+    if (n <= leaf) return medium::potrf(a);
     const Out corner = a.block(0, 0, h, h), below = a.block(h, 0, n - h, h), rest = a.block(h, h, n - h, n - h);
     if (const Index status = potrf(corner)) return status;
     trsm(In(corner).conj(), true, false, below.t());
@@ -87,60 +67,23 @@ template <class T> struct Solver {
     return status ? status + h : 0;
   }
 
-  static Index getrf(Out a, int* pivots) {
+  static Index getrf(In given, Out a, int* pivots) {
     const Index steps = std::min(a.rows, a.cols);
-    if (a.cols <= 8) return getrf_leaf(a, pivots);
+    if (a.cols <= widest_panel || std::max(a.rows, a.cols) <= leaf) return medium::getrf(given, a, pivots);
+    copy(given, a);
     const Index h = std::min(steps, halve(steps));
     const Matrix<const int> swaps{pivots, steps, 1, 1, 1};
     const Out left = a.col_range(0, h), right = a.col_range(h, a.cols);
-    const Index status = getrf(left, pivots);
+    const Index status = getrf(left, left, pivots);
     permute_rows(right, swaps, 0, h);
     trsm(left.row_range(0, h), true, true, right.row_range(0, h));
     if (h == steps) return status;
-    subtract_product(left.row_range(h, a.rows), right.row_range(0, h), right.row_range(h, a.rows));
-    const Index later = getrf(right.row_range(h, a.rows), pivots + h);
+    const Out rest = right.row_range(h, a.rows);
+    subtract_product(left.row_range(h, a.rows), right.row_range(0, h), rest);
+    const Index later = getrf(rest, rest, pivots + h);
     for (Index k = h; k < steps; ++k) pivots[k] += h;
     permute_rows(left, swaps, h, steps);
     return status ? status : later ? later + h : 0;
-  }
-
-  // The first of the largest. As in LAPACK, NaN is chosen only where it already stands.
-  static Index pivot_row(const T* column, Index begin, Index end) {
-    Real<T> largest = magnitude(column[begin]);
-    if (largest != largest) return begin;
-#pragma omp simd reduction(max : largest)
-    for (Index i = begin; i < end; ++i) {
-      const Real<T> size = magnitude(column[i]);
-      largest = size > largest ? size : largest;
-    }
-    for (Index i = begin; i < end; ++i)
-      if (magnitude(column[i]) == largest) return i;
-    return begin;
-  }
-
-  // A tall panel, with vectors running down its columns.
-  static Index getrf_leaf(Out a, int* pivots) {
-    Index status = 0;
-    for (Index k = 0; k < std::min(a.rows, a.cols); ++k) {
-      T* const column = &a(0, k);
-      const Index row = pivot_row(column, k, a.rows);
-      pivots[k] = row + 1;
-      for (Index j = 0; j < a.cols; ++j) std::swap(a(k, j), a(row, j));
-      if (column[k] == T{}) {
-        if (!status) status = k + 1;
-      } else {
-        const Divisor<T> over_pivot(column[k]);
-#pragma omp simd
-        for (Index i = k + 1; i < a.rows; ++i) column[i] = over_pivot(column[i]);
-      }
-      for (Index j = k + 1; j < a.cols; ++j) {
-        T* const other = &a(0, j);
-        const T factor = other[k];
-#pragma omp simd
-        for (Index i = k + 1; i < a.rows; ++i) other[i] = minus_product(other[i], column[i], factor);
-      }
-    }
-    return status;
   }
 };
 
@@ -191,8 +134,8 @@ template <class T> struct PureEngine : Engine<T> {
   void trsm(In a, bool lower, bool unit, Out x) const override {
     if constexpr (Inexact<T>) Solver<T>::trsm(a, lower, unit, x);
   }
-  Index getrf(Out a, int* pivots) const override {
-    if constexpr (Inexact<T>) return Solver<T>::getrf(a, pivots);
+  Index getrf(In a, Out lu, int* pivots) const override {
+    if constexpr (Inexact<T>) return Solver<T>::getrf(a, lu, pivots);
     return 0;
   }
   Index potrf_lower(Out a) const override {

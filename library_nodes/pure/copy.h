@@ -12,21 +12,25 @@ namespace copying {
 
 constexpr Index tile = 64;
 
-// `from` has adjacent rows and `to` adjacent columns. Returns the side of the squares it copied.
-template <class T> Index transpose_in_registers(Matrix<const T> from, Matrix<T> to) {
+// Calls visit(start) for pieces of N that cover [0, count). The last may overlap the one before.
+template <Index N, class F> LG_INLINE void each_piece(Index count, F visit) {
+  for (Index start = 0; start < count; start += N) visit(std::min(start, count - N));
+}
+
+// `from` has adjacent rows and `to` adjacent columns, and at least W of each.
+template <int W, class T> LG_INLINE void transpose_in_registers(Matrix<const T> from, Matrix<T> to) {
   // A complex64 moves as one 8-byte number.
   using Word = std::conditional_t<is_complex<T>, double, T>;
-  constexpr int W = std::min<int>(8, vector_bytes / sizeof(Word));
-  for (Index i = 0; i + W <= to.rows; i += W)
-    for (Index j = 0; j + W <= to.cols; j += W) {
+  each_piece<W>(to.rows, [&](Index i) LG_INLINE_LAMBDA {
+    each_piece<W>(to.cols, [&](Index j) LG_INLINE_LAMBDA {
       Pack<Word, W> square[W];
 #pragma GCC unroll 8
-      for (int k = 0; k < W; ++k) std::memcpy(square + k, &from(i, j + k), sizeof *square);
+      for (int k = 0; k < W; ++k) std::memcpy(square + k, from.data + i + (j + k) * from.across, sizeof *square);
       transpose_squares<W>(square);
 #pragma GCC unroll 8
-      for (int k = 0; k < W; ++k) std::memcpy(&to(i + k, j), square + k, sizeof *square);
-    }
-  return W;
+      for (int k = 0; k < W; ++k) std::memcpy(to.data + (i + k) * to.down + j, square + k, sizeof *square);
+    });
+  });
 }
 
 template <class T> LG_INLINE void by_element(Matrix<const T> from, Matrix<T> to) {
@@ -35,20 +39,20 @@ template <class T> LG_INLINE void by_element(Matrix<const T> from, Matrix<T> to)
 }
 
 // On one thread, where `to` is best walked by rows.
-template <class T> LG_INLINE void block(Matrix<const T> from, Matrix<T> to) {
-  if (to.across == 1 && to.cols >= 8 && !from.conjugated) {
-    if (from.across == 1) {
-      for (Index i = 0; i < to.rows; ++i) std::memcpy(&to(i, 0), &from(i, 0), to.cols * sizeof(T));
-      return;
+template <class T> void block(Matrix<const T> from, Matrix<T> to) {
+  constexpr int N = vector_bytes / sizeof(T), W = std::min(8, N);
+  if (to.across != 1 || from.conjugated) return by_element(from, to);
+  if (from.across == 1 && to.cols >= N) {
+    for (Index i = 0; i < to.rows; ++i) {
+      const T* const source = &from(i, 0);
+      T* const target = &to(i, 0);
+      if (to.cols > 16 * N) std::memcpy(target, source, to.cols * sizeof(T));
+      else each_piece<N>(to.cols, [&](Index j) LG_INLINE_LAMBDA { std::memcpy(target + j, source + j, vector_bytes); });
     }
-    if constexpr (sizeof(T) <= 8 && !std::is_same_v<T, bool>) {
-      if (from.down == 1) {
-        const Index side = transpose_in_registers(from, to), rows = to.rows / side * side, cols = to.cols / side * side;
-        by_element(from.block(0, cols, rows, to.cols - cols), to.block(0, cols, rows, to.cols - cols));
-        from = from.row_range(rows, to.rows), to = to.row_range(rows, to.rows);
-      }
-    }
+    return;
   }
+  if constexpr (sizeof(T) <= 8 && !std::is_same_v<T, bool>)
+    if (from.down == 1 && std::min(to.rows, to.cols) >= W) return transpose_in_registers<W>(from, to);
   by_element(from, to);
 }
 
@@ -90,7 +94,8 @@ template <class T> void copy_axes(const T* from, T* to, AxisList list, bool conj
 // Does nothing where both are the same view.
 template <class T> void copy(std::type_identity_t<Matrix<const T>> from, Matrix<T> to) {
   if (from.data == to.data && from.down == to.down && from.across == to.across && !from.conjugated) return;
-  if (to.rows * to.cols <= 64) return copying::by_element(from, to);
+  const bool flip = to.cols == 1 || (to.rows > 1 && std::abs(to.down) < std::abs(to.across));
+  if (to.rows * to.cols <= 4 * copying::tile * copying::tile) return copying::block(from.t(flip), to.t(flip));
   copy_axes(from.data, to.data, {{to.rows, from.down, to.down}, {to.cols, from.across, to.across}}, from.conjugated);
 }
 

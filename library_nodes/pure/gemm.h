@@ -4,6 +4,7 @@
 
 #include "../cpu/engine.h"
 #include "copy.h"
+#include "medium_product.h"
 #include "pairwise.h"
 #include "unblocked.h"
 
@@ -42,6 +43,9 @@ template <class T> class Product {
         return c_.cols == 1 ? by_registers<1>() : by_registers<4>();
     if (c_.cols == 1) return by_vector();
     if (a_.cols > 8192) return by_halves();
+    if constexpr (Inexact<T>)
+      if (a_.cols <= most_depth && a_.cols * c_.cols * sizeof(T) <= 128 << 10)
+        return medium::multiply(alpha_, a_, b_, beta_, c_, parts_);
     const double work = multiply_adds<T>(terms) / (part_ == Part::all ? 1 : 2);
     const Index threads = threads_for(work), panels = pieces_of(c_.cols, tuning().panel / sizeof(T));
     // Every band packs its own panel of b, so rows are split only where threads lack panels.

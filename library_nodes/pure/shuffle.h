@@ -41,6 +41,15 @@ template <int N, int Size = 1, class V> LG_INLINE void transpose_squares(V* v) {
   }
 }
 
+// The combination of all lanes, in every lane.
+template <int Size = 1, class V, class Op> LG_INLINE V over_lanes(V v, Op op) {
+  if constexpr (Size == lane_count<V>) return v;
+  else
+    return [&]<int... I>(std::integer_sequence<int, I...>) LG_INLINE_LAMBDA {
+      return over_lanes<2 * Size>(op(v, shuffle<(I ^ Size)...>(v, v)), op);
+    }(Indices<lane_count<V>>{});
+}
+
 // W adjacent numbers as lanes, and back.
 template <int W, class T> LG_INLINE Lanes<T, W> read_lanes(const T* from) {
   Lanes<T, W> v;
