@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lingraph.core.operation import attributed
 from lingraph.core.sizes import Size
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.base import OnHost
@@ -52,7 +53,18 @@ class Eig(Decomposition, OnHost):
             gaps = (w.as_row() - w.as_row().T).conj()
             counts = ~gaps.band("equal") & read_columns(gv, w.shape[-1])
             parts.append(counts.where(v.H @ _before_normalising(v, gv) / counts.where(gaps, 1)) @ v.H)
-        yield inputs[0], run(Solve("solve"), v.H, sum(parts[1:], parts[0]))
+        with attributed(origin=f"the eigenvectors of {self.describe()}, which has no derivative at a defective matrix"):
+            gradient = run(Solve("solve"), (~_is_defective(w, v)).where(v.H), sum(parts[1:], parts[0]))
+        yield inputs[0], gradient
+
+
+def _is_defective(w: Term, v: Term) -> Term:
+    """Whether two eigenvalues agree to rounding and share their vector. A solve with such vectors gives noise."""
+    rounding, values = 100 * float(np.finfo(w.dtype).eps), w.as_row()
+    radius = values.map("absolute").sum([-1], "max(a, b)")
+    are_equal = (values - values.T).map("absolute").map("less_equal", radius * rounding)
+    are_parallel = (v.H @ v).map("absolute").map("greater", 1 - rounding)
+    return (are_equal & are_parallel & ~v.band("equal")).sum([-2, -1], "a or b")
 
 
 def _before_normalising(v: Term, g: Term) -> Term:

@@ -97,6 +97,7 @@ template <class T> class MatrixFunctions : Primitives<T> {
 
   void expm(In a, Out x) const;
   void ldl(In a, Out lu) const;
+  void balance(In a, Out scales) const;
   void schur(In a, Out t, Out z, Ints count, Ints status, Index first) const;
   void eig(In a, Complexes values, Complexes v, Ints status, bool vectors) const;
   void trfun(In t, Out x, Ints status, bool logarithm) const;

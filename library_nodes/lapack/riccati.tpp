@@ -48,12 +48,8 @@ template <class T> class Pencil {
  private:
   // Scales each state by a power of 2, and its costate by the reciprocal, so that the solution stays Hermitian.
   void balance() const {
-    static Routine<R> gebal{lapack, "gebal"};
-    const Workspace<R> sizes(side_ * side_);
-    unblocked::tabulate(sizes.column_major(side_, side_),
-                        [&](Index i, Index j) { return i == j ? 0 : magnitude(h_(i, j)) + magnitude(j_(i, j)); });
-    int low, high, status;
-    gebal('S', side_, sizes.data(), side_, &low, &high, scales_.data(), &status);
+    scipy::balance(side_, scales_.data(),
+                   [&](Index i, Index j) { return i == j ? 0 : magnitude(h_(i, j)) + magnitude(j_(i, j)); });
     for (Index k = 0; k < n_; ++k) {
       scales_[k] = std::ldexp(R(1), (std::ilogb(scales_[k]) - std::ilogb(scales_[n_ + k])) / 2);
       scales_[n_ + k] = 1 / scales_[k];

@@ -47,6 +47,8 @@ template <class T> Index geev(Matrix<T> a, Matrix<Complex<Real<T>>> w, Matrix<Co
   const Index n = a.rows;
   const Workspace<T> values(n), space(v.rows * v.cols);
   const Workspace<Real<T>> reals(2 * n);
+  // geev's own scaling of very large and very small matrices gives wrong values in some builds.
+  const Real<T> size = unblocked::normalise(a);
   const Index code = with_workspace(a, [&](T* work, Index size, int* status) {
     const auto call = [&](auto... rest) {
       routine('N', v.empty() ? 'N' : 'V', n, a.data, n, values.data(), rest..., status);
@@ -57,10 +59,10 @@ template <class T> Index geev(Matrix<T> a, Matrix<Complex<Real<T>>> w, Matrix<Co
   const Matrix<T> packed = space.column_major(v.rows, v.cols);
   for (Index j = 0; j < n && !code; ++j) {
     if constexpr (is_complex<T>) {
-      w(j, 0) = values[j];
+      w(j, 0) = unblocked::times_real(values[j], size);
       for (Index i = 0; i < v.rows; ++i) v(i, j) = packed(i, j);
     } else {  // a conjugate pair has its real and its imaginary part in two columns
-      w(j, 0) = {values[j], reals[j]};
+      w(j, 0) = {values[j] * size, reals[j] * size};
       const Index first = j - (reals[j] < 0);
       for (Index i = 0; i < v.rows; ++i)
         v(i, j) = {packed(i, first), reals[j] == 0 ? 0 : reals[j] < 0 ? -packed(i, j) : packed(i, j + 1)};
@@ -69,7 +71,28 @@ template <class T> Index geev(Matrix<T> a, Matrix<Complex<Real<T>>> w, Matrix<Co
   return code;
 }
 
+// The powers of 2 by which a similarity evens out the rows and columns of a matrix of these sizes.
+template <class R, class F> void balance(Index n, R* scales, F size_at) {
+  static Routine<R> gebal{lapack, "gebal"};
+  const Workspace<R> space(n * n);
+  const Matrix<R> sizes = space.column_major(n, n);
+  int low, high, status;
+  unblocked::tabulate(sizes, size_at);
+  if (n && shared::is_finite(sizes)) gebal('S', n, sizes.data, n, &low, &high, scales, &status);
+  else std::fill_n(scales, n, R(1));
+}
+
 }  // namespace scipy
+
+template <class T> void MatrixFunctions<T>::balance(In a, Out scales) const {
+  const Index n = a.first.rows;
+  each_entry(scales, {}, 20.0 * n * n, [&](const Engine<T>&, auto at) -> Index {
+    const Workspace<Real<T>> found(n);
+    const Matrix<const T> m = at(a);
+    scipy::balance(n, found.data(), [&](Index i, Index j) { return magnitude(m(i, j)) + (i == j); });
+    return unblocked::tabulate(at(scales), [&](Index i, Index) { return splat<T>(found[i]); }), 0;
+  });
+}
 
 template <class T> void MatrixFunctions<T>::schur(In a, Out t, Out z, Ints count, Ints status, Index first) const {
   const Index n = a.first.rows;

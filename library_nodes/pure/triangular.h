@@ -109,12 +109,16 @@ inline void logarithm(Matrix<Z> t) {
 // x = the square root or the logarithm of t.
 template <class T> Undefined function(Matrix<const T> t, Matrix<T> x, bool is_logarithm) {
   const Form<T> form(t);
-  const double rounding = 8 * t.rows * unblocked::Limits<Real<T>>::epsilon() * norm(form.m);
+  double radius = 0;
+  for (Index k = 0; k < t.rows; ++k) radius = std::max(radius, magnitude(form.m(k, k)));
+  const double rounding = 8 * t.rows * unblocked::Limits<Real<T>>::epsilon() * std::min(norm(form.m), 100 * radius);
   for (Index k = 0; k < t.rows; ++k) {
-    const Z value = form.m(k, k);
+    Z& value = form.m(k, k);
     if (is_logarithm && value == Z{}) return Undefined::no_logarithm;
-    // The zeros of a semidefinite matrix come out on either side.
-    if (!is_complex<T> && value.im == 0 && value.re < (is_logarithm ? 0 : -rounding)) return Undefined::not_real;
+    if (is_complex<T> || value.im != 0) continue;
+    if (value.re < (is_logarithm ? 0 : -rounding)) return Undefined::not_real;
+    // The zeros of a semidefinite matrix come out on either side, and the derivative divides by their roots.
+    value.re = std::abs(value.re);
   }
   if (is_logarithm) logarithm(form.m);
   else if (!square_root(form.m, rounding)) return Undefined::no_root;

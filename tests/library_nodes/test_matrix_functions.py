@@ -134,6 +134,7 @@ def test_roots_and_logarithms_of_hard_cases():
     for function, a, message in [
         (sqrtm, JORDAN, "no square root"),
         (sqrtm, -np.eye(4), r"isn't real. Convert it with .astype\(complex\)"),
+        (sqrtm, np.diag([1.0, 1, 1, -1e-3]) + 1e12 * JORDAN, "isn't real"),
         (logm, np.diag([1.0, 1, 1, -1]), "isn't real"),
         (logm, JORDAN, "no logarithm"),
     ]:
@@ -148,6 +149,32 @@ def test_lyapunov_near_the_unit_circle():
     np.testing.assert_allclose(x.diagonal()[:5], 1 / (1 - np.array([1 - 1e-9, *[1 - 1e-7] * 4]) ** 2), rtol=1e-7)
     with pytest.raises(la.LinAlgError, match="has no solution"):
         solve(np.eye(9), np.eye(9))
+
+
+def test_lyapunov_with_states_in_very_different_units_or_with_tiny_coefficients():
+    solve, a, units = lg.jit(sla.solve_discrete_lyapunov), mild(9), np.logspace(0, 14, 9)
+    both = np.outer(units, units)
+    assert_close(solve(scaled(a, 14), np.diag(units**2)) / both, sla.solve_discrete_lyapunov(a, np.eye(9)))
+    assert_close(solve(np.eye(9, k=-1) + 1e-30 * np.eye(9, k=8), np.eye(9)), np.diag(np.arange(1.0, 10)))
+
+
+def test_eigenvalues_of_any_magnitude_and_their_derivative_at_a_defective_matrix():
+    def squares(a):
+        return (la.eigvals(a) ** 2).sum().real
+
+    both, a = lg.jit(lambda a: (la.eigvals(a), lg.grad(squares)(a))), np.array([[2.0, 1], [1, 3]])
+    for scale in 1e-150, 1e150:
+        assert_close(both(a * scale)[0] / scale, la.eigvals(a) + 0j)
+    assert_close(both(np.eye(2))[1], 2 * np.eye(2))
+    for defective in [[0.0, 1], [-1, -2]], [[3.0, 1], [0, 3]]:
+        with pytest.raises(la.LinAlgError, match="no derivative at a defective matrix"):
+            both(np.array(defective))
+
+
+def test_the_root_of_a_semidefinite_matrix_gives_the_nuclear_norm_and_its_gradient():
+    slope = lg.jit(lg.grad(lambda x: np.trace(sla.sqrtm(x @ x.T))))
+    for x in dense(6, 4, 2):
+        np.testing.assert_allclose(slope(x), sla.polar(x)[0], atol=1e-6)
 
 
 def test_riccati_on_hard_cases():

@@ -115,6 +115,7 @@ FUNCTIONS = matmul, getrf, getrs, getri, potrf, trsm, lu_slogdet, lu_det, svd
 FUNCTIONS += gbtrf, gbtrs, gbtri, pbtrf, ldl, schur, trsyl, commutator, riccati
 KERNELS = {f.__name__: f for f in FUNCTIONS} | {
     "expm": lambda node, a: [sla.expm(a)],
+    "balance": lambda node, a: [sla.matrix_balance(abs(a) + np.eye(len(a)), False, separate=True)[1][0]],
     "eig": lambda node, a: (*sla.eig(a), 0),
     "trfun": lambda node, t: ((sla.logm if node.logarithm else sla.sqrtm)(t), 0),
     "structured_matmul": matmul,

@@ -11,6 +11,7 @@ import numpy as np
 
 from lingraph.frontend import naming, sizes
 from lingraph.frontend.dispatch import dispatch
+from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.numbers import operate
 from lingraph.frontend.numpy.protocols import array_function, array_ufunc, dispatch_quickly, dispatch_with_out
 from lingraph.frontend.numpy.ufuncs import COMPARISONS
@@ -137,13 +138,22 @@ class Flat:
     def __iter__(self) -> Iterator[Any]:
         yield from self._array.flatten()
 
+    def _diagonal(self, key: Any) -> Tracer | None:
+        """The view for `a.flat[:: n + 1]` of an n×n matrix. Written through, it keeps the matrix's structure."""
+        sizes = self._array.sizes
+        is_plain = type(key) is slice and key.start is key.stop is None and type(key.step) is int
+        return shapes.diagonal(self._array) if is_plain and sizes == (key.step - 1,) * 2 else None
+
     def __getitem__(self, key: Any) -> Any:
-        return self._array.flatten()[key]
+        return self._array.flatten()[key] if (diagonal := self._diagonal(key)) is None else diagonal.copy()
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        elements = self._array.flatten()
-        elements[key] = value
-        self._array[...] = elements.reshape(self._array.shape)
+        if self._diagonal(key) is not None and np.ndim(value) <= 1:
+            np.fill_diagonal(self._array, value)
+        else:
+            elements = self._array.flatten()
+            elements[key] = value
+            self._array[...] = elements.reshape(self._array.shape)
 
 
 def _missing(self: Tracer, name: str) -> Any:

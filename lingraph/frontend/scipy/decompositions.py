@@ -9,12 +9,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.decompositions import lstsq as least_squares
-from lingraph.frontend.numpy.linalg import inexact
+from lingraph.frontend.numpy.linalg import inexact, square
 from lingraph.frontend.scipy import linalg as own
 from lingraph.frontend.scipy.solvers import finite
 from lingraph.frontend.scope import refusal
 from lingraph.frontend.tracer import Tracer, as_tracer, call, value_of
-from lingraph.library_nodes import Getrf, Getrs
+from lingraph.library_nodes import Cholesky, Getrf, Getrs
 
 la = np.linalg
 
@@ -85,7 +85,8 @@ def eigh(
         values, vectors = la.eigh(a, "L" if lower else "U")
     else:
         a, b = (x if lower else x.conj().mT for x in (a, finite(b, check_finite)))
-        A, L = np.tril(a) + np.tril(a, -1).conj().mT, la.cholesky(b)
+        A: Any = np.tril(a) + np.tril(a, -1).conj().mT
+        L: Any = call(Cholesky("eigh's b", True), square(b))[0]
         if type == 1:
             A = own.solve_triangular(L, own.solve_triangular(L, A, lower=True).conj().mT, lower=True)
         values, vectors = la.eigh(A if type == 1 else L.conj().mT @ A @ L)

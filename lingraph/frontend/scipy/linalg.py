@@ -16,6 +16,7 @@ from lingraph.frontend import scope
 from lingraph.frontend.numpy.linalg import inexact, solved, square
 from lingraph.frontend.tracer import Tracer, as_tracer, call, value_of
 from lingraph.library_nodes import Expm, Getrf, Getrs, Potrf, Potrs, Trsm
+from lingraph.library_nodes.elementwise import literal_of, operands_of
 
 __all__ = ["cho_factor", "cho_solve", "expm", "lu_factor", "lu_solve", "solve_triangular"]
 
@@ -92,7 +93,10 @@ def lu_solve(
     `trans` is 0 for `a`, 1 for its transpose and 2 for its adjoint. Tracing ignores `overwrite_b` and `check_finite`.
     """
     lu, pivots = lu_and_piv
-    from_one = value_of(as_tracer(pivots) + 1, np.dtype("int32"))
+    # The rewrites know a factorisation by its pivots, so those of lu_factor are taken as Getrf gave them.
+    counted, *less = operands_of(value_of(pivots), "subtract") or (None,)
+    is_own = counted and isinstance(counted.operation, Getrf) and literal_of(less[0]) == 1
+    from_one = counted if counted and is_own else value_of(as_tracer(pivots) + 1, np.dtype("int32"))
     return solved(Getrs("lu_solve", check=True, **_transposition(trans)), lu, b, from_one)
 
 

@@ -158,6 +158,17 @@ def test_other_formulas(rule):
     assert_near(rewritten(f)(*args), f(*args))
 
 
+def test_a_band_survives_lu_factor_and_a_write_through_flat():
+    def f(v, y):
+        S = tridiagonal(v)
+        S.flat[:: N + 1] += 0.5
+        return sla.lu_solve(sla.lu_factor(S), y), S.flat[:: N + 1]
+
+    args = dense(N), dense(N, seed=1)
+    assert "band LU" in work(f, *args)[1]
+    assert_near(rewritten(f)(*args), f(*args))
+
+
 def test_a_band_can_be_promised_and_the_promise_checked():
     def f(a, y):
         return likelihood(lg.assume(a, "banded", lower=2, upper=1), y)
