@@ -6,7 +6,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -21,6 +21,8 @@ from lingraph.core.errors import GraphError
 from lingraph.core.guards.search import Search
 
 _lock = threading.RLock()
+#: More threads than any map asks for.
+_MARKED = 1_000_000
 
 
 def _renew_lock() -> None:
@@ -74,8 +76,11 @@ def parsed(program: DaceProgram, arguments: Mapping[str, Any]) -> tuple[dace.SDF
         return sdfg, {name: array for name, array in program.__sdfg_closure__().items() if name in sdfg.arrays}
 
 
-def generate(sdfg: dace.SDFG) -> list[Any]:
-    """The code objects of a validated graph, the host's first. Lowers it in place, so its `arglist` is the code's."""
+def generate(sdfg: dace.SDFG, thresholds: Sequence[tuple[dace.nodes.Map, str]]) -> list[Any]:
+    """The code objects of a validated graph, the host's first. Lowers it in place, so its `arglist` is the code's.
+
+    Each map in `thresholds` starts threads only if its C++ condition holds.
+    """
     from dace.codegen import codegen  # noqa: PLC0415 - a cached program needs none of it
 
     with editing(sdfg), ExitStack() as changes:
@@ -83,7 +88,12 @@ def generate(sdfg: dace.SDFG) -> list[Any]:
         for name, value in (("backend", "cuda"), ("max_concurrent_streams", -1)):
             changes.enter_context(dace.config.set_temporary("compiler", "cuda", name, value=value))
         _place_kernel_temporaries(sdfg)
+        for number, (map_, _) in enumerate(thresholds):  # DaCe has no `if` clause, so this one holds its place
+            map_.omp_num_threads = _MARKED + number
         codes = [code for code in codegen.generate_code(sdfg, validate=False) if code.linkable]
+    codes[0].code = re.sub(
+        r"(#pragma omp parallel.*) num_threads\((\d+)\)(.*)", lambda x: _with_condition(x, thresholds), codes[0].code
+    )
     # Only DaCe's own build writes that header.
     codes[0].code = codes[0].code.replace(
         '#include "../../include/hash.h"', f'#define __HASH_{sdfg.name} "{sdfg.name}"', 1
@@ -93,6 +103,13 @@ def generate(sdfg: dace.SDFG) -> list[Any]:
         code.code = re.sub(r"\bconst (?=const [\w:]+ ?\*)", "", code.code)
         code.code = re.sub(r"void __dace_runkernel_.*", _passing_complex_numbers, code.code)
     return codes
+
+
+def _with_condition(pragma: re.Match[str], thresholds: Sequence[tuple[dace.nodes.Map, str]]) -> str:
+    if int(pragma[2]) < _MARKED:
+        return pragma[0]
+    condition = thresholds[int(pragma[2]) - _MARKED][1]
+    return "" if condition == "false" and "parallel for" in pragma[1] else f"{pragma[1]} if({condition}){pragma[3]}"
 
 
 def _place_kernel_temporaries(sdfg: dace.SDFG) -> None:

@@ -26,6 +26,7 @@ from lingraph.runtime.toolchain import toolchain
 from lingraph.transforms.options import Options
 from lingraph.transforms.sdfg.expand import library_nodes, lower, lower_in_place, uses_gpu
 from lingraph.transforms.sdfg.interruption import make_interruptible
+from lingraph.transforms.sdfg.thresholds import thresholds
 
 
 def job_for(sdfg: dace.SDFG, options: Options) -> Job:
@@ -55,7 +56,7 @@ def generated(lowered: dace.SDFG) -> list[Any]:
     """DaCe's code objects for an expanded graph, whose loops are first made interruptible."""
     with dace_seams.editing(lowered):
         make_interruptible(lowered)
-    return dace_seams.generate(lowered)
+    return dace_seams.generate(lowered, [*thresholds(lowered)])
 
 
 def _write(
