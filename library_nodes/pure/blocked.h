@@ -3,8 +3,8 @@
 #pragma once
 
 #include "gemm.h"
-#include "jacobi.h"
 #include "medium_solver.h"
+#include "tridiagonal.h"
 
 namespace lg::blocked {
 

@@ -28,32 +28,39 @@ template <class R> LG_INLINE R power_of_two(R size) {
   return std::bit_cast<R>(std::bit_cast<Bits>(size < least ? least : size) & std::bit_cast<Bits>(exponent));
 }
 
-// Applies I - tau v vᴴ to column j of x, where v is column k of `a` below its diagonal, under a 1.
-template <class A, class X> LG_INLINE void reflect(A&& a, Index k, Element<A> tau, X&& x, Index j) {
-  Element<A> sum = x(k, j);
-  LG_EACH(A, i, k + 1, a.rows, sum = plus_product(sum, conj_if(true, a(i, k)), x(i, j)));
+// Applies I - tau v vᴴ to column j of x, where v is column k of `a` below row `top`, under a 1.
+template <class A, class X> LG_INLINE void reflect(A&& a, Index top, Index k, Element<A> tau, X&& x, Index j) {
+  Element<A> sum = x(top, j);
+  LG_EACH(A, i, top + 1, a.rows, sum = plus_product(sum, conj_if(true, a(i, k)), x(i, j)));
   sum = tau * sum;
-  x(k, j) = x(k, j) - sum;
-  LG_EACH(A, i, k + 1, a.rows, x(i, j) = minus_product(x(i, j), a(i, k), sum));
+  x(top, j) = x(top, j) - sum;
+  LG_EACH(A, i, top + 1, a.rows, x(i, j) = minus_product(x(i, j), a(i, k), sum));
+}
+
+// Gives the tau of the reflection that leaves column k with a real number in row `top` and zeros below. v replaces
+// those.
+template <class A> LG_INLINE auto make_reflector(A&& a, Index top, Index k) {
+  using E = Element<A>;
+  using R = Real<E>;
+  const E head = a(top, k);
+  R below = magnitude(head - splat<E>(real(head))), sum{};
+  LG_EACH(A, i, top + 1, a.rows, below = larger(below, magnitude(a(i, k))));
+  const R scale = power_of_two(larger(below, magnitude(real(head)))), shrink = 1 / scale;
+  LG_EACH(A, i, top, a.rows, sum += squared_modulus(times_real(a(i, k), shrink)));
+  const auto is_done = below == 0;
+  const E alpha = times_real(head, shrink);
+  const R beta = real(alpha) < 0 ? square_root(sum) : -square_root(sum);
+  const Divisor<E> over_head(select(is_done, splat<E>(1), alpha - splat<E>(beta)));
+  LG_EACH(A, i, top + 1, a.rows, a(i, k) = over_head(times_real(a(i, k), shrink)));
+  a(top, k) = select(is_done, head, splat<E>(beta * scale));
+  return select(is_done, E{}, over_real(splat<E>(beta) - alpha, beta));
 }
 
 // Leaves R above the reflectors, and calls keep(k, tau) for each of those.
 template <class A, class F> LG_INLINE void geqrf(A&& a, F keep) {
-  using E = Element<A>;
-  using R = Real<E>;
   LG_EACH(A, k, 0, std::min<Index>(a.rows, a.cols), {
-    R below = magnitude(a(k, k) - splat<E>(real(a(k, k)))), sum{};
-    LG_EACH(A, i, k + 1, a.rows, below = larger(below, magnitude(a(i, k))));
-    const R scale = power_of_two(larger(below, magnitude(real(a(k, k))))), shrink = 1 / scale;
-    LG_EACH(A, i, k, a.rows, sum += squared_modulus(times_real(a(i, k), shrink)));
-    const auto is_done = below == 0;
-    const E alpha = times_real(a(k, k), shrink);
-    const R beta = real(alpha) < 0 ? square_root(sum) : -square_root(sum);
-    const E tau = select(is_done, E{}, over_real(splat<E>(beta) - alpha, beta));
-    const Divisor<E> over_head(select(is_done, splat<E>(1), alpha - splat<E>(beta)));
-    LG_EACH(A, i, k + 1, a.rows, a(i, k) = over_head(times_real(a(i, k), shrink)));
-    a(k, k) = select(is_done, a(k, k), splat<E>(beta * scale));
-    LG_EACH(A, j, k + 1, a.cols, reflect(a, k, conj_if(true, tau), a, j));
+    const Element<A> tau = make_reflector(a, k, k);
+    LG_EACH(A, j, k + 1, a.cols, reflect(a, k, k, conj_if(true, tau), a, j));
     keep(k, tau);
   });
 }
@@ -67,7 +74,7 @@ template <class A, class Q> LG_INLINE void qr(A&& a, Q&& q) {
   LG_EACH(A, step, 0, steps, {
     const Index k = steps - 1 - step;
     const E tau = std::exchange(q(k, k), splat<E>(1));
-    LG_EACH(Q, j, k, q.cols, reflect(a, k, tau, q, j));
+    LG_EACH(Q, j, k, q.cols, reflect(a, k, k, tau, q, j));
   });
 }
 

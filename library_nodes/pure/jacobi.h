@@ -76,15 +76,13 @@ template <class X, class Mask> LG_INLINE void spoil(X&& x, Mask mask) {
     tabulate(x, [&](Index i, Index j) LG_INLINE_LAMBDA { return select(mask, not_a_number<Element<X>>(), x(i, j)); });
 }
 
-// The eigenvalues and vectors of the Hermitian matrix whose lower triangle is in `a`, which is overwritten.
-template <class A, class W, class V> LG_INLINE auto eigh(A&& a, W&& values, V&& v, bool vectors) {
+// The eigenvalues, in any order, of a Hermitian matrix of norm about 1. Its eigenvectors multiply v.
+template <class A, class W, class V> LG_INLINE auto jacobi_eigh(A&& a, W&& values, V&& v, bool vectors) {
   using E = Element<A>;
   using R = Real<E>;
-  mirror(a, true);
-  const R scale = normalise(a), tolerance = splat<R>(Limits<R>::epsilon() * Limits<R>::epsilon() / 4);
-  if (vectors) tabulate(v, [](Index i, Index j) LG_INLINE_LAMBDA { return splat<E>(i == j); });
+  const R tolerance = splat<R>(Limits<R>::epsilon() * Limits<R>::epsilon() / 4);
   LG_EACH(A, i, 0, a.rows, values(i, 0) = real(a(i, i)));
-  const R status = sweep_pairs<A>(a.rows, [&](Index p, Index q) LG_INLINE_LAMBDA {
+  return sweep_pairs<A>(a.rows, [&](Index p, Index q) LG_INLINE_LAMBDA {
     const Rotation<E> rotate(values(p, 0), values(q, 0), a(p, q), tolerance);
     values(p, 0) -= rotate.shift, values(q, 0) += rotate.shift;
     a(p, q) = a(q, p) = E{};
@@ -96,12 +94,6 @@ template <class A, class W, class V> LG_INLINE auto eigh(A&& a, W&& values, V&& 
     });
     return rotate.turns;
   });
-  sort(values, false, [&](auto mask, Index i, Index j) LG_INLINE_LAMBDA {
-    if (vectors) swap_columns(v, mask, i, j);
-  });
-  LG_EACH(A, i, 0, a.rows, values(i, 0) *= scale);
-  if (vectors) spoil(v, (status != 0) | (scale != scale));
-  return status;
 }
 
 // Rotates the columns of a tall matrix until they are orthogonal, and w, the conjugate of V, with them. QR then

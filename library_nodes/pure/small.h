@@ -2,8 +2,8 @@
 // an input that the node overwrites arrives in its output.
 #pragma once
 
-#include "jacobi.h"
 #include "tile.h"
+#include "tridiagonal.h"
 
 namespace lg {
 
