@@ -1,6 +1,7 @@
 """Elementwise work, alone or feeding a reduction."""
 
 import functools
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -92,6 +93,13 @@ class FormulaNode(Operation):
         (line,) = self.lines
         return {} if line.operands else {"value" if line.function == "literal" else "axis": ", ".join(line.arguments)}
 
+    def iteration_space(self, *inputs: ArrayType) -> IterationSpace:
+        every = tuple(range(len(shape := self.domain(*inputs))))
+        arrays = zip(self.inputs, inputs, strict=True)
+        axes = [(None,) if name in self.tables else broadcast_axes(x.shape, every) for name, x in arrays]
+        counted = frozenset(int(line.arguments[0]) % len(shape) for line in self.lines if line.function == "iota")
+        return IterationSpace(axis_names(every), shape, axes, [every], positional=counted)
+
     def line_by_line(self, *inputs: Value) -> Value:
         """The formula's values, with a step for each line."""
         domain, known = self.domain(*(value.type for value in inputs)), dict(zip(self.inputs, inputs, strict=True))
@@ -144,13 +152,6 @@ class Elementwise(FormulaNode):
         rank = len(self.domain(*(x.entry for x in operands)))
         return self(*(x.padded(rank - x.entry.ndim) for x in operands))
 
-    def iteration_space(self, *inputs: ArrayType) -> IterationSpace:
-        every = tuple(range(len(shape := self.domain(*inputs))))
-        arrays = zip(self.inputs, inputs, strict=True)
-        axes = [(None,) if name in self.tables else broadcast_axes(x.shape, every) for name, x in arrays]
-        counted = frozenset(int(line.arguments[0]) % len(shape) for line in self.lines if line.function == "iota")
-        return IterationSpace(axis_names(every), shape, axes, [every], positional=counted)
-
     def on_block(self, piece: Piece, *inputs: Value) -> Sequence[Value]:
         (value,), line = (self.replace(shape=piece.shape) if self.shape else self)(*inputs), self.lines[0]
         if line.function == "iota" and (first := piece.first(int(line.arguments[0]))):  # it then has no other line
@@ -182,6 +183,14 @@ class MapReduce(FormulaNode):
 
     def loop_nest(self, *inputs: ArrayType) -> LoopNest:
         return super().loop_nest(*inputs)._replace(family="reduce")
+
+    def iteration_space(self, *inputs: ArrayType) -> IterationSpace:
+        space = super().iteration_space(*inputs)
+        kept = tuple(axis for axis in range(len(space.extents)) if axis not in self.axes)
+        return dataclasses.replace(space, outputs=[kept], reduced=frozenset(self.axes), combine=COMBINERS[self.kind])
+
+    def on_block(self, piece: Piece, *inputs: Value) -> Sequence[Value]:
+        return self.replace(shape=piece.shape)(*inputs)
 
     @property
     def mnemonic(self) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 from dace.properties import Property
 
 from lingraph.core.errors import GraphError
-from lingraph.core.values import ArrayType, Function, Value
+from lingraph.core.iteration import Axes, IterationSpace
+from lingraph.core.values import ArrayType, Function, Value, ancestors
 from lingraph.library_nodes.base import Composite, Primitive, primitive_of
 from lingraph.library_nodes.expansion import library_node
 
@@ -50,6 +51,17 @@ class Fused(Composite):
 
     def infer(self, *inputs: ArrayType) -> tuple[ArrayType, ...]:
         return tuple(value.type for value in self.decompose(*map(Value, inputs)))
+
+    def iteration_space(self, *inputs: ArrayType) -> IterationSpace:
+        """The batch, which all its primitives share."""
+        parameters = [*map(Value, inputs)]
+        results, axes = self.decompose(*parameters), dict[Value, Axes]()
+        for step in ancestors(results):
+            space = primitive_of(step).iteration_space(*(x.type for x in step.inputs))
+            for value, own in zip((*step.inputs, *step.outputs), (*space.inputs, *space.outputs), strict=True):
+                axes[value] = tuple(None if i is None or i >= space.batch else i for i in own)
+        rank, operands = space.batch, ([axes[x] for x in values] for values in (parameters, results))
+        return IterationSpace(space.names[:rank], space.extents[:rank], next(operands), next(operands), batch=rank)
 
     def decompose(self, *inputs: Value) -> tuple[Value, ...]:
         _, steps, results = json.loads(self.recipe)

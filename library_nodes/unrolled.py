@@ -9,7 +9,7 @@ import numpy as np
 from dace.properties import Property, ShapeProperty
 
 from lingraph.core.errors import GraphError
-from lingraph.core.iteration import LoopNest
+from lingraph.core.iteration import IterationSpace, LoopNest, Piece, axis_names, broadcast_axes
 from lingraph.core.layout import Layout
 from lingraph.core.operation import EVERY_BACKEND, Operation
 from lingraph.core.sizes import Shape, Size, as_size, broadcast, canonical, same_shape, show, symbols_in
@@ -87,6 +87,17 @@ class Unrolled(Operation):
         return LoopNest(
             "loop", math.prod(self.domain) * count, sum(SCALARS[x.function].is_costly for x in self.lines) // count
         )
+
+    def iteration_space(self, *inputs: ArrayType) -> IterationSpace:
+        every = tuple(range(rank := len(self.batch)))
+        operands = (
+            [(*broadcast_axes(x.shape[:rank], every), *[None] * (x.ndim - rank)) for x in arrays]
+            for arrays in (inputs, self.infer(*inputs))
+        )
+        return IterationSpace(axis_names(every), self.domain, next(operands), next(operands))
+
+    def on_block(self, piece: Piece, *inputs: Value) -> Sequence[Value]:
+        return self.replace(batch=piece.shape)(*inputs)
 
     def attributes(self) -> dict[str, Any]:
         return {"lines": len(self.lines)}

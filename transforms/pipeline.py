@@ -13,6 +13,7 @@ from lingraph.transforms.graph.canonicalize import as_written
 from lingraph.transforms.graph.cse import cse
 from lingraph.transforms.graph.dce import dce
 from lingraph.transforms.graph.forms.rewrite import use_forms
+from lingraph.transforms.graph.fusion.cache_blocks import in_cache_blocks
 from lingraph.transforms.graph.fusion.fuse import fuse
 from lingraph.transforms.graph.fusion.launches import merge_launches
 from lingraph.transforms.graph.licm import drop_assumptions, licm
@@ -52,11 +53,12 @@ class Stages:
         yield "licm", licm
         yield "scalarize", scalarize
         yield "drop_assumptions", drop_assumptions
-        yield "fuse", lambda function: fuse(function, row_blocks=not on_gpu)
+        yield "fuse", fuse
         if on_gpu:
             yield "merge_launches", merge_launches
         else:
             yield "parallelize", parallelize
+            yield "cache_blocks", lambda function: in_cache_blocks(function, options.hints)
         yield "plan", self._planned
 
     def before(self, name: str) -> Function:

@@ -139,6 +139,8 @@ class Scan(StructuralOp):
     keeps: str = ""
     #: Whether threads share the trips. It then has no carries.
     parallel: bool = False
+    #: If its trips are blocks of a batch, the entries in each. A failure then names its entry in the whole batch.
+    block: int = 0
     #: Whether it was traced from Python's own syntax. Its views then lie inside their arrays on every trip.
     is_traced: bool = field(default=False, repr=False)
     #: Whether a symbolic length is known not to be 0.

@@ -1,5 +1,6 @@
 """Turns a kernel's failure into an exception."""
 
+import re
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -46,8 +47,13 @@ def raise_failure(
     `scope` holds the map and loop variables that select the node's operands, and `index` its batch entry.
     """
     node = relocate(node)
-    names = ("trip" if name.startswith("lg_trip") else name for name in scope_names.split(","))
-    variables = ", ".join(f"{name} = {value}" for name, value in zip(names, scope, strict=False))
+    values = {}
+    for name, value in zip(scope_names.split(","), scope, strict=False):
+        if block := re.match(r"lg_block(\d+)", name):
+            index = (index[0] + value * int(block[1]), *index[1:]) if index else ()
+        else:
+            values[name] = value
+    variables = ", ".join(f"{'trip' if name.startswith('lg_trip') else name} = {x}" for name, x in values.items())
     where = f"{node} at {variables}" if variables else node
     matrix = f"the matrix at {batch_index(index)}" if index else "the matrix"
     if cause == SINGULAR:

@@ -170,6 +170,7 @@ class Emitter:
         )
         for name in self.sdfg.symbols.keys() - used:
             del inner.sdfg.symbols[name]
+        inner.sdfg.symbols.update({name: dace.int64 for name in dict(symbols) if name not in inner.sdfg.symbols})
         # DaCe has rules for the names of results.
         names = {p.array: p.array.replace("__return", "lg_result") for p in (*read, *written)}
         inner.sdfg.replace_dict({old: new for old, new in names.items() if old != new})
@@ -258,11 +259,15 @@ class Emitter:
             emitter.iterate(scan.body, outputs[:a], others, slices(outputs[a:]))
 
     def parallel_scan(self, scan: Scan, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
-        name = self.label("lg_trip" if scan.is_traced else "_lg_trip")  # errors show the first kind
-        position = dace.symbol(name, dace.int64)
+        # Errors show a trip of the user's own loop, and add a block's start to the index.
+        name = self.label(f"lg_block{scan.block}" if scan.block else "lg_trip" if scan.is_traced else "_lg_trip")
+        first = scan.first if scan.block else 0
+        position = dace.symbol(name, dace.int64) - first
         slices = [Place(array, layout.indexed(0, position)) for array, layout in (*inputs[: scan.sliced], *outputs)]
-        counter = {scan.counter: position + scan.first} if scan.counter in free_symbols(*scan.body.steps) else {}
-        with self.apart(inputs, outputs, {name: f"0:{scan.length}"}, counter) as inner:
+        symbols = {scan.counter: position + scan.first} if scan.counter in free_symbols(*scan.body.steps) else {}
+        symbols |= {name: name} if scan.block else {}
+        trips = dace.subsets.Range([(first, first + scan.length - 1, 1)])
+        with self.apart(inputs, outputs, {name: trips}, symbols) as inner:
             inner.call(scan.body, [*slices[: scan.sliced], *inputs[scan.sliced :]], slices[scan.sliced :])
 
     def while_loop(self, loop: While, inputs: Sequence[Place], carries: Sequence[Place]) -> None:

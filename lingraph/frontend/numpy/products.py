@@ -67,10 +67,17 @@ def _contract(a: Tracer, left: str, b: Tracer, right: str, result: str) -> Any:
     sizes = dict(zip(left + right, a.sizes + b.sizes, strict=True))
     batch, summed = ([x for x in left if x in right and (x in result) == kept] for kept in (True, False))
     rows, cols = [x for x in left if x not in right], [x for x in right if x not in left]
-    lead = [batch] * bool(batch)
-    x, y = _arranged(a, left, *lead, rows, summed), _arranged(b, right, *lead, summed, cols)
     letters = [*batch, *rows, *cols]
-    product = shapes.reshape(matmul(x, y) if summed else np.multiply(x, y), [sizes[x] for x in letters])
+    # Axes that stay apart let later passes cut the work along one of them.
+    lead = [[x] for x in batch]
+    if not summed:
+        x, y = (_arranged(m, own, *([x] * (x in own) for x in letters)) for m, own in ((a, left), (b, right)))
+        product = np.multiply(x, y)
+    elif batch and not rows and not cols:
+        product = np.sum(_arranged(a, left, *lead, summed) * _arranged(b, right, *lead, summed), -1, a.dtype)
+    else:
+        product = matmul(_arranged(a, left, *lead, rows, summed), _arranged(b, right, *lead, summed, cols))
+    product = shapes.reshape(product, [sizes[x] for x in letters])
     return shapes.transpose(product, [letters.index(x) for x in result])
 
 

@@ -13,7 +13,6 @@ from lingraph.library_nodes.scalar import formula
 from lingraph.library_nodes.scalar.formula import Line
 from lingraph.library_nodes.terms.term import compact
 from lingraph.transforms.graph.fusion.lanes import bridge_chains, fuse_chains
-from lingraph.transforms.graph.fusion.row_blocks import in_row_blocks
 
 # Longer ones compile slowly.
 LONGEST_FORMULA = 200
@@ -21,9 +20,9 @@ LONGEST_FORMULA = 200
 BRIEF_REDUCTION = 2048
 
 
-def fuse(function: Function, row_blocks: bool) -> Function:
-    """Runs the fusion passes in order: row blocks if asked for, bridges, formulas, and chains of small matrices."""
-    return fuse_chains(_fuse_formulas(bridge_chains(in_row_blocks(function) if row_blocks else function), row_blocks))
+def fuse(function: Function) -> Function:
+    """Runs the fusion passes in order: bridges, formulas, and chains of small matrices."""
+    return fuse_chains(_fuse_formulas(bridge_chains(function)))
 
 
 def _folded_axes(step: Step) -> list[int]:
@@ -37,7 +36,7 @@ def _folded_axes(step: Step) -> list[int]:
     return axes if plain and axes and axes[-1] - axes[0] == len(axes) - 1 else []
 
 
-def _fuse_formulas(function: Function, row_blocks: bool) -> Function:
+def _fuse_formulas(function: Function) -> Function:
     """map(f, map(g, x)) = map(f ∘ g, x), and reduce(map(g, x)) = map_reduce(g, x).
 
     An elementwise step that can't fail moves into its users if they all end up in one loop of its own shape. A cheap
@@ -75,7 +74,7 @@ def _fuse_formulas(function: Function, row_blocks: bool) -> Function:
         if isinstance(operation, Elementwise) or (step in host and _is_worth_writing_out(step, host, repeated)):
             operation, sources = _merged(step, host, repeated)
             inputs = tuple(new[value] for value in sources)
-        operation = operation.map_bodies(lambda body: fuse(body, row_blocks))
+        operation = operation.map_bodies(fuse)
         new.update(zip(step.outputs, apply(operation, *inputs), strict=True))
     return Function(function.parameters, tuple(new[value] for value in function.results))
 
