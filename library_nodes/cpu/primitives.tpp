@@ -32,6 +32,28 @@ template <class T> auto determinant(Matrix<const T> lu, Matrix<const int> pivots
   return result;
 }
 
+// x = b, and then steps(permute, substitute), where those two act on x. A small x is staged once for all of them.
+template <class T, class F> void solve(const Engine<T>& engine, Matrix<const T> b, Matrix<T> x, F steps) {
+  using Pivots = Matrix<const int>;
+  if (x.empty()) return;
+  if (!engine.is_pure() || !blocked::Solver<T>::is_medium(x)) {
+    copy(b, x);
+    return steps([&](Pivots pivots, bool undo) { blocked::permute_rows(x, pivots, 0, x.rows, undo); },
+                 [&](Matrix<const T> a, bool lower, bool unit) { engine.trsm(a, lower, unit, x); });
+  }
+  blocked::Solver<T>::share_columns(x, [&](Index left, Index right) {
+    medium::staged(b.col_range(left, right), x.col_range(left, right), [&](Matrix<T> rows) {
+      const auto permute = [&](Pivots pivots, bool undo) {
+        for (Index step = 0; step < rows.rows; ++step) {
+          const Index k = undo ? rows.rows - 1 - step : step;
+          if (pivots(k, 0) - 1 != k) medium::swap_rows(rows, k, pivots(k, 0) - 1);
+        }
+      };
+      steps(permute, [&](Matrix<const T> a, bool lower, bool unit) { medium::substitute(a, lower, unit, rows); });
+    });
+  });
+}
+
 // Solves x U = I for the upper triangle of u. A band of rows of the inverse is zero left of the diagonal.
 template <class T> void invert_upper(const Engine<T>& engine, Matrix<const T> u, Matrix<T> x) {
   const Index n = u.rows, band = std::max<Index>(64, n / 128 * 16);
@@ -46,6 +68,22 @@ template <class T> void invert(const Engine<T>& engine, Matrix<const T> lu, Matr
   invert_upper(engine, lu, x);
   engine.trsm(lu.t(), false, true, x.t());
   blocked::permute_rows(x.t(), pivots, 0, x.rows, true);
+}
+
+// Copies a square matrix, or with `clean` its lower triangle, with zeros above.
+template <class T> void copy_lower(Matrix<const T> from, Matrix<T> to, bool clean) {
+  constexpr Index band = 16;
+  const Index n = to.rows;
+  if (!clean) return copy(from, to);
+  const bool flip = std::abs(to.down) < std::abs(to.across);
+  share(pieces_of(n, band), 1.0 * n * n, [=](Index first, Index last) {
+    for (Index begin = first * band; begin < std::min(last * band, n); begin += band) {
+      const Index end = std::min(begin + band, n), top = begin, left = flip ? begin : 0, bottom = flip ? n : end;
+      copy(from.block(top, left, bottom - top, end - left), to.block(top, left, bottom - top, end - left));
+      for (Index k = begin; k < end; ++k)
+        flip ? clear(&to(0, k), k, to.down) : clear(&to(k, k) + to.across, n - k - 1, to.across);
+    }
+  });
 }
 
 // Completes a symmetric or Hermitian matrix from its lower triangle.
@@ -130,12 +168,11 @@ void Primitives<T>::getrs(In lu, In b, Pivots pivots, Out x, Ints status, bool t
   each_entry(x, status, 1.0 * n * n * x.first.cols, [&](const Engine<T>& engine, auto at) -> Index {
     if (!shared::valid(at(pivots))) return bad_pivots;
     const Matrix<const T> factors = at(lu).t(trans).conj(conjugate);
-    const Matrix<T> out = at(x);
-    copy(at(b), out);
-    if (!trans) blocked::permute_rows(out, at(pivots), 0, n);
-    engine.trsm(factors, true, !trans, out);
-    engine.trsm(factors, false, trans, out);
-    if (trans) blocked::permute_rows(out, at(pivots), 0, n, true);
+    shared::solve(engine, at(b), at(x), [&](auto permute, auto substitute) {
+      if (!trans) permute(at(pivots), false);
+      substitute(factors, true, !trans), substitute(factors, false, trans);
+      if (trans) permute(at(pivots), true);
+    });
     return test_diagonal ? shared::first_zero(factors) : 0;
   });
 }
@@ -174,9 +211,8 @@ void Primitives<T>::potrf(In a, Out factor, Ints status, bool upper, bool clean)
   each_entry(factor, status, 1.0 * n * n * n / 6, [&](const Engine<T>& engine, auto at) -> Index {
     if (n == 0) return 0;
     const Matrix<T> out = at(factor).t(upper);
-    copy(at(a).t(upper), out);
+    shared::copy_lower(at(a).t(upper), out, clean);
     const Index code = engine.potrf_lower(out);
-    if (clean) fill(out.block(0, 1, n - 1, n - 1), T{}, Part::upper);
     return code;
   });
 }
@@ -194,9 +230,9 @@ void Primitives<T>::potrs(In factor, In b, Out x, Ints status, bool upper, bool 
     return;
   each_entry(x, status, 1.0 * x.first.rows * x.first.rows * x.first.cols, [&](const Engine<T>& engine, auto at) {
     const Matrix<const T> lower = at(factor).t(upper).conj(upper);
-    copy(at(b), at(x));
-    engine.trsm(lower, true, false, at(x));
-    engine.trsm(lower.t().conj(), false, false, at(x));
+    shared::solve(engine, at(b), at(x), [&](auto, auto substitute) {
+      substitute(lower, true, false), substitute(lower.t().conj(), false, false);
+    });
     return test_diagonal ? shared::first_zero(lower) : 0;
   });
 }
@@ -215,8 +251,9 @@ void Primitives<T>::trsm(In a, In b, Out x, Ints status, bool lower, bool unit, 
     return;
   each_entry(x, status, 0.5 * a.first.rows * x.first.rows * x.first.cols, [&](const Engine<T>& engine, auto at) {
     const bool flipped = trans != right;
-    copy(at(b), at(x));
-    engine.trsm(at(a).t(flipped).conj(conjugate), lower != flipped, unit, at(x).t(right));
+    shared::solve(engine, at(b).t(right), at(x).t(right), [&](auto, auto substitute) {
+      substitute(at(a).t(flipped).conj(conjugate), lower != flipped, unit);
+    });
     return unit ? 0 : shared::first_zero(at(a));
   });
 }

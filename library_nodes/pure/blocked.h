@@ -33,21 +33,28 @@ template <class T> struct Solver {
     Product<T>::run(splat<T>(-1), a, b, splat<T>(1), c, {.c = part});
   }
 
-  static void trsm(In a, bool lower, bool unit, Out x) {
-    // Columns are independent, so threads take many each if there are enough.
-    const double work = multiply_adds<T>(0.5 * a.rows * a.rows * x.cols) + 1.0 * a.rows * x.cols;
+  // Right-hand sides are independent, so threads take many each if there are enough.
+  template <class F> static void share_columns(Out x, F body) {
+    const double work = multiply_adds<T>(0.5 * x.rows * x.rows * x.cols) + 2.0 * x.rows * x.cols;
     const Index threads = threads_for(work);
-    if (threads == 1 || x.cols < 32 * threads) return solve(a, lower, unit, x);
+    if (threads == 1 || x.cols < 32 * threads) return body(0, x.cols);
     const Index width = pieces_of(pieces_of(x.cols, threads), 16) * 16;
-    share(pieces_of(x.cols, width), work, [&](Index first, Index last) {
-      solve(a, lower, unit, x.col_range(first * width, std::min(last * width, x.cols)));
-    });
+    share(pieces_of(x.cols, width), work,
+          [&](Index first, Index last) { body(first * width, std::min(last * width, x.cols)); });
   }
+
+  static void trsm(In a, bool lower, bool unit, Out x) {
+    share_columns(x, [&](Index left, Index right) { solve(a, lower, unit, x.col_range(left, right)); });
+  }
+
+  // Whether the medium kernels take a whole triangle for these right-hand sides. They leave lanes idle if those are few.
+  static bool is_medium(Out x) { return x.rows <= (x.cols < 3 ? widest_panel : largest_triangle); }
 
   static void solve(In a, bool lower, bool unit, Out x) {
     const Index n = a.rows, h = halve(n);
     if (n == 0) return;
-    if (n <= (x.cols < 3 ? widest_panel : largest_triangle)) return medium::trsm(a, lower, unit, x);
+    if (is_medium(x)) 
+      return medium::staged<T>(x, x, [&](Out rows) { medium::substitute(a, lower, unit, rows); });
     const Index first = lower ? 0 : h, second = lower ? h : 0, solved = lower ? h : n - h, rest = n - solved;
     const Out done = x.row_range(first, first + solved), remaining = x.row_range(second, second + rest);
     solve(a.block(first, first, solved, solved), lower, unit, done);
@@ -58,7 +65,7 @@ template <class T> struct Solver {
   static Index potrf(Out a) {
     const Index n = a.rows, h = halve(n);
     if (n <= 12) return unblocked::potrf(a);
-    if (n <= leaf) return medium::potrf(a);
+    if (n <= leaf) return medium::potrf<T>(a, a);
     const Out corner = a.block(0, 0, h, h), below = a.block(h, 0, n - h, h), rest = a.block(h, h, n - h, n - h);
     if (const Index status = potrf(corner)) return status;
     trsm(In(corner).conj(), true, false, below.t());

@@ -116,6 +116,12 @@ template <class T, class F> void for_each_element(Matrix<T> a, Part part, F visi
   });
 }
 
+template <class T> LG_INLINE void clear(T* first, Index count, Index stride) {
+  if (stride == 1) std::memset(first, 0, count * sizeof(T));
+  else
+    for (Index k = 0; k < count; ++k) first[k * stride] = T{};
+}
+
 template <class T> void fill(Matrix<T> a, T value, Part part = Part::all) {
   for_each_element(a, part, [=](Index i, Index j) { a(i, j) = value; });
 }

@@ -24,7 +24,7 @@ template <class T> class Product {
   static constexpr Index W = host_lanes<T>;
   static constexpr Index tile_rows = (vector_bytes == 64 ? 8 : 6) / (is_complex<T> ? 2 : 1);
   static constexpr Index tile_vectors = is_complex<T> && vector_bytes < 64 ? 1 : 2, tile_cols = tile_vectors * W;
-  static constexpr Index most_depth = 384;
+  static constexpr Index most_depth = 384, thin = 48;
   using Vector = Lanes<T, W>;
 
   Product(T alpha, Matrix<const T> a, Matrix<const T> b, T beta, Matrix<T> c, Parts parts)
@@ -42,10 +42,14 @@ template <class T> class Product {
       if (c_.rows <= 4 && c_.cols <= 4 && a_.cols <= 256 && parts_.a == Part::all && parts_.b == Part::all)
         return c_.cols == 1 ? by_registers<1>() : by_registers<4>();
     if (c_.cols == 1) return by_vector();
-    if (a_.cols > 8192) return by_halves();
-    if constexpr (Inexact<T>)
+    if constexpr (Inexact<T>) {
       if (a_.cols <= most_depth && a_.cols * c_.cols * sizeof(T) <= 128 << 10)
         return medium::multiply(alpha_, a_, b_, beta_, c_, parts_);
+      if (a_.cols > most_depth && a_.cols <= 1 << 20 && std::max(c_.rows, c_.cols) <= thin) return by_depth();
+    }
+    if (a_.cols > 8192) return by_halves();
+    if constexpr (Inexact<T>)
+      if (c_.rows <= 16 && b_.across == 1 && !b_.conjugated && c_.cols >= 2 * W && part_ == Part::all) return by_streams();
     const double work = multiply_adds<T>(terms) / (part_ == Part::all ? 1 : 2);
     const Index threads = threads_for(work), panels = pieces_of(c_.cols, tuning().panel / sizeof(T));
     // Every band packs its own panel of b, so rows are split only where threads lack panels.
@@ -68,6 +72,51 @@ template <class T> class Product {
     Product(alpha_, a_.col_range(0, half), b_.row_range(0, half), beta_, c, {.c = part_}).dispatch();
     Product(alpha_, a_.col_range(half, a_.cols), b_.row_range(half, a_.cols), T{}, second, {.c = part_}).dispatch();
     for_each_element(c, part_, [=](Index i, Index j) { c(i, j) = c(i, j) + second(i, j); });
+  }
+
+  // A small result of many terms. Threads share the terms, in a way that doesn't depend on their number.
+  void by_depth() const {
+    constexpr Index step = 128;
+    const Index steps = pieces_of(a_.cols, step), splits = std::clamp<Index>(steps / 16, 1, 64);
+    const Index area = c_.rows * c_.cols;
+    const Workspace<T> space(splits * area);
+    const auto partial = [&](Index split) { return Matrix<T>{&space[split * area], c_.rows, c_.cols, c_.cols, 1}; };
+    const double work = multiply_adds<T>(1.0 * area * a_.cols) + 0.5 * a_.cols * (c_.rows + c_.cols);
+    std::fill_n(space.data(), splits * area, T{});
+    share(splits, work, [&](Index first, Index last) {
+      for (Index split = first; split < last; ++split)
+        for (Index k = steps * split / splits * step; k < steps * (split + 1) / splits * step; k += step) {
+          const Index end = std::min(k + step, a_.cols);
+          medium::multiply(splat<T>(1), a_.col_range(k, end), b_.row_range(k, end), splat<T>(1), partial(split),
+                           {.c = part_});
+        }
+    });
+    for (Index half = 1; half < splits; half *= 2)
+      for (Index split = 0; split + half < splits; split += 2 * half)
+        for (Index k = split * area; k < (split + 1) * area; ++k) space[k] = space[k] + space[k + half * area];
+    for_each_element(c_, part_, [&](Index i, Index j) { update(c_(i, j), alpha_, partial(0)(i, j), beta_); });
+  }
+
+  // A few rows times a large b, which is read once and where it lies, a few of its rows at a time.
+  void by_streams() const {
+    constexpr Index step = 16, unit = 4 * W;
+    const double work = multiply_adds<T>(1.0 * c_.rows * c_.cols * a_.cols) + 0.5 * a_.cols * c_.cols;
+    const Index units = std::max<Index>(c_.cols / unit, 1);
+    const Index panels = std::min(units, std::max<Index>(threads_for(work), pieces_of(c_.cols, 1024)));
+    share(panels, work, [&](Index first, Index last) {
+      for (Index panel = first; panel < last; ++panel) {
+        const Index left = units * panel / panels * unit;
+        const Index right = panel + 1 == panels ? c_.cols : units * (panel + 1) / panels * unit;
+        const medium::Padded<T> sums(c_.rows, right - left);
+        for (Index k = 0; k < a_.cols; k += step) {
+          const Index end = std::min(k + step, a_.cols);
+          medium::multiply_in_place(splat<T>(1), a_.col_range(k, end), b_.block(k, left, end - k, right - left),
+                                    splat<T>(k > 0), sums.matrix, {}, 0, c_.rows);
+        }
+        const Matrix<T> c = c_.col_range(left, right);
+        for_each_element(c, Part::all, [&](Index i, Index j) { update(c(i, j), alpha_, sums.matrix(i, j), beta_); });
+      }
+    });
   }
 
   void by_dots() const {

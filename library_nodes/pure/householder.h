@@ -12,11 +12,6 @@ template <class R> using Limits = std::numeric_limits<decltype(lane(R{}, 0))>;
 
 template <class E> LG_INLINE Real<E> squared_modulus(E x) { return real(x * conj_if(true, x)); }
 
-template <class E, class R> LG_INLINE E times_real(E x, R factor) {
-  if constexpr (is_complex<E>) return {x.re * factor, x.im * factor};
-  else return x * factor;
-}
-
 // The larger, or NaN if `size` is.
 template <class R> LG_INLINE R larger(R most, R size) { return (size > most) | (size != size) ? size : most; }
 

@@ -59,6 +59,15 @@ __attribute__((noinline)) void multiply_strip(T alpha, const Matrix<const T>& a,
   }
 }
 
+// The same for all strips, on one thread.
+template <class T>
+void multiply_in_place(T alpha, Matrix<const T> a, Matrix<const T> b, T beta, Matrix<T> c, Parts parts, Index top,
+                       Index bottom) {
+  each_strip<T>(0, c.cols, [&](Index left, auto vectors) LG_INLINE_LAMBDA {
+    multiply_strip<T, vectors>(alpha, a, b, beta, c, parts, top, bottom, left);
+  });
+}
+
 // c = alpha a b + beta c, in one part of c.
 template <class T> void multiply(T alpha, Matrix<const T> a, Matrix<const T> b, T beta, Matrix<T> c, Parts parts) {
   const auto by_bands = [&](Matrix<const T> rows) {
@@ -67,9 +76,7 @@ template <class T> void multiply(T alpha, Matrix<const T> a, Matrix<const T> b, 
     const double work = multiply_adds<T>(1.0 * c.rows * c.cols * a.cols) + 1.0 * c.rows * (a.cols + c.cols);
     share(pieces_of(c.rows, band), work, [&](Index first, Index last) {
       for (Index top = first * band; top < last * band; top += band)
-        each_strip<T>(0, c.cols, [&](Index left, auto vectors) LG_INLINE_LAMBDA {
-          multiply_strip<T, vectors>(alpha, a, rows, beta, c, parts, top, std::min(top + band, c.rows), left);
-        });
+        multiply_in_place(alpha, a, rows, beta, c, parts, top, std::min(top + band, c.rows));
     });
   };
   const bool is_readable = b.across == 1 && !b.conjugated && b.cols >= width<T>;

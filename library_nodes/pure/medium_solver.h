@@ -59,16 +59,30 @@ template <class T> void solve_rows(Matrix<const T> a, bool unit, Index top, Matr
   });
 }
 
-// x = a⁻¹ x, for one triangle of a. An upper triangle is a lower one that is read backwards.
-template <class T> void trsm(Matrix<const T> a, bool lower, bool unit, Matrix<T> x) {
-  const Index n = a.rows, most = 2 * most_vectors<T> * width<T>;
-  if (!lower) a = {&a(n - 1, n - 1), n, n, -a.down, -a.across, a.conjugated};
+// Solves with one triangle of a for padded rows. An upper triangle is a lower one that is read backwards.
+template <class T> void substitute(Matrix<const T> a, bool lower, bool unit, Matrix<T> rows) {
+  const Index n = a.rows;
+  if (lower) return solve_rows(a, unit, 0, rows, 0);
+  solve_rows<T>({&a(n - 1, n - 1), n, n, -a.down, -a.across, a.conjugated}, unit, 0,
+                {&rows(n - 1, 0), n, rows.cols, -rows.down, 1}, 0);
+}
+
+// x = b, with solve(rows) applied to each part of its columns as padded rows.
+template <class T, class F> void staged(Matrix<const T> b, Matrix<T> x, F solve) {
+  // A part stays in the first-level cache.
+  const Index strip = most_vectors<T> * width<T>, most = std::max<Index>(2, 16384 / sizeof(T) / x.rows / strip) * strip;
   for (Index left = 0; left < x.cols; left += most) {
-    const Matrix<T> part = x.col_range(left, std::min(left + most, x.cols));
-    const Padded<T> staged(part);
-    const Matrix<T> rows = staged.matrix;
-    solve_rows(a, unit, 0, lower ? rows : Matrix<T>{&rows(n - 1, 0), n, rows.cols, -rows.down, 1}, 0);
-    copy(rows, part);
+    const Index right = std::min(left + most, x.cols);
+    const Padded<T> part(b.col_range(left, right));
+    solve(part.matrix), copy(part.matrix, x.col_range(left, right));
+  }
+}
+
+template <class T> LG_INLINE void swap_rows(Matrix<T> padded, Index i, Index k) {
+  for (Index j = 0; j < padded.cols; j += width<T>) {
+    const Vector<T> first = read_lanes<width<T>>(&padded(i, j));
+    write_lanes<width<T>>(read_lanes<width<T>>(&padded(k, j)), &padded(i, j));
+    write_lanes<width<T>>(first, &padded(k, j));
   }
 }
 
@@ -107,12 +121,12 @@ template <class T> Index factorise_upper(Matrix<T> u) {
   return status;
 }
 
-// Cholesky of the lower triangle, in place. The other triangle stays as it is.
-template <class T> Index potrf(Matrix<T> a) {
+// Cholesky of the lower triangle of a, into that of `factor`. Its other triangle stays as it is.
+template <class T> Index potrf(Matrix<const T> a, Matrix<T> factor) {
   constexpr Index band = std::max<Index>(8, width<T>);
   const Index n = a.rows;
-  const Padded<T> staged(n, n);
-  const Matrix<T> u = staged.matrix;
+  const Padded<T> space(n, n);
+  const Matrix<T> u = space.matrix;
   for (Index i = 0; i < n; i += band) {
     const Index height = std::min(band, n - i);
     copy(a.t().block(i, i, height, n - i), u.block(i, i, height, n - i));
@@ -120,9 +134,9 @@ template <class T> Index potrf(Matrix<T> a) {
   const Index status = factorise_upper(u);
   for (Index i = 0; i < n; i += band) {
     const Index end = std::min(i + band, n);
-    copy(u.t().block(i, 0, end - i, i), a.block(i, 0, end - i, i));
+    copy(u.t().block(i, 0, end - i, i), factor.block(i, 0, end - i, i));
     for (Index r = i; r < end; ++r)
-      for (Index j = i; j <= r; ++j) a(r, j) = u(j, r);
+      for (Index j = i; j <= r; ++j) factor(r, j) = u(j, r);
   }
   return status;
 }
@@ -165,11 +179,7 @@ template <class T> Index factorise_panel(Matrix<T> panel, Matrix<T> lu, Index k,
     T *const column = panel.data + c * down, *const done = &lu(k + c, k);
     const Index row = std::exchange(search, {}).row(c, column[c]);
     pivots[k + c] = k + row + 1;
-    for (Index j = 0; j < lu.cols; j += W) {
-      const Vector<T> upper = read_lanes<W>(&lu(k + c, j));
-      write_lanes<W>(read_lanes<W>(&lu(k + row, j)), &lu(k + c, j));
-      write_lanes<W>(upper, &lu(k + row, j));
-    }
+    swap_rows(lu, k + c, k + row);
     for (Index j = 0; j < cols; ++j) {
       T* const other = panel.data + j * down;
       done[j] = other[row], other[row] = other[c], other[c] = T{};
@@ -194,8 +204,8 @@ template <class T> Index factorise_panel(Matrix<T> panel, Matrix<T> lu, Index k,
 // LU with partial pivoting, in Crout's order. Rows that are equal get the same operations, so they cancel exactly.
 template <class T> Index getrf(Matrix<const T> a, Matrix<T> factors, int* pivots) {
   constexpr Index W = width<T>, most = std::max<Index>(8, W);
-  const Padded<T> staged(a), space(most, a.rows);
-  const Matrix<T> lu = staged.matrix;
+  const Padded<T> whole(a), space(most, a.rows);
+  const Matrix<T> lu = whole.matrix;
   Index status = 0;
   for (Index k = 0; k < std::min(a.rows, a.cols); k += most) {
     const Index rows = a.rows - k, cols = std::min(most, a.cols - k);

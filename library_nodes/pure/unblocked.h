@@ -28,6 +28,11 @@ template <class M> constexpr bool unrolled = std::remove_cvref_t<M>::unrolled;
     }                                               \
   } while (false)
 
+template <class E, class R> LG_INLINE E times_real(E x, R factor) {
+  if constexpr (is_complex<E>) return {x.re * factor, x.im * factor};
+  else return x * factor;
+}
+
 // Makes `status` k + 1 where `failed` holds and nothing failed before.
 template <class R, class Mask> LG_INLINE void note_failure(R& status, Mask failed, Index k) {
   status = (failed & (status == 0)) ? splat<R>(k + 1) : status;
@@ -89,10 +94,12 @@ template <class A> LG_INLINE auto potrf(A&& a) {
       LG_EACH(A, k, 0, j, sum = minus_product(sum, a(i, k), conj_if(true, a(j, k))));
       return sum;
     };
-    const auto square = real(remainder(j)), root = square_root(square);
+    const auto square = real(remainder(j)), root = square_root(square), over = 1 / root;
     note_failure(status, square <= 0, j);
     a(j, j) = splat<E>(root);
-    LG_EACH(A, i, j + 1, a.rows, a(i, j) = over_real(remainder(i), root));
+    // Vectors divide slowly, and no root is so small that its reciprocal overflows.
+    if constexpr (lane_count<Real<E>> == 1) LG_EACH(A, i, j + 1, a.rows, a(i, j) = over_real(remainder(i), root));
+    else LG_EACH(A, i, j + 1, a.rows, a(i, j) = times_real(remainder(i), over));
   });
   return status;
 }

@@ -97,7 +97,7 @@ def _configurations(
         found = [
             c._replace(layout=layout)
             for c in found
-            for layout in (["rows"] if c.kernel == "tiles" else ["columns", "rows"])
+            for layout in (["rows"] if c.kernel == "tiles" else ["rows", "columns"])
         ]
     if model.options.target == "auto":
         found = [c._replace(side="cpu") for c in found]
@@ -115,5 +115,5 @@ def predicted(
         kernels = (Configuration(kernel) for kernel in kernels_for(node, inputs))
         return min(timing.seconds(parts, c, model.profile, model.threads) for c in kernels)
     time = timing.seconds(parts, chosen, model.profile, model.threads)
-    turns = chosen.layout == "rows" and chosen.kernel != "tiles" and parts[0].entries == 1
+    turns = chosen.layout == {"library": "rows", "blocked": "columns"}.get(chosen.kernel)
     return time + turns * timing.transposition(parts[0].bytes / 2, model.profile.machine)
