@@ -38,22 +38,25 @@ template <class T> LG_INLINE void by_element(Matrix<const T> from, Matrix<T> to)
     for (Index j = 0; j < to.cols; ++j) to(i, j) = conj_if(from.conjugated, from(i, j));
 }
 
-// On one thread, where `to` is best walked by rows.
-template <class T> void block(Matrix<const T> from, Matrix<T> to) {
-  constexpr int N = vector_bytes / sizeof(T), W = std::min(8, N);
-  if (to.across != 1 || from.conjugated) return by_element(from, to);
-  if (from.across == 1 && to.cols >= N) {
-    for (Index i = 0; i < to.rows; ++i) {
-      const T* const source = &from(i, 0);
-      T* const target = &to(i, 0);
-      if (to.cols > 16 * N) std::memcpy(target, source, to.cols * sizeof(T));
-      else each_piece<N>(to.cols, [&](Index j) LG_INLINE_LAMBDA { std::memcpy(target + j, source + j, vector_bytes); });
-    }
-    return;
+// Both have adjacent columns, and at least N of them.
+template <int N, class T> LG_INLINE void by_pieces(Matrix<const T> from, Matrix<T> to) {
+  for (Index i = 0; i < to.rows; ++i) {
+    const T* const source = &from(i, 0);
+    T* const target = &to(i, 0);
+    if (to.cols > 16 * N) std::memcpy(target, source, to.cols * sizeof(T));
+    else each_piece<N>(to.cols, [&](Index j) LG_INLINE_LAMBDA { std::memcpy(target + j, source + j, N * sizeof(T)); });
   }
+}
+
+// On one thread, where `to` is best walked by rows. It uses the widest vectors that fit.
+template <class T, int N = vector_bytes / sizeof(T)> void block(Matrix<const T> from, Matrix<T> to) {
+  constexpr int W = std::min(8, N);
+  if (to.across != 1 || from.conjugated) return by_element(from, to);
+  if (from.across == 1 && to.cols >= N) return by_pieces<N>(from, to);
   if constexpr (sizeof(T) <= 8 && !std::is_same_v<T, bool>)
     if (from.down == 1 && std::min(to.rows, to.cols) >= W) return transpose_in_registers<W>(from, to);
-  by_element(from, to);
+  if constexpr (N > 2 && sizeof(T) >= 4) block<T, N / 2>(from, to);
+  else by_element(from, to);
 }
 
 }  // namespace copying

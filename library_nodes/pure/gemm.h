@@ -43,7 +43,8 @@ template <class T> class Product {
         return c_.cols == 1 ? by_registers<1>() : by_registers<4>();
     if (c_.cols == 1) return by_vector();
     if constexpr (Inexact<T>) {
-      if (a_.cols <= most_depth && a_.cols * c_.cols * sizeof(T) <= 128 << 10)
+      // Packing splits complex numbers into their parts once for all rows, which pays sooner.
+      if (a_.cols <= most_depth && a_.cols * c_.cols * sizeof(T) <= 128 << 10 && !(is_complex<T> && c_.rows > 32))
         return medium::multiply(alpha_, a_, b_, beta_, c_, parts_);
       if (a_.cols > most_depth && a_.cols <= 1 << 20 && std::max(c_.rows, c_.cols) <= thin) return by_depth();
     }
@@ -110,8 +111,12 @@ template <class T> class Product {
         const medium::Padded<T> sums(c_.rows, right - left);
         for (Index k = 0; k < a_.cols; k += step) {
           const Index end = std::min(k + step, a_.cols);
-          medium::multiply_in_place(splat<T>(1), a_.col_range(k, end), b_.block(k, left, end - k, right - left),
-                                    splat<T>(k > 0), sums.matrix, {}, 0, c_.rows);
+          const Matrix<const T> a = a_.col_range(k, end), b = b_.block(k, left, end - k, right - left);
+          medium::each_strip<T>(0, b.cols, [&](Index j, auto vectors) LG_INLINE_LAMBDA {
+            for (Index row = end; row < std::min(end + step, a_.cols); ++row)
+              for (Index at = 0; at < vectors * W; at += 64 / sizeof(T)) __builtin_prefetch(&b_(row, left + j) + at, 0, 2);
+            medium::multiply_strip<T, vectors>(splat<T>(1), a, b, splat<T>(k > 0), sums.matrix, {}, 0, c_.rows, j);
+          });
         }
         const Matrix<T> c = c_.col_range(left, right);
         for_each_element(c, Part::all, [&](Index i, Index j) { update(c(i, j), alpha_, sums.matrix(i, j), beta_); });

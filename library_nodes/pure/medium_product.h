@@ -39,6 +39,10 @@ __attribute__((noinline)) void multiply_strip(T alpha, const Matrix<const T>& a,
     }
     T spilled[R][Vectors * W];
     sums.each([&](Vector<T>& sum, Index r, Index v) LG_INLINE_LAMBDA { write_lanes<W>(sum, &spilled[r][v * W]); });
+    if (Vectors == 1 && !in_vectors && c.across == 1 && parts.c == Part::all && beta == T{}) {
+      copying::block<T>({spilled[0], height, c.cols, W, 1}, c.row_range(i, i + height));
+      continue;
+    }
     for (Index r = 0; r < height; ++r) {
       const Index first = parts.c == Part::upper ? std::max(left, i + r) : left;
       const Index after = parts.c == Part::lower ? std::min(right, i + r + 1) : right;
@@ -59,15 +63,6 @@ __attribute__((noinline)) void multiply_strip(T alpha, const Matrix<const T>& a,
   }
 }
 
-// The same for all strips, on one thread.
-template <class T>
-void multiply_in_place(T alpha, Matrix<const T> a, Matrix<const T> b, T beta, Matrix<T> c, Parts parts, Index top,
-                       Index bottom) {
-  each_strip<T>(0, c.cols, [&](Index left, auto vectors) LG_INLINE_LAMBDA {
-    multiply_strip<T, vectors>(alpha, a, b, beta, c, parts, top, bottom, left);
-  });
-}
-
 // c = alpha a b + beta c, in one part of c.
 template <class T> void multiply(T alpha, Matrix<const T> a, Matrix<const T> b, T beta, Matrix<T> c, Parts parts) {
   const auto by_bands = [&](Matrix<const T> rows) {
@@ -76,7 +71,9 @@ template <class T> void multiply(T alpha, Matrix<const T> a, Matrix<const T> b, 
     const double work = multiply_adds<T>(1.0 * c.rows * c.cols * a.cols) + 1.0 * c.rows * (a.cols + c.cols);
     share(pieces_of(c.rows, band), work, [&](Index first, Index last) {
       for (Index top = first * band; top < last * band; top += band)
-        multiply_in_place(alpha, a, rows, beta, c, parts, top, std::min(top + band, c.rows));
+        each_strip<T>(0, c.cols, [&](Index left, auto vectors) LG_INLINE_LAMBDA {
+          multiply_strip<T, vectors>(alpha, a, rows, beta, c, parts, top, std::min(top + band, c.rows), left);
+        });
     });
   };
   const bool is_readable = b.across == 1 && !b.conjugated && b.cols >= width<T>;

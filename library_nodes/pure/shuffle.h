@@ -50,24 +50,28 @@ template <int Size = 1, class V, class Op> LG_INLINE V over_lanes(V v, Op op) {
     }(Indices<lane_count<V>>{});
 }
 
-// W adjacent numbers as lanes, and back.
+// W adjacent numbers as lanes, and back. g++ would copy two vectors at once through the stack, in smaller pieces.
 template <int W, class T> LG_INLINE Lanes<T, W> read_lanes(const T* from) {
-  Lanes<T, W> v;
-  std::memcpy(&v, from, sizeof v);
-  if constexpr (is_complex<T>)
+  if constexpr (is_complex<T>) {
+    const auto* const parts = reinterpret_cast<const Real<T>*>(from);
+    const auto low = read_lanes<W>(parts), high = read_lanes<W>(parts + W);
     return [&]<int... I>(std::integer_sequence<int, I...>) LG_INLINE_LAMBDA {
-      return Lanes<T, W>{shuffle<(2 * I)...>(v.re, v.im), shuffle<(2 * I + 1)...>(v.re, v.im)};
+      return Lanes<T, W>{shuffle<(2 * I)...>(low, high), shuffle<(2 * I + 1)...>(low, high)};
     }(Indices<W>{});
-  return v;
+  } else {
+    Lanes<T, W> v;
+    std::memcpy(&v, from, sizeof v);
+    return v;
+  }
 }
 
 template <int W, class T> LG_INLINE void write_lanes(Lanes<T, W> v, T* to) {
   if constexpr (is_complex<T>)
-    v = [&]<int... I>(std::integer_sequence<int, I...>) LG_INLINE_LAMBDA {
-      return Lanes<T, W>{shuffle<(I / 2 + I % 2 * W)...>(v.re, v.im),
-                         shuffle<((W + I) / 2 + I % 2 * W)...>(v.re, v.im)};
+    [&]<int... I>(std::integer_sequence<int, I...>) LG_INLINE_LAMBDA {
+      write_lanes<W>(shuffle<(I / 2 + I % 2 * W)...>(v.re, v.im), reinterpret_cast<Real<T>*>(to));
+      write_lanes<W>(shuffle<((W + I) / 2 + I % 2 * W)...>(v.re, v.im), reinterpret_cast<Real<T>*>(to) + W);
     }(Indices<W>{});
-  std::memcpy(to, &v, sizeof v);
+  else std::memcpy(to, &v, sizeof v);
 }
 
 // A vector of W lanes made of the N numbers at each of from[0] + at, from[N] + at, ...

@@ -86,8 +86,25 @@ LG_INLINE auto determinant_in(int l, auto& lu, auto& pivots) {
   return determinant;
 }
 
+// The determinants of all lanes at once, and true, if they are real doubles and no product comes near their limits.
+template <class A, class E> LG_INLINE bool moderate_determinants(A& lu, auto& pivots, E& det) {
+  if constexpr (lane_count<E> == 1 || !std::is_same_v<decltype(lane(det, 0)), double>) {
+    return false;
+  } else {
+    using Moderate = unblocked::Determinant<double>;
+    auto are_moderate = det == det;
+    det = unblocked::permutation_sign<E>(pivots);
+    LG_EACH(A, k, 0, lu.rows, {
+      det *= lu(k, k);
+      are_moderate &= Moderate::moderate(magnitude(lu(k, k))) & Moderate::moderate(magnitude(det));
+    });
+    return !any(~are_moderate);
+  }
+}
+
 LG_INLINE void lu_det(auto& lu, auto& pivots, auto& det) {
   det(0, 0) = Element<decltype(det)>{};
+  if (moderate_determinants(lu, pivots, det(0, 0))) return;
   for (int l = 0; l < lane_count<Element<decltype(pivots)>>; ++l)
     set_lane(det(0, 0), l, determinant_in(l, lu, pivots).value());
 }
@@ -100,6 +117,14 @@ LG_INLINE void lu_adjugate(auto& lu, auto pivots, auto& x) {
 LG_INLINE void lu_slogdet(auto& lu, auto& pivots, auto& sign, auto& logarithm) {
   sign(0, 0) = Element<decltype(sign)>{};
   logarithm(0, 0) = Element<decltype(logarithm)>{};
+  using E = Element<decltype(sign)>;
+  if constexpr (!is_complex<E>) {
+    if (E det{}; moderate_determinants(lu, pivots, det)) {
+      sign(0, 0) = det < 0 ? splat<E>(-1) : splat<E>(1);
+      for (int l = 0; l < lane_count<E>; ++l) set_lane(logarithm(0, 0), l, std::log(std::abs(lane(det, l))));
+      return;
+    }
+  }
   for (int l = 0; l < lane_count<Element<decltype(pivots)>>; ++l) {
     const auto determinant = determinant_in(l, lu, pivots);
     set_lane(sign(0, 0), l, determinant.sign());

@@ -228,8 +228,9 @@ template <class T> class Determinant {
     return splat<T>(size) * sign();
   }
 
+  template <class R> LG_INLINE static auto moderate(R x) { return (x > 1e-100) & (x < 1e100); }
+
  private:
-  LG_ANYWHERE static bool moderate(double x) { return x > 1e-100 && x < 1e100; }
   Complex128 sign_{1, 0};
   double product_ = 1, logarithm_ = 0;
   bool negative_ = false, singular_ = false;

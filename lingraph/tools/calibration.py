@@ -111,8 +111,9 @@ class Probe(NamedTuple):
 
 
 def _probes(dtypes: Sequence[np.dtype], operations: Sequence[str] | None) -> Iterator[Probe]:
-    for kernel in ("tiles", "", "blocked", "library"):
-        for dtype, (name, is_narrow), is_batched in itertools.product(dtypes, CURVES, (False, True)):
+    # Rival kernels come one after another, so that a busy spell of the machine slows them alike.
+    for dtype, (name, is_narrow), is_batched in itertools.product(dtypes, CURVES, (False, True)):
+        for kernel in ("tiles", "", "blocked", "library"):
             probe = Probe(SAMPLES[name], is_narrow, dtype, kernel, is_batched, SIDES[: 12 if is_batched else None])
             node = probe.sample.node(dtype)
             if (operations and name not in operations) or isinstance(node, MatrixOperation) != bool(kernel):
@@ -135,10 +136,9 @@ def measure_curves(
         builds = [pool.submit(program_of, graph, Options(optimize=False, on_failure="nan")) for graph in graphs]
         programs = [build.result() for build in progress(builds, "Compiling")]
     points: dict[str, dict[float, float]] = collections.defaultdict(dict)
+    let_threads_rest()
     # Measure twice, so that a disturbance would have to strike the same point twice.
     for probe, graph, program in progress([*zip(probes, graphs, programs, strict=True)] * 2, "Measuring"):
-        if probe is probes[0]:
-            let_threads_rest()
         for side in probe.sides:
             count = min(max(2**17 // side**2, timing.FULL_BATCH), 4096)
             arguments = example_arguments(graph, {"count": count, "side": side, "repeats": 1})
@@ -149,4 +149,6 @@ def measure_curves(
             curve[at] = min(slowdown, curve.get(at, math.inf))
             if seconds > LONGEST_CALL:
                 break
+        if probe.kernel == "library":
+            let_threads_rest()
     return {name: (tuple(sorted(curve)), tuple(curve[x] for x in sorted(curve))) for name, curve in points.items()}

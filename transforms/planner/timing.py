@@ -91,12 +91,15 @@ def engine_by_rule(work: Work, threads: int, is_nested: bool) -> str:
         return "library"
     if is_brief or is_nested or (threads > 1 and work.entries >= 2 * threads):
         return "blocked"
-    return "blocked" if vector_bytes() == 64 and work.dtype.kind != "c" and threads <= 8 else "library"
+    scales = threads <= 8 or work.flops < 2 * 128**3 * work.entries
+    return "blocked" if vector_bytes() >= 32 and work.dtype.kind != "c" and scales else "library"
 
 
 def knows_the_libraries(work: Work, profile: Profile) -> bool:
     """Whether the planner can tell which of the blocked kernels and LAPACK is faster, which varies by machine.
 
-    It can if the profile has a curve for this work, or the machine has 512-bit vectors and at most 8 threads.
+    It can if the profile has a curve for this work. The reference's curves hold for at most 8 threads and 512-bit
+    vectors, and those of real numbers for 256-bit vectors too.
     """
-    return curve_name(work, "library") in profile.curves or (vector_bytes() == 64 and profile.machine.threads <= 8)
+    is_alike = vector_bytes() >= (64 if work.dtype.kind == "c" else 32) and profile.machine.threads <= 8
+    return curve_name(work, "library") in profile.curves or is_alike
