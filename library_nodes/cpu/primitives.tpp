@@ -251,9 +251,8 @@ void Primitives<T>::trsm(In a, In b, Out x, Ints status, bool lower, bool unit, 
     return;
   each_entry(x, status, 0.5 * a.first.rows * x.first.rows * x.first.cols, [&](const Engine<T>& engine, auto at) {
     const bool flipped = trans != right;
-    shared::solve(engine, at(b).t(right), at(x).t(right), [&](auto, auto substitute) {
-      substitute(at(a).t(flipped).conj(conjugate), lower != flipped, unit);
-    });
+    shared::solve(engine, at(b).t(right), at(x).t(right),
+                  [&](auto, auto substitute) { substitute(at(a).t(flipped).conj(conjugate), lower != flipped, unit); });
     return unit ? 0 : shared::first_zero(at(a));
   });
 }

@@ -14,8 +14,8 @@ template <class T> struct AutomaticEngine : blocked::PureEngine<T> {
     // The library's call would cost as much as the work, or its threads would come on top of ours.
     if (work < multiply_adds<T>(16 * 16 * 16) || omp_in_parallel() || (threads > 1 && count >= 2 * threads))
       return pure<T>();
-    // With wide vectors the pure engine is the faster on real matrices. Its panels are factorised on one thread, though,
-    // which would hold many back on a large matrix.
+    // With wide vectors the pure engine is the faster on real matrices. Its panels are factorised on one thread,
+    // though, which would hold many back on a large matrix.
     const bool scales = threads <= 8 || work < multiply_adds<T>(128 * 128 * 128);
     return vector_bytes >= 32 && !is_complex<T> && scales ? pure<T>() : lapack<T>();
   }

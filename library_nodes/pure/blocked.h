@@ -13,12 +13,19 @@ constexpr Index halve(Index n) { return n <= 16 ? 8 : (n + 16) / 32 * 16; }
 
 // Applies pivots[begin..end) to the rows of a, or undoes them.
 template <class T> void permute_rows(Matrix<T> a, Matrix<const int> pivots, Index begin, Index end, bool undo = false) {
-  const Index group = std::abs(a.down) < std::abs(a.across) ? 4 : 64;
+  const Index group = std::abs(a.down) < std::abs(a.across) ? 4 : 256;
   share(pieces_of(a.cols, group), 4.0 * a.cols * (end - begin), [=](Index first, Index last) {
     for (Index left = first * group; left < std::min(last * group, a.cols); left += group)
-      for (Index step = begin, right = std::min(left + group, a.cols); step < end; ++step) {
-        const Index k = undo ? begin + end - 1 - step : step, other = pivots(k, 0) - 1;
-        for (Index j = left; j < right; ++j) std::swap(a(k, j), a(other, j));
+      for (Index step = begin, width = std::min(group, a.cols - left); step < end; ++step) {
+        const Index k = undo ? begin + end - 1 - step : step;
+        T *const one = &a(k, left), *const other = &a(pivots(k, 0) - 1, left);
+        if (one == other) continue;
+        if (a.across == 1) {
+#pragma omp simd
+          for (Index j = 0; j < width; ++j) std::swap(one[j], other[j]);
+        } else {
+          for (Index j = 0; j < width; ++j) std::swap(one[j * a.across], other[j * a.across]);
+        }
       }
   });
 }
@@ -47,14 +54,14 @@ template <class T> struct Solver {
     share_columns(x, [&](Index left, Index right) { solve(a, lower, unit, x.col_range(left, right)); });
   }
 
-  // Whether the medium kernels take a whole triangle for these right-hand sides. They leave lanes idle if those are few.
+  // Whether the medium kernels take a whole triangle for these right-hand sides. They leave lanes idle if those are
+  // few.
   static bool is_medium(Out x) { return x.rows <= (x.cols < 3 ? widest_panel : largest_triangle); }
 
   static void solve(In a, bool lower, bool unit, Out x) {
     const Index n = a.rows, h = halve(n);
     if (n == 0) return;
-    if (is_medium(x)) 
-      return medium::staged<T>(x, x, [&](Out rows) { medium::substitute(a, lower, unit, rows); });
+    if (is_medium(x)) return medium::staged<T>(x, x, [&](Out rows) { medium::substitute(a, lower, unit, rows); });
     const Index first = lower ? 0 : h, second = lower ? h : 0, solved = lower ? h : n - h, rest = n - solved;
     const Out done = x.row_range(first, first + solved), remaining = x.row_range(second, second + rest);
     solve(a.block(first, first, solved, solved), lower, unit, done);

@@ -50,7 +50,8 @@ template <class T> class Product {
     }
     if (a_.cols > 8192) return by_halves();
     if constexpr (Inexact<T>)
-      if (c_.rows <= 16 && b_.across == 1 && !b_.conjugated && c_.cols >= 2 * W && part_ == Part::all) return by_streams();
+      if (c_.rows <= 16 && b_.across == 1 && !b_.conjugated && c_.cols >= 2 * W && part_ == Part::all)
+        return by_streams();
     const double work = multiply_adds<T>(terms) / (part_ == Part::all ? 1 : 2);
     const Index threads = threads_for(work), panels = pieces_of(c_.cols, tuning().panel / sizeof(T));
     // Every band packs its own panel of b, so rows are split only where threads lack panels.
@@ -114,7 +115,8 @@ template <class T> class Product {
           const Matrix<const T> a = a_.col_range(k, end), b = b_.block(k, left, end - k, right - left);
           medium::each_strip<T>(0, b.cols, [&](Index j, auto vectors) LG_INLINE_LAMBDA {
             for (Index row = end; row < std::min(end + step, a_.cols); ++row)
-              for (Index at = 0; at < vectors * W; at += 64 / sizeof(T)) __builtin_prefetch(&b_(row, left + j) + at, 0, 2);
+              for (Index at = 0; at < vectors * W; at += 64 / sizeof(T))
+                __builtin_prefetch(&b_(row, left + j) + at, 0, 2);
             medium::multiply_strip<T, vectors>(splat<T>(1), a, b, splat<T>(k > 0), sums.matrix, {}, 0, c_.rows, j);
           });
         }
