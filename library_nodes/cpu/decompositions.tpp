@@ -37,7 +37,7 @@ template <class... M> void spoil(M... matrices) { (fill(matrices, not_a_number<u
 }  // namespace shared
 
 // The largest sides for which lanes beat LAPACK on each matrix. Eigenvalues alone may have twice the side.
-constexpr Index largest_qr_in_lanes = 48, largest_eigh_in_lanes = 64, largest_rotated_in_lanes = 32;
+constexpr Index largest_qr_in_lanes = 48, largest_eigh_in_lanes = 64, largest_svd_in_lanes = 48;
 
 template <class T>
 void Primitives<T>::geqrf(In a, Out packed, Out tau) const
@@ -47,7 +47,7 @@ void Primitives<T>::geqrf(In a, Out packed, Out tau) const
     if (a.first.empty()) return 0;
     const shared::Staged<T> work(at(a)), factors(at(tau));
     copy(at(a), work.matrix);
-    engine_.decomposer().geqrf(work.matrix, factors.matrix.data);
+    decomposer(a).geqrf(work.matrix, factors.matrix.data);
     return work.save(at(packed)), factors.save(at(tau)), 0;
   });
 }
@@ -69,8 +69,8 @@ void Primitives<T>::qr(In a, Out q, Out r, bool vectors) const
     const Workspace<T> tau(steps);
     copy(at(a), work.matrix);
     if (steps == 0) shared::set_identity(left.matrix);
-    else if (vectors) engine_.decomposer().qr(work.matrix, left.matrix);
-    else engine_.decomposer().geqrf(work.matrix, tau.data());
+    else if (vectors) decomposer(a).qr(work.matrix, left.matrix);
+    else decomposer(a).geqrf(work.matrix, tau.data());
     const Matrix<T> right = at(r);
     for_each_element(right, Part::all, [&](Index i, Index j) { right(i, j) = i <= j ? work.matrix(i, j) : T{}; });
     return left.save(at(q)), 0;
@@ -98,7 +98,7 @@ void Primitives<T>::eigh(In a, Reals values, Out v, Ints status, bool upper, boo
     for (Index k = 0; k < n; ++k) work.matrix(k, k) = splat<T>(real(work.matrix(k, k)));
     // LAPACK's iterations may not end on NaN.
     const bool finite = shared::is_finite(work.matrix, Part::lower);
-    const Index code = finite ? engine_.decomposer().eigh(work.matrix, w.matrix.data, at(v)) : 0;
+    const Index code = finite ? decomposer(a).eigh(work.matrix, w.matrix.data, at(v)) : 0;
     w.save(at(values));
     if (code || !finite) shared::spoil(at(values), at(v));
     return code;
@@ -111,7 +111,7 @@ void Primitives<T>::svd(In a, Reals values, Out u, Out vh, Ints status, bool vec
 {
   vectors &= u.first.data != nullptr;
   const Index rows = a.first.rows, cols = a.first.cols;
-  if (in_lanes(largest_rotated_in_lanes, {rows, cols}, [&](auto& group) {
+  if (in_lanes(largest_svd_in_lanes, {rows, cols}, [&](auto& group) {
         auto s = group.blank(values), code = group.blank(status);
         auto left = group.blank(u), right = group.blank(vh);
         small::svd(group.load(a), s, left, right, code, vectors);
@@ -124,7 +124,7 @@ void Primitives<T>::svd(In a, Reals values, Out u, Out vh, Ints status, bool vec
     const shared::Staged<Real<T>> s(at(values));
     copy(at(a), work.matrix);
     const bool finite = shared::is_finite(work.matrix);
-    const Index code = finite ? engine_.decomposer().svd(work.matrix, s.matrix.data, left.matrix, right.matrix) : 0;
+    const Index code = finite ? decomposer(a).svd(work.matrix, s.matrix.data, left.matrix, right.matrix) : 0;
     s.save(at(values)), left.save(at(u)), right.save(at(vh));
     if (code || !finite) shared::spoil(at(values), at(u), at(vh));
     return code;

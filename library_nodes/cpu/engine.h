@@ -41,7 +41,8 @@ template <class T> struct Engine {
   // Whether calls that each take `work` gain from running on several threads at once.
   virtual bool runs_side_by_side(double work) const = 0;
 
-  virtual const Decomposer<T>& decomposer() const = 0;
+  // The one for a matrix of so many elements. Integers have none.
+  virtual const Decomposer<T>* decomposer(Index area) const = 0;
 
   // c = alpha a b + beta c. With beta 0, c is not read.
   virtual void gemm(T alpha, In a, In b, T beta, Out c) const = 0;

@@ -64,6 +64,7 @@ template <class T> class Primitives {
                      AxisList folded, reduction::Start<T> init);
 
  protected:
+  const Decomposer<T>& decomposer(In a) const { return *engine_.decomposer(a.first.rows * a.first.cols); }
   template <class F> bool in_lanes(Index largest, Dims sides, F body) const;
   template <class F> void each_entry(Out result, Ints status, double terms, F body) const;
 

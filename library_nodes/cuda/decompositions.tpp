@@ -1,7 +1,7 @@
 // Qr, Eigh and Svd over a batch: many small matrices one in each thread, and others in cuSOLVER.
 #pragma once
 
-#include "../pure/tridiagonal.h"
+#include "../pure/bidiagonal.h"
 #include "primitives.tpp"
 
 namespace lg::cuda {

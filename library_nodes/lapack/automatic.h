@@ -19,7 +19,9 @@ template <class T> struct AutomaticEngine : blocked::PureEngine<T> {
     const bool scales = threads <= 8 || work < multiply_adds<T>(128 * 128 * 128);
     return vector_bytes >= 32 && !is_complex<T> && scales ? pure<T>() : lapack<T>();
   }
-  const Decomposer<T>& decomposer() const override { return lapack<T>().decomposer(); }
+  const Decomposer<T>* decomposer(Index area) const override {
+    return (vector_bytes >= 32 && area * sizeof(T) <= 96 * 96 * 8 ? pure<T>() : lapack<T>()).decomposer(area);
+  }
 };
 
 template <class T> const Engine<T>& automatic() {

@@ -37,9 +37,9 @@ template <class T> struct LibraryEngine : Engine<T> {
     return work > multiply_adds<T>(12 * 12 * 12) && work < multiply_adds<T>(64 * 64 * 64);
   }
 
-  const Decomposer<T>& decomposer() const override {
+  const Decomposer<T>* decomposer(Index) const override {
     static constexpr LibraryDecomposer<T> own;
-    return own;
+    return &own;
   }
 
   void gemm(T alpha, In a, In b, T beta, Out c) const override {

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "gemm.h"
+#include "medium_decomposer.h"
 #include "medium_solver.h"
-#include "tridiagonal.h"
 
 namespace lg::blocked {
 
@@ -101,36 +101,18 @@ template <class T> struct Solver {
   }
 };
 
-// Unblocked: for large matrices it is there to need no library, and not for speed.
-template <class T> struct PureDecomposer : Decomposer<T> {
-  using Out = Matrix<T>;
-
-  void geqrf(Out a, T* tau) const override {
-    if constexpr (Inexact<T>) unblocked::geqrf(a, [=](Index k, T factor) { tau[k] = factor; });
-  }
-  void qr(Out a, Out q) const override {
-    if constexpr (Inexact<T>) unblocked::qr(a, q);
-  }
-  Index eigh(Out a, Real<T>* values, Out v) const override {
-    if constexpr (Inexact<T>) return unblocked::eigh(a, Matrix<Real<T>>{values, a.rows, 1, 1, 1}, v, v.data);
-    return 0;
-  }
-  Index svd(Out a, Real<T>* values, Out u, Out vh) const override {
-    if constexpr (Inexact<T>)
-      return unblocked::svd(a, Matrix<Real<T>>{values, std::min(a.rows, a.cols), 1, 1, 1}, u, vh, u.data);
-    return 0;
-  }
-};
-
 template <class T> struct PureEngine : Engine<T> {
   using In = Matrix<const T>;
   using Out = Matrix<T>;
 
   bool is_pure() const override { return true; }
   bool runs_side_by_side(double) const override { return true; }
-  const Decomposer<T>& decomposer() const override {
-    static constexpr PureDecomposer<T> own;
-    return own;
+  const Decomposer<T>* decomposer(Index) const override {
+    if constexpr (Inexact<T>) {
+      static constexpr medium::Decomposer<T> own;
+      return &own;
+    }
+    return nullptr;
   }
 
   void gemm(T alpha, In a, In b, T beta, Out c) const override {

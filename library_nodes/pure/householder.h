@@ -23,13 +23,26 @@ template <class R> LG_INLINE R power_of_two(R size) {
   return std::bit_cast<R>(std::bit_cast<Bits>(size < least ? least : size) & std::bit_cast<Bits>(exponent));
 }
 
-// Applies I - tau v vᴴ to column j of x, where v is column k of `a` below row `top`, under a 1.
-template <class A, class X> LG_INLINE void reflect(A&& a, Index top, Index k, Element<A> tau, X&& x, Index j) {
-  Element<A> sum = x(top, j);
-  LG_EACH(A, i, top + 1, a.rows, sum = plus_product(sum, conj_if(true, a(i, k)), x(i, j)));
-  sum = tau * sum;
-  x(top, j) = x(top, j) - sum;
-  LG_EACH(A, i, top + 1, a.rows, x(i, j) = minus_product(x(i, j), a(i, k), sum));
+// A matrix that has its own reflections and rotations, as that of medium_decomposer.h does.
+template <class X> constexpr bool is_vectorised = requires { &std::remove_cvref_t<X>::rotate; };
+
+template <class X> LG_INLINE void identity(X&& x) {
+  tabulate(x, [](Index i, Index j) LG_INLINE_LAMBDA { return splat<Element<X>>(i == j); });
+}
+
+// Applies I - tau v vᴴ to the columns of x from `first` on, where v is column k of `a` below row `top`, under a 1.
+template <class A, class X> LG_INLINE void reflect(A&& a, Index top, Index k, Element<A> tau, X&& x, Index first) {
+  if constexpr (is_vectorised<X>) {
+    x.reflect(a.block(top + 1, k, a.rows - top - 1, 1), tau, first);
+  } else {
+    LG_EACH(X, j, first, x.cols, {
+      Element<A> sum = x(top, j);
+      LG_EACH(A, i, top + 1, a.rows, sum = plus_product(sum, conj_if(true, a(i, k)), x(i, j)));
+      sum = tau * sum;
+      x(top, j) = x(top, j) - sum;
+      LG_EACH(A, i, top + 1, a.rows, x(i, j) = minus_product(x(i, j), a(i, k), sum));
+    });
+  }
 }
 
 // Gives the tau of the reflection that leaves column k with a real number in row `top` and zeros below. v replaces
@@ -55,22 +68,25 @@ template <class A> LG_INLINE auto make_reflector(A&& a, Index top, Index k) {
 template <class A, class F> LG_INLINE void geqrf(A&& a, F keep) {
   LG_EACH(A, k, 0, std::min<Index>(a.rows, a.cols), {
     const Element<A> tau = make_reflector(a, k, k);
-    LG_EACH(A, j, k + 1, a.cols, reflect(a, k, k, conj_if(true, tau), a, j));
+    reflect(a, k, k, conj_if(true, tau), a, k + 1);
     keep(k, tau);
   });
 }
 
-// Factorises `a` in place, and makes q the first columns of Q. Its diagonal holds each tau meanwhile.
-template <class A, class Q> LG_INLINE void qr(A&& a, Q&& q) {
-  using E = Element<A>;
-  const Index steps = std::min<Index>(a.rows, a.cols);
-  tabulate(q, [](Index i, Index j) LG_INLINE_LAMBDA { return splat<E>(i == j); });
-  geqrf(a, [&](Index k, E tau) LG_INLINE_LAMBDA { q(k, k) = tau; });
-  LG_EACH(A, step, 0, steps, {
-    const Index k = steps - 1 - step;
-    const E tau = std::exchange(q(k, k), splat<E>(1));
-    LG_EACH(Q, j, k, q.cols, reflect(a, k, k, tau, q, j));
+// Makes q the product of `count` reflectors that start `offset` below the diagonal of `a`. It starts as the identity,
+// with each tau in the place of a 1.
+template <class A, class Q> LG_INLINE void accumulate(A&& a, Index offset, Index count, Q&& q) {
+  LG_EACH(A, step, 0, count, {
+    const Index k = count - 1 - step, top = k + offset;
+    reflect(a, top, k, std::exchange(q(top, top), splat<Element<A>>(1)), q, top);
   });
+}
+
+// Factorises `a` in place, and makes q the first columns of Q.
+template <class A, class Q> LG_INLINE void qr(A&& a, Q&& q) {
+  identity(q);
+  geqrf(a, [&](Index k, Element<A> tau) LG_INLINE_LAMBDA { q(k, k) = tau; });
+  accumulate(a, 0, std::min<Index>(a.rows, a.cols), q);
 }
 
 }  // namespace lg::unblocked

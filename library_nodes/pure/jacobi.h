@@ -60,11 +60,22 @@ template <class A> LG_INLINE auto normalise(A&& a) {
 
 // Sorts the values, and calls swap(mask, i, j) for the vectors that go with them.
 template <class W, class F> LG_INLINE void sort(W&& values, bool descending, F swap) {
-  LG_EACH(W, i, 0, values.rows, LG_EACH(W, j, i + 1, values.rows, {
-            const auto mask = descending ? values(j, 0) > values(i, 0) : values(j, 0) < values(i, 0);
-            swap_where(mask, values(i, 0), values(j, 0));
-            swap(mask, i, j);
-          }));
+  const auto precedes = [&](Index j, Index i) LG_INLINE_LAMBDA {
+    return descending ? values(j, 0) > values(i, 0) : values(j, 0) < values(i, 0);
+  };
+  const auto order = [&](Index i, Index j) LG_INLINE_LAMBDA {
+    const auto mask = precedes(j, i);
+    swap_where(mask, values(i, 0), values(j, 0)), swap(mask, i, j);
+  };
+  if constexpr (lane_count<Element<W>> == 1 && !unrolled<W>) {
+    for (Index i = 0; i < values.rows; ++i) {
+      Index first = i;
+      for (Index j = i + 1; j < values.rows; ++j) first = precedes(j, first) ? j : first;
+      if (first != i) order(i, first);
+    }
+  } else {
+    LG_EACH(W, i, 0, values.rows, LG_EACH(W, j, i + 1, values.rows, order(i, j)));
+  }
 }
 
 template <class X, class Mask> LG_INLINE void swap_columns(X&& x, Mask mask, Index i, Index j) {
@@ -96,35 +107,27 @@ template <class A, class W, class V> LG_INLINE auto jacobi_eigh(A&& a, W&& value
   });
 }
 
-// Rotates the columns of a tall matrix until they are orthogonal, and w, the conjugate of V, with them. QR then
+// Rotates the columns of a tall matrix of norm about 1 until they are orthogonal, and those of w with them. QR then
 // gives a U that is orthogonal and complete even where columns vanish.
-template <class A, class S, class U, class W> LG_INLINE auto tall_svd(A&& a, S&& values, U&& u, W&& w, bool vectors) {
+template <class A, class S, class U, class W> LG_INLINE auto jacobi_svd(A&& a, S&& values, U&& u, W&& w, bool vectors) {
   using E = Element<A>;
   using R = Real<E>;
-  const R scale = normalise(a), tolerance = splat<R>(4 * a.rows * Limits<R>::epsilon() * Limits<R>::epsilon());
+  const R tolerance = splat<R>(4 * a.rows * Limits<R>::epsilon() * Limits<R>::epsilon());
   const auto product = [&](Index p, Index q) LG_INLINE_LAMBDA { return dot(a.t(), true, a, false, p, q); };
-  if (vectors) tabulate(w, [](Index i, Index j) LG_INLINE_LAMBDA { return splat<E>(i == j); });
   const R status = sweep_pairs<A>(a.cols, [&](Index p, Index q) LG_INLINE_LAMBDA {
     const Rotation<E> rotate(real(product(p, p)), real(product(q, q)), product(p, q), tolerance);
     LG_EACH(A, k, 0, a.rows, rotate(a(k, p), a(k, q)));
     if (vectors) LG_EACH(A, k, 0, a.cols, rotate(w(k, p), w(k, q), true));
     return rotate.turns;
   });
-  LG_EACH(A, j, 0, a.cols, values(j, 0) = square_root(real(product(j, j))) * scale);
+  LG_EACH(A, j, 0, a.cols, values(j, 0) = square_root(real(product(j, j))));
   sort(values, true, [&](auto mask, Index i, Index j) LG_INLINE_LAMBDA {
     if (vectors) swap_columns(a, mask, i, j), swap_columns(w, mask, i, j);
   });
   if (!vectors) return status;
   qr(a, u);
   LG_EACH(A, j, 0, a.cols, LG_EACH(A, i, 0, a.rows, u(i, j) = select(real(a(j, j)) < 0, E{} - u(i, j), u(i, j))));
-  const auto failed = (status != 0) | (scale != scale);
-  spoil(u, failed), spoil(w, failed);
   return status;
-}
-
-// A wide matrix is decomposed as its transpose.
-LG_INLINE auto svd(auto&& a, auto&& values, auto&& u, auto&& vh, bool vectors) {
-  return a.rows >= a.cols ? tall_svd(a, values, u, vh.t(), vectors) : tall_svd(a.t(), values, vh.t(), u, vectors);
 }
 
 }  // namespace lg::unblocked

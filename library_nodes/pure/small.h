@@ -2,8 +2,8 @@
 // an input that the node overwrites arrives in its output.
 #pragma once
 
+#include "bidiagonal.h"
 #include "tile.h"
-#include "tridiagonal.h"
 
 namespace lg {
 
@@ -151,9 +151,7 @@ LG_INLINE void svd(auto a, auto& values, auto& u, auto& vh, auto& status, bool v
   status(0, 0) = unblocked::svd(a, values, u, vh, vectors);
 }
 
-LG_INLINE void eye_like(auto&, auto& x) {
-  unblocked::tabulate(x, [](Index i, Index j) LG_INLINE_LAMBDA { return splat<Element<decltype(x)>>(i == j); });
-}
+LG_INLINE void eye_like(auto&, auto& x) { unblocked::identity(x); }
 
 // For one real matrix: columns [From, From + W) of c as vectors, and then the rest in narrower ones.
 template <Index From, class B, class C, class T> LG_INLINE void by_rows(auto& a, B& b, C& c, T alpha, T beta) {

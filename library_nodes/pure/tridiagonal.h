@@ -9,13 +9,15 @@ namespace lg::unblocked {
 // Up to this side, Jacobi's rotations are faster.
 constexpr Index largest_for_jacobi = 4;
 
-// Reduces the lower triangle to a real tridiagonal Qᴴ A Q. Q's reflectors go below it, and each tau just above it.
-template <class A> LG_INLINE void tridiagonalise(A&& a) {
+// Replaces the rows and columns after k by those of Hᴴ A H, for the reflector in column k.
+template <class A> LG_INLINE void reflect_both_sides(A&& a, Index k, Element<A> tau) {
   using E = Element<A>;
   const Index n = a.rows;
-  for (Index k = 0; k + 1 < n; ++k) {
-    const E tau = make_reflector(a, k + 1, k), beta = std::exchange(a(k + 1, k), splat<E>(1));
-    // With the reflector v in column k, row k gets the w for which the update is A - v wᴴ - w vᴴ.
+  if constexpr (is_vectorised<A>) {
+    reflect(a, k + 1, k, conj_if(true, tau), a, k + 1), reflect(a.conj(), k + 1, k, tau, a.t(), k + 1);
+  } else {
+    // Only the lower triangle is kept. Row k gets the w for which the update is A - v wᴴ - w vᴴ.
+    const E beta = std::exchange(a(k + 1, k), splat<E>(1));
     for (Index i = k + 1; i < n; ++i) {
       const E v = a(i, k);
       E sum = times_real(v, real(a(i, i)));
@@ -33,11 +35,32 @@ template <class A> LG_INLINE void tridiagonalise(A&& a) {
       for (Index j = k + 1; j <= i; ++j)
         a(i, j) = minus_product(minus_product(a(i, j), v, conj_if(true, a(k, j))), w, conj_if(true, a(j, k)));
     }
-    a(k + 1, k) = beta, a(k, k + 1) = tau;
+    a(k + 1, k) = beta;
   }
 }
 
-// The iteration on a diagonal d and a subdiagonal e, of norm about 1. It calls rotate(i, mask, cosine, sine) for the
+// Rotates the columns j and j + 1.
+template <class X, class R> LG_INLINE void rotate_columns(X&& x, Index j, R cosine, R sine) {
+  if constexpr (is_vectorised<X>) {
+    x.rotate(j, cosine, sine);
+  } else {
+    for (Index i = 0; i < x.rows; ++i) {
+      const Element<X> first = x(i, j), second = x(i, j + 1);
+      x(i, j) = times_real(first, cosine) - times_real(second, sine);
+      x(i, j + 1) = times_real(second, cosine) + times_real(first, sine);
+    }
+  }
+}
+
+// Whether the element between two on the diagonal counts as zero, in a matrix of norm about 1. The floor keeps the
+// squares in a sweep normal. A graded matrix that has stalled for some sweeps settles for absolute accuracy.
+template <class R> LG_INLINE auto is_negligible(R between, R first, R second, int sweeps) {
+  constexpr auto eps = Limits<R>::epsilon() / 2;
+  const R floor = splat<R>(sweeps > 10 ? eps : sizeof eps == 8 ? 1e-75 : 1e-9);
+  return between * between <= eps * eps * magnitude(first * second) + floor * floor;
+}
+
+// The iteration on a diagonal d and a subdiagonal e, of norm about 1. It calls rotate(i, cosine, sine) for the
 // vectors i and i + 1.
 template <class D, class S, class F> class QL {
   using R = Element<D>;
@@ -63,14 +86,10 @@ template <class D, class S, class F> class QL {
  private:
   // The last row of the block that starts at `top`, and its diagonal element.
   LG_INLINE R block_end(Index top, int sweeps, R& last) const {
-    // The floor keeps the squares in a sweep normal. A graded matrix that stalls settles for absolute accuracy.
-    constexpr auto eps = Limits<R>::epsilon() / 2;
-    const R floor = splat<R>(sweeps > 10 ? eps : sizeof eps == 8 ? 1e-75 : 1e-9);
     R end = splat<R>(d_.rows - 1);
     last = d_(d_.rows - 1, 0);
     for (Index i = d_.rows - 2; i >= top; --i) {
-      const R square = e_(i) * e_(i);
-      const auto splits = square <= eps * eps * magnitude(d_(i, 0) * d_(i + 1, 0)) + floor * floor;
+      const auto splits = is_negligible(e_(i), d_(i, 0), d_(i + 1, 0), sweeps);
       end = splits ? splat<R>(i) : end, last = splits ? d_(i, 0) : last;
     }
     return end;
@@ -92,7 +111,7 @@ template <class D, class S, class F> class QL {
       shift = inside ? sine * sum : R{};
       d_(i + 1, 0) = below + shift;
       head = inside ? plus_product(-rest, cosine, sum) : head;
-      rotate_(i, inside, cosine, sine);
+      rotate_(i, cosine, inside ? sine : R{});
     }
     d_(top, 0) -= shift, e_(top) = splat<R>(top) < end ? head : e_(top);
   }
@@ -102,22 +121,20 @@ template <class D, class S, class F> class QL {
   F rotate_;
 };
 
-// As jacobi_eigh.
+// As jacobi_eigh, where v starts as the identity.
 template <class A, class W, class V> LG_INLINE auto tridiagonal_eigh(A&& a, W&& values, V&& v, bool vectors) {
-  using E = Element<A>;
-  using R = Real<E>;
-  const Index n = a.rows;
-  tridiagonalise(a);
-  for (Index i = 0; i < n; ++i) values(i, 0) = real(a(i, i));
-  for (Index k = n - 2; k >= 0 && vectors; --k)
-    for (Index j = k + 1; j < n; ++j) reflect(a, k + 1, k, a(k, k + 1), v, j);
+  using R = Real<Element<A>>;
+  for (Index k = 0; k < a.rows; ++k) {
+    values(k, 0) = real(a(k, k));
+    if (k + 1 == a.rows) break;
+    const Element<A> tau = make_reflector(a, k + 1, k);
+    reflect_both_sides(a, k, tau);
+    if (vectors) v(k + 1, k + 1) = tau;
+  }
+  if (vectors) accumulate(a, 1, a.rows - 1, v);
   const auto subdiagonal = [&](Index i) LG_INLINE_LAMBDA -> R& { return *reinterpret_cast<R*>(&a(i + 1, i)); };
-  const auto rotate = [&](Index i, auto turns, R cosine, R sine) LG_INLINE_LAMBDA {
-    cosine = turns ? cosine : splat<R>(1), sine = turns ? sine : R{};
-    for (Index k = 0; k < n && vectors; ++k) {
-      const E x = v(k, i), y = v(k, i + 1);
-      v(k, i) = times_real(x, cosine) - times_real(y, sine), v(k, i + 1) = times_real(y, cosine) + times_real(x, sine);
-    }
+  const auto rotate = [&](Index i, R cosine, R sine) LG_INLINE_LAMBDA {
+    if (vectors) rotate_columns(v, i, cosine, sine);
   };
   return QL(values, subdiagonal, rotate).run();
 }
@@ -127,7 +144,7 @@ template <class A, class W, class V> LG_INLINE auto eigh(A&& a, W&& values, V&& 
   using E = Element<A>;
   mirror(a, true);
   const Real<E> scale = normalise(a);
-  if (vectors) tabulate(v, [](Index i, Index j) LG_INLINE_LAMBDA { return splat<E>(i == j); });
+  if (vectors) identity(v);
   const Real<E> status =
       a.rows <= largest_for_jacobi ? jacobi_eigh(a, values, v, vectors) : tridiagonal_eigh(a, values, v, vectors);
   sort(values, false, [&](auto mask, Index i, Index j) LG_INLINE_LAMBDA {

@@ -30,6 +30,20 @@ def test_any_size(dtype, implementation):
             np.testing.assert_array_equal(result[2:], expected[name][2:])
 
 
+@pytest.mark.parametrize("dtype", ["float64", thorough("float32")])
+def test_the_iterations_converge_on_graded_bands_with_zeros(dtype):
+    graph, rng = Decompositions((b,), n, k, dtype, "pure"), np.random.default_rng(0)
+    for size in 5, 21:
+        decades = rng.choice([0, 3, 10, 30], (400, 1, 1)) * rng.uniform(-1, 0, (400, size, size))
+        kept = rng.random((400, size, size)) < rng.choice([0.7, 1], (400, 1, 1))
+        a = (rng.choice([-1, 1], kept.shape) * 10**decades * kept).astype(dtype)
+        wilkinson = np.diag(abs(np.arange(size) - size // 2)) + np.eye(size, k=-1)
+        for stack in np.triu(np.tril(a, 1)), np.tril(np.triu(a, -1)), a, wilkinson[None].astype(dtype):
+            graph.check(stack)
+            for single in stack[:20]:
+                graph.check(single[None])
+
+
 @pytest.mark.parametrize(
     ("batched", "rows", "cols", "dtype"),
     [
