@@ -56,6 +56,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/core.py
 	$(BIN)/python benchmarks/traced.py
+	$(BIN)/python benchmarks/rates.py
 	$(BIN)/python benchmarks/plain.py
 	$(BIN)/python benchmarks/sizes.py
 	$(BIN)/python benchmarks/jacobians.py

@@ -66,17 +66,58 @@ def process_likelihood(m: System, theta: Any, X: Any, y: Any) -> Any:
     return 0.5 * (m.solve_triangular(L, y, lower=True) ** 2).sum() + xp.log(xp.diag(L)).sum()
 
 
+def riccati_recursion(m: System, As: Any, B: Any, Q: Any, R: Any) -> Any:
+    def step(P: Any, A: Any) -> Any:
+        P = Q + A.T @ P @ (A - B @ m.xp.linalg.solve(R + B.T @ P @ B, B.T @ P @ A))
+        return 0.5 * (P + P.T), None
+
+    return m.scan(step, Q, As)[0]
+
+
+def class_scatter(m: System, X: Any, centres: Any, weights: Any) -> Any:
+    d = X - centres[:, None]
+    return m.xp.einsum("kn,kni,knj->kij", weights, d, d)
+
+
+def _solve(m: System, a: Any, b: Any) -> Any:
+    return m.xp.linalg.solve(a, b)
+
+
 def _values_first(svd: Any) -> tuple:
     return svd[1], svd[0], svd[2]
 
 
 # Of several results, the first is checked.
 FAMILIES = {
-    "arrays": {
+    "small": {
+        "100,000 4×4 solves": Case(_solve, lambda: (regular(100_000, 4), dense(100_000, 4, 1))),
+        "100,000 3×3 inverses": Case(lambda m, a: m.xp.linalg.inv(a), lambda: (regular(100_000, 3),)),
         "Kalman filter, 6 states, 5,000 steps": Case(kalman_filter, filter_arguments),
         "20,000 Gaussian log-densities, 8×8": Case(log_densities, lambda: (spd(20_000, 8), dense(20_000, 8, 1))),
         "5,000 Cholesky factors, 16×16": Case(lambda m, a: m.xp.linalg.cholesky(a), lambda: (spd(5000, 16),)),
-        "One 4×4 solve": Case(lambda m, a, b: m.xp.linalg.solve(a, b), lambda: (regular(4), dense(4))),
+        "One 4×4 solve": Case(_solve, lambda: (regular(4), dense(4))),
+    },
+    "medium": {
+        "2,000 products `A @ S @ A.mT`, 24×24": Case(
+            lambda m, a, s: a @ s @ a.mT, lambda: (dense(2000, 24, 24), spd(2000, 24))
+        ),
+        "500 solves, 40×40": Case(_solve, lambda: (regular(500, 40), dense(500, 40, 3))),
+        "200 Cholesky factors, 96×96": Case(lambda m, a: m.xp.linalg.cholesky(a), lambda: (spd(200, 96),)),
+        "1,000 `eigvalsh`, 20×20": Case(lambda m, a: m.xp.linalg.eigvalsh(a), lambda: (spd(1000, 20),)),
+        "One solve, 120×120": Case(_solve, lambda: (regular(120), dense(120))),
+        "Riccati recursion, 30 states, 300 steps": Case(
+            riccati_recursion, lambda: (0.2 * dense(300, 30, 30), dense(30, 10), spd(30), spd(10))
+        ),
+    },
+    "large": {
+        "Solve, n = 2000, 10 right-hand sides": Case(_solve, lambda: (regular(2000), dense(2000, 10))),
+        "Solve, n = 1100, n right-hand sides": Case(_solve, lambda: (regular(1100), dense(1100, 1100))),
+        "Inverse, n = 1500": Case(lambda m, a: m.xp.linalg.inv(a), lambda: (regular(1500),)),
+        "Cholesky, n = 2000": Case(lambda m, a: m.xp.linalg.cholesky(a), lambda: (spd(2000),)),
+        "8×30,000 times 30,000×2,000": Case(lambda m, a, b: a @ b, lambda: (dense(8, 30_000), dense(30_000, 2000))),
+        "Weighted scatter of 8 classes, 50,000×6": Case(
+            class_scatter, lambda: (dense(50_000, 6), dense(8, 6), dense(8, 50_000))
+        ),
         "`(A + A.T) / 2`, n = 2048": Case(lambda m, a: 0.5 * (a + a.T), lambda: (dense(2048, 2048),)),
         "Column norms, 2000×4000": Case(lambda m, a: m.xp.sqrt((a * a).sum(0)), lambda: (dense(2000, 4000),)),
     },

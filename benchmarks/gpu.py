@@ -21,29 +21,13 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # the checkout's l
 
 import numpy as np
 from cases import FAMILIES, Case, System
-from harness import check, dense, regular, seconds, spd
+from harness import check, seconds
 from traced import LINGRAPH, NUMPY
 
 import lingraph as lg
 
 PEERS = {"CuPy": "cupy", "PyTorch": "torch", "JAX": "jax"}
-ARRAYS = list(FAMILIES["arrays"].items())
-GPU_FAMILIES = {
-    "small": {
-        "100,000 4×4 solves": Case(
-            lambda m, a, b: m.xp.linalg.solve(a, b), lambda: (regular(100_000, 4), dense(100_000, 4, 1))
-        ),
-        "100,000 3×3 inverses": Case(lambda m, a: m.xp.linalg.inv(a), lambda: (regular(100_000, 3),)),
-        **dict(ARRAYS[:4]),
-    },
-    "large": {
-        "Solve, n = 2000": Case(lambda m, a, b: m.xp.linalg.solve(a, b), lambda: (regular(2000), dense(2000, 10))),
-        "Inverse, n = 1500": Case(lambda m, a: m.xp.linalg.inv(a), lambda: (regular(1500),)),
-        "Cholesky, n = 2000": Case(lambda m, a: m.xp.linalg.cholesky(a), lambda: (spd(2000),)),
-        **dict(ARRAYS[4:]),
-    },
-    **{name: FAMILIES[name] for name in ("formulas", "gradients", "decompositions")},
-}
+GPU_FAMILIES = {name: FAMILIES[name] for name in ("small", "large", "formulas", "gradients", "decompositions")}
 #: For the geometric mean, over the fastest peer.
 TARGETS = {"small": 3, "large": 0.95}
 #: A call of more seconds than this, such as a long loop of eager launches, is timed only once.

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import importlib.util
+import multiprocessing
 import platform
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +19,9 @@ import threadpoolctl
 rng = np.random.default_rng(0)
 
 
-def seconds(run: Callable[[], Any], budget: float = 0.4) -> float:
-    """The median time of a call, once the threads of whatever ran before have gone to sleep."""
-    time.sleep(0.15)
+def seconds(run: Callable[[], Any], budget: float = 0.4, rest: float = 0.15) -> float:
+    """The median time of a call, once the threads of whatever ran before have had `rest` seconds to go to sleep."""
+    time.sleep(rest)
     run()
     start = time.perf_counter()
     run()
@@ -36,6 +39,22 @@ def best_of(rounds: int, *runs: Callable[[], Any], budget: float = 0.4) -> list[
     """The lowest median of each, measured in turns."""
     table = [[seconds(run, budget) for run in runs] for _ in range(rounds)]
     return [min(column) for column in zip(*table, strict=True)]
+
+
+def apart(measure: Callable[..., Any], *arguments: Any) -> np.ndarray:
+    """Measures in a process of its own, so that thread pools don't compete."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return np.array(pool.submit(measure, *arguments).result())
+
+
+def installed_peers() -> list[str]:
+    modules = {"NumPy": "numpy", "JAX": "jax", "PyTorch": "torch"}
+    return [name for name, module in modules.items() if importlib.util.find_spec(module)]
+
+
+def rounded(number: float) -> str:
+    """To two digits."""
+    return f"{float(f'{number:.2g}'):,g}"
 
 
 def one_node(

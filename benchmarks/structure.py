@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg as sla
-from harness import best_of, check, dense, machine, rng, spd
+from harness import best_of, check, dense, machine, rng, rounded, spd
 
 import lingraph as lg
 
@@ -58,4 +58,4 @@ if __name__ == "__main__":
         ours, theirs = partial(lg.jit(function), *arguments), partial(function, *arguments)
         check(ours(), theirs())
         own, other = best_of(rounds, ours, theirs)
-        print(f"| {name} | {own * 1e3:.2g} ms | {float(f'{other / own:.2g}'):,g} |", flush=True)
+        print(f"| {name} | {rounded(own * 1e3)} ms | {rounded(other / own)} |", flush=True)

@@ -1,22 +1,19 @@
-"""Traced functions beside NumPy, and beside JAX and PyTorch if installed: time for a call, and for the first call."""
+"""Traced functions beside the fastest of NumPy, JAX and PyTorch, as far as installed: a call, and the first call."""
 
 from __future__ import annotations
 
 import argparse
-import importlib.util
-import multiprocessing
 import os
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 from cases import FAMILIES, Case, System
-from harness import check, dense, machine, seconds
+from harness import apart, check, dense, installed_peers, machine, rounded, seconds
 
 import lingraph as lg
 
@@ -29,10 +26,7 @@ def prepare(system: str, case: Case, arguments: tuple) -> Callable[[], Any]:
     if system == "NumPy":
         return partial(case.function, NUMPY, *arguments)
     if system == "PyTorch":
-        import torch  # noqa: PLC0415 - optional
-
-        tensors = [torch.from_numpy(a) if a.ndim > 1 else torch.from_numpy(a)[:, None] for a in arguments]
-        return partial(case.function, NUMPY._replace(xp=torch), *tensors)
+        return _in_pytorch(case, arguments)
     library, spelling, wait = lg, LINGRAPH, lambda result: result
     if system == "JAX":
         import jax  # noqa: PLC0415 - optional
@@ -47,11 +41,35 @@ def prepare(system: str, case: Case, arguments: tuple) -> Callable[[], Any]:
     return partial(compiled, *arguments) if library is lg else lambda: wait(compiled(*arguments))
 
 
-def measure(system: str, family: str) -> list[tuple[float, float]]:
-    """The first call and a later one, for each case."""
+def _in_pytorch(case: Case, arguments: tuple) -> Callable[[], Any]:
+    import torch  # noqa: PLC0415 - optional
+
+    def scan(step: Callable, carry: Any, xs: Any) -> tuple[Any, None]:
+        for x in xs:
+            carry, _ = step(carry, x)
+        return carry, None
+
+    def solve_triangular(a: Any, b: Any, lower: bool) -> Any:
+        return torch.linalg.solve_triangular(a, b[:, None], upper=not lower)
+
+    def run() -> Any:
+        value = case.function(System(torch, scan, solve_triangular), *tensors)
+        return (value.detach(), torch.autograd.grad(value, wanted)) if wanted else value
+
+    torch.set_default_dtype(torch.float64)
+    tensors = [*map(torch.from_numpy, arguments)]
+    wanted = [tensors[i].requires_grad_() for i in case.argnums]
+    return run
+
+
+def measure(system: str, cases: list[tuple[str, str]]) -> list[tuple[float, float]]:
+    """The first call and a later one, for each case. They are infinite where the system doesn't take part."""
     prepare(system, Case(lambda m, a: a @ a, tuple), (dense(50, 50),))()  # builds or loads what all functions share
     times = []
-    for case in FAMILIES[family].values():
+    for case in (FAMILIES[family][name] for family, name in cases):
+        if system == ("NumPy" if case.argnums else "value"):
+            times.append((np.inf, np.inf))
+            continue
         arguments = case.arguments()
         time.sleep(0.2)
         run, start = prepare(system, case, arguments), time.perf_counter()
@@ -62,30 +80,23 @@ def measure(system: str, family: str) -> list[tuple[float, float]]:
     return times
 
 
-def apart(system: str, family: str) -> np.ndarray:
-    """In a process of its own, so that thread pools don't compete."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return np.array(pool.submit(measure, system, family).result())
-
-
-def table(family: str, count: int) -> None:
-    jax = ["JAX"] * bool(importlib.util.find_spec("jax"))
-    peers, rounds = ["value" if family == "gradients" else "NumPy", *jax], []
-    peers += ["PyTorch"] * (family == "decompositions" and bool(importlib.util.find_spec("torch")))
+def tables(families: list[str], count: int) -> None:
+    cases, peers = [(family, name) for family in families for name in FAMILIES[family]], installed_peers()
+    rounds = []
     for _ in range(count):
         with tempfile.TemporaryDirectory() as os.environ["LINGRAPH_CACHE_DIR"]:
-            rounds.append([apart(system, family) for system in ("lingraph", "lingraph", *peers)])
-    cold, cached, *theirs = 1e3 * np.min(rounds, 0)
-
-    ratios = ["Over the value alone" if peer == "value" else f"{peer} over lingraph" for peer in peers]
-    titles = ["Case", "lingraph", *ratios, "First call", "From the cache", *["JAX's first call"] * len(jax)]
-    print(f"\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
-    for i, name in enumerate(FAMILIES[family]):
-        ours = min(cold[i, 1], cached[i, 1])
-        rounded = float(f"{ours:.2g}")
-        ratios = [f"{(t[i, 1] / ours) ** (-1 if p == 'value' else 1):.2f}" for p, t in zip(peers, theirs, strict=True)]
-        firsts = (f"{times[i, 0]:.0f} ms" for times in (cold, cached, *theirs[1 : 1 + len(jax)]))
-        print(f"| {' | '.join([name, f'{rounded:g} ms', *ratios, *firsts])} |", flush=True)
+            rounds.append([apart(measure, system, cases) for system in ("lingraph", "lingraph", "value", *peers)])
+    for (family, name), (cold, cached, value, *theirs) in zip(
+        cases, 1e3 * np.min(rounds, 0).swapaxes(0, 1), strict=True
+    ):
+        ours, (fastest, peer) = min(cold[1], cached[1]), min(zip((x[1] for x in theirs), peers, strict=True))
+        row = {"Case": name, "lingraph": f"{rounded(ours)} ms", "Fastest peer": peer, "Peer ×": rounded(fastest / ours)}
+        row |= {"Over the value alone": rounded(ours / value[1])} if np.isfinite(value[1]) else {}
+        row |= {"First call": f"{cold[0]:.0f} ms", "From the cache": f"{cached[0]:.0f} ms"}
+        row |= {"JAX's first call": f"{theirs[1][0]:.0f} ms"} if "JAX" in peers else {}
+        if name == next(iter(FAMILIES[family])):
+            print(f"\n| {' | '.join(row)} |\n{'|---' * len(row)}|")
+        print(f"| {' | '.join(row.values())} |")
 
 
 if __name__ == "__main__":
@@ -94,5 +105,4 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     print(machine())
-    for name in options.families:
-        table(name, options.rounds)
+    tables(options.families, options.rounds)

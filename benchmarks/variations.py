@@ -3,29 +3,22 @@
 from __future__ import annotations
 
 import argparse
-import multiprocessing
 import os
 import resource
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
 from cases import FAMILIES, kalman_filter
-from harness import best_of, dense, machine, regular, seconds, spd
+from harness import apart, best_of, dense, machine, regular, seconds, spd
 from traced import LINGRAPH, NUMPY
 
 import lingraph as lg
 
-CASES = FAMILIES["arrays"] | FAMILIES["formulas"]
-
-
-def apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+CASES = FAMILIES["small"] | FAMILIES["medium"] | FAMILIES["formulas"]
 
 
 def speed_ups(dtype: str) -> list[float]:

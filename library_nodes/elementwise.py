@@ -1,7 +1,7 @@
 """Elementwise work, alone or feeding a reduction."""
 
-import functools
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,4 +1,6 @@
-"""Builds a graph with one Solve node by hand, compiles it, and calls it."""
+"""Builds a graph with one Solve node by hand, compiles it, and times it beside NumPy."""
+
+import timeit
 
 import dace
 import numpy as np
@@ -26,3 +28,8 @@ program(A=a, B=b, X=x)
 
 np.testing.assert_allclose(a @ x, b, atol=1e-8)
 print(f"solved {len(a)} systems; the largest residual is {abs(a @ x - b).max():.1e}")
+
+ours, theirs = (
+    min(timeit.repeat(f, number=1)) for f in (lambda: program(A=a, B=b, X=x), lambda: np.linalg.solve(a, b))
+)
+print(f"lingraph {ours * 1e3:.2f} ms, NumPy {theirs * 1e3:.2f} ms: {theirs / ours:.0f} times as fast")

@@ -27,7 +27,7 @@ def factorise_and_solve(dtype: np.dtype) -> dace.SDFG:
     sdfg = dace.SDFG("factorise_and_solve")
     for name, shape in {"A": (n, n), "B": (n, k), "X": (n, k)}.items():
         sdfg.add_array(name, shape, element)
-    sdfg.add_transient("LU", (n, n), element, strides=(1, n))  # column-major saves Getrf a copy
+    sdfg.add_transient("LU", (n, n), element)
     sdfg.add_transient("pivots", (n,), dace.int32)
 
     state, factorise, solve = sdfg.add_state(), Getrf("factorise"), Getrs("solve")

@@ -17,6 +17,8 @@ from lingraph.transforms.planner import timing
 from lingraph.transforms.planner.work import Work, size_class, works
 
 Candidate = tuple[Configuration, float]
+#: lingraph's own decompositions have no blocks. Past this side they leave the cache, which their curves don't show.
+LARGEST_DECOMPOSED = 200
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,8 @@ def _configurations(
             kernels = [""] if len(kernels) > 1 else kernels
         elif is_guess and {"blocked", "library"} <= set(kernels):
             kernels = ["tiles"] if is_small(chain_of(node, *inputs)) else [""]
+        elif "library" in kernels and any(work.is_decomposition and work.side > LARGEST_DECOMPOSED for work in parts):
+            kernels = ["library"]
         found = [Configuration(kernel) for kernel in kernels]
     if node.column_major:
         found = [

@@ -87,7 +87,7 @@ def transfer(size: float, machine: Machine) -> float:
 def engine_by_rule(work: Work, threads: int, is_nested: bool) -> str:
     """What `lapack/automatic.h` chooses as the program runs, for a node that has no kernel planned."""
     is_brief = work.flops < 2 * 16**3 * (4 if work.dtype.kind == "c" else 1) * work.entries
-    if work.family.startswith(("qr", "eigh", "svd")):
+    if work.is_decomposition:
         return "blocked" if vector_bytes() >= 32 and work.side**2 * work.dtype.itemsize <= 96**2 * 8 else "library"
     if is_brief or is_nested or (threads > 1 and work.entries >= 2 * threads):
         return "blocked"

@@ -30,6 +30,10 @@ class Work(NamedTuple):
     side: float
     entries: float = 1
 
+    @property
+    def is_decomposition(self) -> bool:
+        return self.family.startswith(("qr", "eigh", "svd"))
+
 
 def works(node: Operation, inputs: Sequence[ArrayType], hints: Mapping[str, int]) -> list[Work]:
     """The work of each kernel that a node runs. A composite has one for each primitive."""

@@ -74,7 +74,7 @@ def _contract(a: Tracer, left: str, b: Tracer, right: str, result: str) -> Any:
         x, y = (_arranged(m, own, *([x] * (x in own) for x in letters)) for m, own in ((a, left), (b, right)))
         product = np.multiply(x, y)
     elif batch and not rows and not cols:
-        product = np.sum(_arranged(a, left, *lead, summed) * _arranged(b, right, *lead, summed), -1, a.dtype)
+        product = np.multiply(_arranged(a, left, *lead, summed), _arranged(b, right, *lead, summed)).sum(-1, a.dtype)
     else:
         product = matmul(_arranged(a, left, *lead, rows, summed), _arranged(b, right, *lead, summed, cols))
     product = shapes.reshape(product, [sizes[x] for x in letters])

@@ -35,7 +35,7 @@ Operand = tuple[Value, int | None]
 def in_cache_blocks(function: Function, hints: Mapping[str, int]) -> Function:
     """f(X) = concatenate(f(block) for each block of X), or the sum of those, where f has several steps or is a loop.
 
-    Each such group of steps becomes a parallel scan over the blocks. What passes between its steps is never stored whole.
+    Each such group of steps becomes a parallel scan over the blocks. What passes inside it is never stored whole.
     """
     for length in _long_sides(function, hints):
         better: dict[Value, Value] = {}

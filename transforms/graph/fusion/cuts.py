@@ -16,7 +16,7 @@ from lingraph.library_nodes.elementwise import FormulaNode
 from lingraph.library_nodes.reduce import COMBINERS, NEUTRAL, Reduce
 from lingraph.library_nodes.unrolled import Unrolled
 
-#: The most elements of a matrix that every block reads or adds to, and the most pieces of memory that a block may lie in.
+#: The most elements of a matrix that every block reads or adds to, and the most pieces of memory in a block.
 LARGEST_SHARED, MOST_PIECES = 4096, 64
 #: The reductions whose partial results can be combined even if a block is empty, by the function that does that.
 KINDS = {function: kind for kind, function in COMBINERS.items() if kind in NEUTRAL}
@@ -116,9 +116,9 @@ def _of_node(step: Step, node: Splittable, length: Size) -> Cut | None:
     )
     is_reduced = dimension in space.reduced
     whole = [x for x, axis in zip(step.inputs + step.outputs, inputs + outputs, strict=True) if axis is None]
-    if is_reduced or isinstance(node, MatrixOperation):
-        if not all(is_fixed(*x.shape) and x.type.size <= LARGEST_SHARED for x in whole):
-            return None
+    are_small = all(is_fixed(*x.shape) and x.type.size <= LARGEST_SHARED for x in whole)
+    if not are_small and (is_reduced or isinstance(node, MatrixOperation)):
+        return None
     if is_reduced and space.combine not in KINDS:
         return None
     failures = frozenset([dimension == 0] if node.can_fail() and space.batch else ())
