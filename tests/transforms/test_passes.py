@@ -41,7 +41,7 @@ def test_a_graph_prints_with_its_names_types_attributes_and_bodies():
 
 def test_the_stages_follow_each_other():
     lowered = lg.jit(la.solve).lower(A, B)
-    passes = "cse dce vectorize forms algebra licm scalarize drop_assumptions fuse parallelize plan"
+    passes = "cse dce vectorize forms algebra licm scalarize drop_assumptions fuse parallelize cache_blocks plan"
     assert " ".join(lowered.passes) == passes
     assert [*map(lowered.before, lowered.passes)] == [str(lowered), *map(lowered.after, lowered.passes[:-1])]
     assert lg.jit(la.solve, optimize=False, check_assumptions=True).lower(A, B).passes == (

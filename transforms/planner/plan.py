@@ -107,9 +107,8 @@ def trips(step: Step, model: CostModel) -> float:
     node = step.operation
     if not isinstance(node, Scan):
         return 1
-    return max(nominal(node.length, model.options.hints), 0) / (
-        min(model.threads, nominal(node.length)) if node.parallel else 1
-    )
+    count = max(nominal(node.length, model.options.hints), 0)
+    return max(count / model.threads, min(count, 1)) if node.parallel else count
 
 
 def _plan_bodies(step: Step, model: CostModel) -> tuple[Plan, ...]:

@@ -154,34 +154,35 @@ class Group:
         """The bytes of one index along the axis."""
         return _count(math.prod(resized(value.shape, axis, 1)), self.hints) * value.dtype.itemsize
 
+    def _ideal_in_loops(self) -> float:
+        bodies = (body for loop in self._loops for body in loop.operation.bodies.values())
+        inner = (x for body in bodies for step in every_step(body) for x in step.outputs)
+        row = max((self._row(x, x.shape.index(self.length)) for x in inner if self.length in x.shape), default=8)
+        ideal = min(max(BLOCK_IN_LOOP / row, 2 * LANES), _count(self.length, self.hints) / FEWEST_IN_LOOP)
+        # In a smaller block, each trip would wait for the one before.
+        return ideal if ideal >= LANES and ideal * row >= BLOCK_IN_LOOP / 4 else 0
+
+    def _ideal_in_passes(self) -> float:
+        rows = [self._row(x, axis) for x, axis in (*self._reads, *self._stored) if axis is not None]
+        partial = max((self._row(x, None) for x, axis in self._outputs if axis is None), default=0)
+        has_matrices = any(isinstance(step.operation, MatrixOperation) for step in self.cuts)
+        if not rows:
+            return 0
+        if not is_fixed(self.length) and max(rows) >= max(SMALLEST_ROW, 4 * partial) and not has_matrices:
+            return 1
+        ideal = max(BLOCK, 4 * partial) / max(rows)
+        ideal = max(ideal, 2 * LANES if has_matrices and ideal >= 2 else 1)
+        return ideal if _count(self.length, self.hints) >= FEWEST_BLOCKS * ideal else 0
+
     def _height(self) -> int:
         """The rows in a block, or 0 if there would be too few blocks. If it can, it divides the length."""
-        length = _count(self.length, self.hints)
-        if self._loops:
-            inner = (
-                x for loop in self._loops for step in every_step(loop.operation.bodies["body"]) for x in step.outputs
-            )
-            rows = [self._row(x, x.shape.index(self.length)) for x in inner if self.length in x.shape]
-            ideal = min(max(BLOCK_IN_LOOP / max(rows, default=8), 2 * LANES), length / FEWEST_IN_LOOP)
-            if ideal < LANES:
-                return 0
-        else:
-            row = max((self._row(x, axis) for x, axis in (*self._reads, *self._stored) if axis is not None), default=0)
-            partial = max((self._row(x, None) for x, axis in self._outputs if axis is None), default=0)
-            if not is_fixed(self.length) and row >= max(SMALLEST_ROW, 4 * partial) and not self._has_matrices():
-                return 1
-            ideal = max(BLOCK, 4 * partial) / row if row else math.inf
-            ideal = max(ideal, 2 * LANES if self._has_matrices() and ideal >= 2 else 1)
-            if length < FEWEST_BLOCKS * ideal:
-                return 0
+        if not (ideal := self._ideal_in_loops() if self._loops else self._ideal_in_passes()):
+            return 0
         near = range(math.ceil(ideal / 2), int(2 * ideal) + 1) if is_fixed(self.length) else ()
         filled = {h: h / (math.ceil(h / LANES) * LANES) if ideal >= LANES else 1 for h in near if self.length % h == 0}
         fitting = [h for h, share in filled.items() if share >= 0.75]
         rounded = round(ideal / LANES) * LANES if ideal >= LANES else round(ideal)
         return min(fitting, key=lambda h: abs(math.log(h / ideal)) - 8 * filled[h], default=rounded)
-
-    def _has_matrices(self) -> bool:
-        return any(isinstance(step.operation, MatrixOperation) for step in self.cuts)
 
     def _saves_traffic(self, height: int, has_rest: bool) -> bool:
         """Whether blocks take a fifth off the bytes that pass to and from memory."""
