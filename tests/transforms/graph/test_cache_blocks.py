@@ -92,7 +92,7 @@ def test_thin_products_chains_and_batches_of_loops(extra):
         (thin, dense(80_000 + extra, 5), dense(5)),
         (lambda a, s: a @ s @ a.mT, dense(720 + extra, 24, 24), dense(720 + extra, 24, 24)),
         (filters, dense(3, 3) / 3, dense(256 + extra, 30, 3)),
-        (python_loop, dense(256 + extra, 3, 3) / 3, dense(256 + extra, 90, 2)),
+        (python_loop, dense(512 + extra, 3, 3) / 3, dense(512 + extra, 90, 2)),
     ]
     for number, (f, *args) in enumerate(cases):
         # With a rest, the chain's large result would have to be copied.
