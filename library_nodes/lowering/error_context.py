@@ -26,7 +26,9 @@ def scope_variables(state: dace.SDFGState, node: dace.nodes.Node | None) -> list
         names[:0] = [
             name for name in outer if str(nested.symbol_mapping.get(name)) == name and name in state.sdfg.symbols
         ]
-    return [name for name in dict.fromkeys(names) if not name.startswith("_lg_")]
+    # Failures are ordered by these, and a block of a batch counts as the start of its index.
+    shown = (name for name in dict.fromkeys(names) if not name.startswith("_lg_"))
+    return sorted(shown, key=lambda name: name.startswith("lg_block"))
 
 
 def declaration(origin: str, cause: str, variables: list[str], in_kernel: bool = False) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -129,7 +130,7 @@ class Layout:
         if self == Layout.dense(base.shape):
             return base
         if not is_fixed(self.offset, *self.shape, *self.strides, *base.shape):
-            return self._permuting(base)
+            return self._of_whole_axes(base)
         runs = merged(base.axes)
         shape, strides = zip(*runs, strict=True)
         origin = unravel(self.offset, shape)
@@ -143,12 +144,18 @@ class Layout:
             return None
         return Layout(self.shape, tuple(result), base.offset + _dot(origin, strides))
 
-    def _permuting(self, base: Layout) -> Layout | None:
-        """`within` for symbolic sizes, where only a reordering of whole axes is recognised."""
-        moved = dict(zip(Layout.dense(base.shape).axes, base.axes, strict=True)) | {(1, 0): (1, 0)}
-        if self.offset != 0 or not moved.keys() >= set(self.axes):
-            return None
-        return Layout.of_axes((moved[axis] for axis in self.axes), base.offset)
+    def _of_whole_axes(self, base: Layout) -> Layout | None:
+        """`within` for symbolic sizes. It recognises whole axes in any order, their diagonals, and broadcasts."""
+        free, axes = [*zip(Layout.dense(base.shape).axes, base.strides, strict=True)], []
+        for extent, stride in self.axes:
+            alike = [x for x in free if x[0][0] == extent]
+            choices = itertools.chain.from_iterable(itertools.combinations(alike, count) for count in range(3))
+            walked = next((x for x in choices if tidy(sum(dense for (_, dense), _ in x)) == stride), None)
+            if walked is None or self.offset != 0:
+                return None
+            free = [x for x in free if x not in walked]
+            axes.append((extent, sum(actual for _, actual in walked)))
+        return Layout.of_axes(axes, base.offset)
 
 
 def is_backwards(stride: Size) -> bool:

@@ -23,10 +23,21 @@ def thresholds(sdfg: dace.SDFG) -> Iterator[tuple[dace.nodes.Map, str]]:
             # Only the symbols of its own range are sure to be declared where the map starts.
             if work is None or not symbols_in(work) <= set(map(str, node.map.range.free_symbols)):
                 continue
+            if _may_divide_by_zero(work):
+                continue
             if not is_fixed(work):
                 yield node.map, f"{cpp.size(work)} >= {WORTH_SHARING}"
             elif work < WORTH_SHARING:
                 yield node.map, "false"
+
+
+def _may_divide_by_zero(work: Size) -> bool:
+    """The estimate is made even for an empty map, whose inner ranges are never evaluated."""
+    parts = sympy.preorder_traversal(canonical(work))
+    return any(
+        (x.is_Pow and x.exp.is_negative) or (x.is_Function and not isinstance(x, sympy.floor | sympy.Min | sympy.Max))
+        for x in parts
+    )
 
 
 def _work(node: dace.nodes.Node, state: dace.SDFGState) -> Size | None:

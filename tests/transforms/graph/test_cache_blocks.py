@@ -3,6 +3,7 @@
 import dace
 import numpy as np
 import pytest
+from differences import assert_gradients
 from helpers import assert_close, dense, regular, spd, thorough
 from tracing import assert_same, check
 
@@ -118,6 +119,8 @@ def test_a_failure_in_a_block_names_its_entry_in_the_whole_batch():
     for entry in 0, 100, 262:
         singular = A.copy()
         singular[entry] = 5 * np.eye(3)
+        if entry == 100:
+            singular[1] = 30 * np.eye(3)  # an earlier block that fails at a later step
         with pytest.raises(lg.SingularMatrixError, match=f"= 4: the matrix at batch index {entry} ") as caught:
             steps(singular, b)
         assert caught.value.index == (entry,)
@@ -132,3 +135,21 @@ def test_a_loop_that_mixes_its_entries_stays_whole():
 
     assert not is_blocked(centred, dense(512, 3))
     assert not is_blocked(shifted, dense(512, 3))
+
+
+@pytest.mark.thorough
+def test_the_gradient_of_a_batch_of_loops():
+    def loss(F, series):
+        return (filters(F, series)[1] ** 2).sum()
+
+    args = dense(3, 3) / 3, dense(256, 10, 3)
+    assert_gradients(loss, args, lg.jit(lg.grad(loss, (0, 1)))(*args))
+
+
+def test_weighted_normal_equations_of_symbolic_length_form_no_square_matrix():
+    def newton(X, w):
+        p = 1 / (1 + np.exp(-X @ w))
+        return (X.T * (p * (1 - p))) @ X
+
+    args = dense(300_007, 6), dense(6)
+    assert_close(lg.jit(newton, dynamic_axes={0: {0: "n"}})(*args), newton(*args))

@@ -41,3 +41,16 @@ def test_a_map_that_grows_decides_as_it_runs():
     x, y = dense(500), np.zeros((500, 500))
     lg.compile(spread, optimize=False)(x=x, y=y)
     assert_close(y, np.tri(500, k=-1) * (np.arange(500) % 2 == 0) * x[::-1].cumsum()[::-1, None])
+
+
+def test_an_empty_map_does_not_evaluate_its_inner_ranges():
+    @dace.program
+    def multiples(y: dace.float64[N, N]):
+        for i in dace.map[1:N]:
+            for j in dace.map[0 : N // i]:
+                y[i, j] = 1
+
+    program = lg.compile(multiples, optimize=False)
+    for size in 1, 6:
+        program(y=(y := np.zeros((size, size))))
+        assert y.sum(1).tolist() == [0, *(size // i for i in range(1, size))]
