@@ -36,7 +36,7 @@ FUNCTIONS = [
     lambda a: (sla.solve_continuous_lyapunov(a - eye(a), a), sla.solve_discrete_lyapunov(a, a.mT)),
     lambda a: regulator(sla.solve_discrete_are, a),
     lambda a: regulator(sla.solve_continuous_are, a, e=eye(a) + a / 4, s=a[..., :2] / 4),
-    lambda a: (la.eigvals(a) + 0j, sla.eig(a)[1] + 0j),
+    lambda a: (np.sort(la.eigvals(a).real), *(x + 0j for x in sla.eig(a))),
     lambda a: (sla.schur(a), sla.schur(a, sort="lhp")[:2]),
 ]
 
@@ -52,7 +52,9 @@ def test_values_and_dtypes(everything, dtype):
         a = mild(*shape, dtype=dtype)
         for number, (f, results) in enumerate(zip(FUNCTIONS, everything(a), strict=True)):
             for got, *expected in zip(flatten(results)[0], *(flatten(f(x))[0] for x in a), strict=True):
-                assert got.dtype == expected[0].dtype, number
+                # In single precision, SciPy's logm leaves rounding errors as imaginary parts.
+                is_real_logarithm = number == 1 and dtype == "float32"
+                assert got.dtype == (expected[0].real if is_real_logarithm else expected[0]).dtype, number
                 error = la.norm(got - expected) / la.norm(expected)
                 assert error < 2000 * np.finfo(dtype).eps, (number, shape)
 

@@ -160,4 +160,6 @@ def elementwise(node, inputs, shape, symbols):
             return inputs[0]
         case "plus_product":
             return inputs[0] + inputs[1] * inputs[2]
+    if line.function == "trigamma":
+        return scipy.special.polygamma(1, *inputs)
     return (getattr(np, line.function, None) or getattr(scipy.special, line.function))(*inputs)
