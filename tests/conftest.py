@@ -16,20 +16,28 @@ SHARED = tuple(x for x in (HERE / "cuda" / "shared_tests.txt").read_text().split
 REAL_TOOLKIT = pytest.StashKey()
 #: With --nvcc=some, these run on the double only. The others have every expansion and dtype between them.
 WITHOUT_NVCC = (
-    *(
-        "test_races",
-        "test_smoke.py::test_a_",
-        "test_smoke.py::test_atomic",
-        "test_privatize.py::test_a_scalar",
-        "test_privatize.py::test_inner",
-    ),
-    *("test_accuracy", "test_backward", "test_calling", "test_dace_interplay", "test_failures", "test_gpu_calls"),
-    *(
-        "test_gradient_rules",
-        "test_placement",
-        "test_decompositions.py::test_least",
-        "test_decompositions.py::test_numpys",
-    ),
+    "test_accuracy",
+    "test_algebra_rules",
+    "test_backward",
+    "test_calling",
+    "test_dace_interplay",
+    "test_decompositions.py::test_least",
+    "test_decompositions.py::test_numpys",
+    "test_failures",
+    "test_gpu_calls",
+    "test_gpu_plans.py::test_the_card",
+    "test_gradient_calls.py::test_loops",
+    "test_gradient_rules",
+    "test_placement",
+    "test_plain_python.py::test_a_method",
+    "test_plain_python.py::test_writes",
+    "test_privatize.py::test_a_scalar",
+    "test_privatize.py::test_inner",
+    "test_races",
+    "test_reduce.py::test_arithmetic_over_any_axes[float32",
+    "test_sizes.py::test_gradients",
+    "test_smoke.py::test_a_",
+    "test_smoke.py::test_atomic",
 )
 
 

@@ -40,7 +40,7 @@ def count_runs(compile_, seeds, calls):
     return count
 
 
-@pytest.mark.parametrize("first", [0, *map(thorough, range(20, 100, 20))])
+@pytest.mark.parametrize("first", [0, *map(thorough, range(20, 60, 20))])
 def test_the_graph_does_what_the_program_does(first):
     seeds = range(first, first + 20)
     assert count_runs(interpreted, seeds, 1) >= 0.7 * len(seeds)

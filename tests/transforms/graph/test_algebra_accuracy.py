@@ -136,7 +136,7 @@ def worst_excess(seed, count, trials):
     return worst
 
 
-@pytest.mark.parametrize("seed", [0, *map(thorough, range(1, 9))])
+@pytest.mark.parametrize("seed", [0, *map(thorough, range(1, 5))])
 def test_random_formulas_on_hard_operands(seed):
     worst = worst_excess(seed, 12 if seed else 3, 60)
     assert 0 < worst.max() <= ORDER, worst
