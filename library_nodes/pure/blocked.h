@@ -83,6 +83,11 @@ template <class T> struct Solver {
 
   static Index getrf(In given, Out a, int* pivots) {
     const Index steps = std::min(a.rows, a.cols);
+    if (Real<T> rows[8]; std::max(a.rows, a.cols) <= 8) {
+      copy(given, a);
+      const Index status = unblocked::getrf(a, Matrix<Real<T>>{rows, steps, 1, 1, 1});
+      return std::copy_n(rows, steps, pivots), status;
+    }
     if (a.cols <= widest_panel || std::max(a.rows, a.cols) <= leaf) return medium::getrf(given, a, pivots);
     copy(given, a);
     const Index h = std::min(steps, halve(steps));

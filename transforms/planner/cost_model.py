@@ -19,6 +19,8 @@ from lingraph.transforms.planner.work import Work, size_class, works
 Candidate = tuple[Configuration, float]
 #: lingraph's own decompositions have no blocks. Past this side they leave the cache, which their curves don't show.
 LARGEST_DECOMPOSED = 200
+#: Up to this side, tiles are inlined and stay in registers between nodes, which no curve shows either.
+ALWAYS_ON_TILES = 6
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,8 @@ def _configurations(
         is_guess = not all(timing.knows_the_libraries(work, model.profile) for work in parts)
         if not is_known or model.is_nested:
             kernels = [""] if len(kernels) > 1 else kernels
+        elif "tiles" in kernels and all(link.sides_within(ALWAYS_ON_TILES) for link in chain_of(node, *inputs)):
+            kernels = ["tiles"]
         elif is_guess and {"blocked", "library"} <= set(kernels):
             kernels = ["tiles"] if is_small(chain_of(node, *inputs)) else [""]
         elif "library" in kernels and any(work.is_decomposition and work.side > LARGEST_DECOMPOSED for work in parts):
