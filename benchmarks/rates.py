@@ -43,8 +43,8 @@ def measure(system: str, dtype: str, names: list[str], sides: list[int]) -> np.n
         for run, arguments in zip(runs, inputs, strict=True):
             got, expected = (x[0] if isinstance(x, tuple) else x for x in (run(), function(NUMPY, *arguments)))
             check(abs(np.asarray(got)), abs(expected))
-        time.sleep(0.15)  # lets the threads of those checks go to sleep
-        times += [seconds(run, 0.02, rest=0) for run in runs]
+        time.sleep(0.15)  # lets the threads of those checks go to sleep, and the rests those of larger sides
+        times += [seconds(run, 0.02, rest=0.12 * (n > 100)) for run, n in zip(runs, sides, strict=True)]
     return np.reshape(times, (len(KINDS), len(names), len(sides)))
 
 

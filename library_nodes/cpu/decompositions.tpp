@@ -36,8 +36,8 @@ template <class... M> void spoil(M... matrices) { (fill(matrices, not_a_number<u
 
 }  // namespace shared
 
-// The largest sides for which lanes beat LAPACK on each matrix. Eigenvalues alone may have twice the side.
-constexpr Index largest_qr_in_lanes = 48, largest_eigh_in_lanes = 64, largest_svd_in_lanes = 48;
+// The largest sides for which lanes beat LAPACK on each matrix.
+constexpr Index largest_decomposed_in_lanes = 48, largest_eigenvalues_in_lanes = 128;
 
 template <class T>
 void Primitives<T>::geqrf(In a, Out packed, Out tau) const
@@ -58,7 +58,7 @@ void Primitives<T>::qr(In a, Out q, Out r, bool vectors) const
 {
   vectors &= q.first.data != nullptr;
   const Index rows = a.first.rows, cols = a.first.cols, steps = std::min(rows, cols);
-  if (in_lanes(largest_qr_in_lanes, {rows, cols}, [&](auto& group) {
+  if (in_lanes(largest_decomposed_in_lanes, {rows, cols}, [&](auto& group) {
         auto left = group.blank(q), right = group.blank(r);
         small::qr(group.load(a), left, right, vectors);
         group.store(left, q), group.store(right, r);
@@ -83,7 +83,7 @@ void Primitives<T>::eigh(In a, Reals values, Out v, Ints status, bool upper, boo
 {
   vectors &= v.first.data != nullptr;
   const Index n = a.first.rows;
-  if (in_lanes(largest_eigh_in_lanes * (vectors ? 1 : 2), {n}, [&](auto& group) {
+  if (in_lanes(vectors ? largest_decomposed_in_lanes : largest_eigenvalues_in_lanes, {n}, [&](auto& group) {
         auto w = group.blank(values), code = group.blank(status);
         auto out = group.blank(v);
         small::eigh(group.load(a), w, out, code, upper, vectors);
@@ -111,7 +111,7 @@ void Primitives<T>::svd(In a, Reals values, Out u, Out vh, Ints status, bool vec
 {
   vectors &= u.first.data != nullptr;
   const Index rows = a.first.rows, cols = a.first.cols;
-  if (in_lanes(largest_svd_in_lanes, {rows, cols}, [&](auto& group) {
+  if (in_lanes(largest_decomposed_in_lanes, {rows, cols}, [&](auto& group) {
         auto s = group.blank(values), code = group.blank(status);
         auto left = group.blank(u), right = group.blank(vh);
         small::svd(group.load(a), s, left, right, code, vectors);

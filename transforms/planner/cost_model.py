@@ -18,7 +18,7 @@ from lingraph.transforms.planner.work import Work, size_class, works
 
 Candidate = tuple[Configuration, float]
 #: lingraph's own decompositions have no blocks. Past this side they leave the cache, which their curves don't show.
-LARGEST_DECOMPOSED = 200
+LARGEST_DECOMPOSED = 128
 #: Up to this side, tiles are inlined and stay in registers between nodes, which no curve shows either.
 ALWAYS_ON_TILES = 6
 

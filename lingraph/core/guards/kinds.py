@@ -23,6 +23,7 @@ INERT = (
     *(types.CodeType, types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType),
     *(types.WrapperDescriptorType, types.GenericAlias, types.UnionType, datetime.date, datetime.timedelta),
     type(np.sum),  # most of NumPy's functions
+    type(vars(inspect.Attribute)["name"]),  # a field of any named tuple
 )
 #: The classes whose objects stand for arrays during a trace, and hold none of the user's state.
 STAND_INS: set[type] = set()
