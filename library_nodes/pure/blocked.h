@@ -72,7 +72,7 @@ template <class T> struct Solver {
   static Index potrf(Out a) {
     const Index n = a.rows, h = halve(n);
     if (n <= 12) return unblocked::potrf(a);
-    if (n <= leaf) return medium::potrf<T>(a, a);
+    if (n <= leaf) return medium::potrf(a);
     const Out corner = a.block(0, 0, h, h), below = a.block(h, 0, n - h, h), rest = a.block(h, h, n - h, n - h);
     if (const Index status = potrf(corner)) return status;
     trsm(In(corner).conj(), true, false, below.t());

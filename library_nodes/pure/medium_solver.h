@@ -121,8 +121,8 @@ template <class T> Index factorise_upper(Matrix<T> u) {
   return status;
 }
 
-// Cholesky of the lower triangle of a, into that of `factor`. Its other triangle stays as it is.
-template <class T> Index potrf(Matrix<const T> a, Matrix<T> factor) {
+// Cholesky of the lower triangle, in place. The other triangle stays as it is.
+template <class T> Index potrf(Matrix<T> a) {
   constexpr Index band = std::max<Index>(8, width<T>);
   const Index n = a.rows;
   const Padded<T> space(n, n);
@@ -134,9 +134,9 @@ template <class T> Index potrf(Matrix<const T> a, Matrix<T> factor) {
   const Index status = factorise_upper(u);
   for (Index i = 0; i < n; i += band) {
     const Index end = std::min(i + band, n);
-    copy(u.t().block(i, 0, end - i, i), factor.block(i, 0, end - i, i));
+    copy(u.t().block(i, 0, end - i, i), a.block(i, 0, end - i, i));
     for (Index r = i; r < end; ++r)
-      for (Index j = i; j <= r; ++j) factor(r, j) = u(j, r);
+      for (Index j = i; j <= r; ++j) a(r, j) = u(j, r);
   }
   return status;
 }

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from lingraph.core.layout import Layout
 from lingraph.core.matrix_operation import MatrixOperation
 from lingraph.core.sizes import Size, is_fixed, nominal, range_length, symbols_in, tidy
-from lingraph.core.structure import Blank, Scan, Update, View, every_step, is_fallback, reshape, view
+from lingraph.core.structure import Blank, Scan, Update, View, every_step, is_fallback, is_parallel, reshape, view
 from lingraph.core.values import ArrayType, Function, Step, Value, apply, substituted
 from lingraph.library_nodes.elementwise import evaluate
 from lingraph.library_nodes.reduce import BODIES, COMBINERS, Reduce
@@ -45,7 +45,7 @@ def in_cache_blocks(function: Function, hints: Mapping[str, int]) -> Function:
 
     def inside(step: Step, inputs: tuple[Value, ...]) -> Sequence[Value]:
         node = step.operation
-        is_left = is_fallback(node) or (isinstance(node, Scan) and node.parallel)
+        is_left = is_fallback(node) or is_parallel(node)
         return apply(node if is_left else node.map_bodies(lambda body: in_cache_blocks(body, hints)), *inputs)
 
     return function.rewritten(inside) if any(step.operation.bodies for step in function.steps) else function
@@ -133,9 +133,12 @@ class Group:
         return [(x, axis) for x, axis in self._stored if is_needed(x)]
 
     @functools.cached_property
+    def _computing(self) -> list[tuple[Step, Cut]]:
+        return [(step, cut) for step, cut in self.cuts.items() if not isinstance(step.operation, View)]
+
+    @functools.cached_property
     def _stored(self) -> list[Operand]:
-        steps = ((step, cut) for step, cut in self.cuts.items() if not isinstance(step.operation, View))
-        return [x for step, cut in steps for x in zip(step.outputs, cut.outputs, strict=True)]
+        return [x for step, cut in self._computing for x in zip(step.outputs, cut.outputs, strict=True)]
 
     @functools.cached_property
     def _reads(self) -> Counter[Operand]:
@@ -146,8 +149,7 @@ class Group:
             is_view = step in self.cuts and isinstance(value.operation, View)
             return base(step.inputs[0], self.cuts[step].inputs[0]) if step and is_view else (value, axis)
 
-        steps = ((step, cut) for step, cut in self.cuts.items() if not isinstance(step.operation, View))
-        read = (x for step, cut in steps for x in dict.fromkeys(map(base, step.inputs, cut.inputs)))
+        read = (x for step, cut in self._computing for x in dict.fromkeys(map(base, step.inputs, cut.inputs)))
         return Counter(x for x in read if x[1] is not None)
 
     def _row(self, value: Value, axis: int | None) -> float:

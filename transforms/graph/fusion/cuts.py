@@ -174,7 +174,7 @@ def _of_loop(step: Step, loop: Scan, length: Size) -> Cut | None:
     for inner in loop.body.steps:
         node, values = inner.operation, (*inner.inputs, *inner.outputs)
         axes = tuple(_axis(x, length) for x in values)
-        if any(loop.counter in symbols_in(*x.shape) for x in values) or getattr(node, "calls_python", False):
+        if any(loop.counter in symbols_in(*x.shape) for x in values) or node.calls_python:
             return None
         if set(axes) == {None}:
             if node.bodies or (node.can_fail() and any(x.type.ndim > 2 for x in values)):
