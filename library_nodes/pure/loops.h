@@ -15,6 +15,9 @@ template <Index N> using Fixed = std::integral_constant<Index, N>;
 // Whether loops are so short that they should run in place, with no call.
 template <class... Extent> constexpr bool is_brief = false;
 template <Index... N> constexpr bool is_brief<Fixed<N>...> = (N * ...) <= 2048;
+// Whether a row is too short for even a part of a vector to pay.
+template <class Extent> constexpr bool is_tiny = false;
+template <Index N> constexpr bool is_tiny<Fixed<N>> = N < 4;
 
 template <bool Vectorise, class F> LG_INLINE void along_row(Index begin, Index end, F body) {
   if constexpr (Vectorise) {
@@ -42,7 +45,7 @@ LG_INLINE void each_element(const ErrorContext& context, O outer, R rows, C cols
         const Index o = task / tiles, top = task % tiles / across * height, left = task % across * width;
         for (Index i = top; i < std::min<Index>(top + height, rows); ++i) {
           const auto element = [&](Index j) LG_INLINE_LAMBDA { local(o, i, j); };
-          if constexpr (is_brief<C, Fixed<256>>) along_row<false>(0, cols, element);
+          if constexpr (is_brief<C, Fixed<256>>) along_row<Vectorise && !is_tiny<C>>(0, cols, element);
           else along_row<Vectorise>(left, std::min<Index>(left + width, cols), element);
         }
       }
