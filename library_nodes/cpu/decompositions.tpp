@@ -43,11 +43,11 @@ template <class T>
 void Primitives<T>::geqrf(In a, Out packed, Out tau) const
   requires Inexact<T>
 {
-  each_entry(packed, {}, 1.0 * a.first.rows * a.first.cols * tau.first.rows, [&](const Engine<T>&, auto at) {
+  each_entry(packed, {}, 1.0 * a.first.rows * a.first.cols * tau.first.rows, [&](const Engine<T>& engine, auto at) {
     if (a.first.empty()) return 0;
     const shared::Staged<T> work(at(a)), factors(at(tau));
     copy(at(a), work.matrix);
-    decomposer(a).geqrf(work.matrix, factors.matrix.data);
+    qr_decomposer(engine, a).geqrf(work.matrix, factors.matrix.data);
     return work.save(at(packed)), factors.save(at(tau)), 0;
   });
 }
@@ -64,13 +64,13 @@ void Primitives<T>::qr(In a, Out q, Out r, bool vectors) const
         group.store(left, q), group.store(right, r);
       }))
     return;
-  each_entry(r, {}, 2.0 * rows * cols * steps, [&](const Engine<T>&, auto at) {
+  each_entry(r, {}, 2.0 * rows * cols * steps, [&](const Engine<T>& engine, auto at) {
     const shared::Staged<T> work(at(a)), left(at(q));
     const Workspace<T> tau(steps);
     copy(at(a), work.matrix);
     if (steps == 0) shared::set_identity(left.matrix);
-    else if (vectors) decomposer(a).qr(work.matrix, left.matrix);
-    else decomposer(a).geqrf(work.matrix, tau.data());
+    else if (vectors) qr_decomposer(engine, a).qr(work.matrix, left.matrix);
+    else qr_decomposer(engine, a).geqrf(work.matrix, tau.data());
     const Matrix<T> right = at(r);
     for_each_element(right, Part::all, [&](Index i, Index j) { right(i, j) = i <= j ? work.matrix(i, j) : T{}; });
     return left.save(at(q)), 0;

@@ -65,6 +65,10 @@ template <class T> class Primitives {
 
  protected:
   const Decomposer<T>& decomposer(In a) const { return *engine_.decomposer(a.first.rows * a.first.cols); }
+  // The pure QR has blocks, so it serves at any size for which the pure engine was chosen.
+  const Decomposer<T>& qr_decomposer(const Engine<T>& chosen, In a) const {
+    return chosen.is_pure() ? *chosen.decomposer(0) : decomposer(a);
+  }
   template <class F> bool in_lanes(Index largest, Dims sides, F body) const;
   template <class F> void each_entry(Out result, Ints status, double terms, F body) const;
 

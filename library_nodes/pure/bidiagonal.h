@@ -30,13 +30,15 @@ template <class D, class S, class F> class BidiagonalQR {
 
   // The status is 1 where it did not converge.
   LG_INLINE R run() const {
+    // With zeros on the diagonal, a sweep may split off only the first row of its block.
+    const int limit = most_sweeps + d_.rows;
     R status{};
     for (Index bottom = d_.rows - 1; bottom > 0; --bottom)
       for (int sweeps = 0;; ++sweeps) {
         const Block block = block_above(bottom, sweeps);
         const auto goes_on = block.start < splat<R>(bottom);
-        if (sweeps == most_sweeps) status = goes_on ? splat<R>(1) : status;
-        if (sweeps == most_sweeps || !any(goes_on)) break;
+        if (sweeps == limit) status = goes_on ? splat<R>(1) : status;
+        if (sweeps == limit || !any(goes_on)) break;
         sweep(bottom, block);
       }
     return status;

@@ -2,8 +2,8 @@
 // all the work to matrix products.
 #pragma once
 
+#include "blocked_qr.h"
 #include "gemm.h"
-#include "medium_decomposer.h"
 #include "medium_solver.h"
 
 namespace lg::blocked {
@@ -112,9 +112,9 @@ template <class T> struct PureEngine : Engine<T> {
 
   bool is_pure() const override { return true; }
   bool runs_side_by_side(double) const override { return true; }
-  const Decomposer<T>* decomposer(Index) const override {
+  const lg::Decomposer<T>* decomposer(Index) const override {
     if constexpr (Inexact<T>) {
-      static constexpr medium::Decomposer<T> own;
+      static constexpr Decomposer<T> own;
       return &own;
     }
     return nullptr;

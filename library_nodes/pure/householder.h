@@ -45,16 +45,28 @@ template <class A, class X> LG_INLINE void reflect(A&& a, Index top, Index k, El
   }
 }
 
+// Combines `total` with term(x) for each x of column k from row `first` on.
+template <class A, class R, class Op, class F>
+LG_INLINE R fold_column(A&& a, Index first, Index k, R total, Op op, F term) {
+  if constexpr (is_vectorised<A>)
+    if (a.down == 1 && a.rows - first > 64) return op(total, a.fold(first, k, op, term));
+  LG_EACH(A, i, first, a.rows, total = op(total, term(a(i, k))));
+  return total;
+}
+
 // Gives the tau of the reflection that leaves column k with a real number in row `top` and zeros below. v replaces
 // those.
 template <class A> LG_INLINE auto make_reflector(A&& a, Index top, Index k) {
   using E = Element<A>;
   using R = Real<E>;
   const E head = a(top, k);
-  R below = magnitude(head - splat<E>(real(head))), sum{};
-  LG_EACH(A, i, top + 1, a.rows, below = larger(below, magnitude(a(i, k))));
+  const R below = fold_column(
+      a, top + 1, k, magnitude(head - splat<E>(real(head))), [](R x, R y) LG_INLINE_LAMBDA { return larger(x, y); },
+      [](E x) LG_INLINE_LAMBDA { return magnitude(x); });
   const R scale = power_of_two(larger(below, magnitude(real(head)))), shrink = 1 / scale;
-  LG_EACH(A, i, top, a.rows, sum += squared_modulus(times_real(a(i, k), shrink)));
+  const R sum = fold_column(
+      a, top, k, R{}, [](R x, R y) LG_INLINE_LAMBDA { return x + y; },
+      [=](E x) LG_INLINE_LAMBDA { return squared_modulus(times_real(x, shrink)); });
   const auto is_done = below == 0;
   const E alpha = times_real(head, shrink);
   const R beta = real(alpha) < 0 ? square_root(sum) : -square_root(sum);

@@ -3,6 +3,7 @@
 
 #include "../cpu/engine.h"
 #include "bidiagonal.h"
+#include "pairwise.h"
 #include "registers.h"
 
 namespace lg::medium {
@@ -27,6 +28,12 @@ template <class T> struct Vectorised : Matrix<T> {
     else
       for (Index j = first; j < cols; j += 4)
         with_constant<4>(cols - j, [&](auto count) { reflect_columns<count>(v, top, tau, j); });
+  }
+
+  // As unblocked::fold_column, for a column-major matrix.
+  __attribute__((noinline)) Real<T> fold(Index first, Index k, auto op, auto term) const {
+    const T* const column = data + k * across;
+    return pairwise::line<Real<T>>(op, [=](Index i) LG_INLINE_LAMBDA { return term(column[i]); }, first, rows);
   }
 
   // As unblocked::rotate_columns, for a column-major matrix.
@@ -77,7 +84,7 @@ template <class T> struct Vectorised : Matrix<T> {
   }
 };
 
-// It has no blocks, so for matrices beyond the cache it is there to need no library, and not for speed.
+// It has no blocks, so beyond the cache its eigh and svd are there to need no library, and not for speed.
 template <class T> struct Decomposer : lg::Decomposer<T> {
   using Out = Matrix<T>;
 

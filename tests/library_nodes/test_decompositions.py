@@ -20,6 +20,8 @@ def test_any_size(dtype, implementation):
     for rows, cols in [(1, 1), (3, 3), (2, 5), (9, 4), (17, 17), (60, 60), (70, 30), (1, 40)]:
         graph.check(stack := matrices(rows, cols, dtype))
         graph.check(stack[:1])
+    for rows, cols in [(130, 101), (70, 120), (410, 16), (350, 19)]:  # past the cache, where QR has blocks
+        graph.check(matrices(rows, cols, dtype)[1::3])
     for shape in [(0, 3, 3), (2, 0, 3), (2, 3, 0)]:
         graph.check(np.zeros(shape, dtype))
     for size, bad in [(3, np.nan), (3, np.inf), (30, np.nan), (30, -np.inf)]:
@@ -42,6 +44,7 @@ def test_the_iterations_converge_on_graded_bands_with_zeros(dtype):
             graph.check(stack)
             for single in stack[:20]:
                 graph.check(single[None])
+    graph.check(np.stack([np.eye(90, k=k, dtype=dtype) for k in (1, -1, 2, 7)]))  # each zero takes a sweep
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from lingraph.transforms.planner import timing
 from lingraph.transforms.planner.work import Work, size_class, works
 
 Candidate = tuple[Configuration, float]
-#: lingraph's own decompositions have no blocks. Past this side they leave the cache, which their curves don't show.
+#: lingraph's own eigh and svd have no blocks. Past this side they leave the cache, which their curves don't show.
 LARGEST_DECOMPOSED = 128
 #: Up to this side, tiles are inlined and stay in registers between nodes, which no curve shows either.
 ALWAYS_ON_TILES = 6
@@ -98,7 +98,7 @@ def _configurations(
             kernels = ["tiles"]
         elif is_guess and {"blocked", "library"} <= set(kernels):
             kernels = ["tiles"] if is_small(chain_of(node, *inputs)) else [""]
-        elif "library" in kernels and any(work.is_decomposition and work.side > LARGEST_DECOMPOSED for work in parts):
+        elif "library" in kernels and any(work.is_iterative and work.side > LARGEST_DECOMPOSED for work in parts):
             kernels = ["library"]
         found = [Configuration(kernel) for kernel in kernels]
     if node.column_major:

@@ -67,7 +67,7 @@ def _with_count(work: Work, count: int) -> Work:
 def _on_gpu(work: Work, gpu: Gpu) -> float:
     is_loop = work.family in ("loop", "reduce", "transpose")
     is_parallel = is_loop or work.family.startswith(("matmul", "syrk")) or work.side <= 16
-    columns = 0 if is_parallel else work.side * GPU_COLUMN * (20 if work.family.startswith(("eigh", "svd")) else 1)
+    columns = 0 if is_parallel else work.side * GPU_COLUMN * (20 if work.is_iterative else 1)
     launches = 1 if is_parallel else 8
     least = work.flops / gpu.flops(work.dtype) + work.bytes / gpu.bandwidth
     return launches * gpu.overhead + columns + least / GPU_EFFICIENCY
@@ -87,8 +87,9 @@ def transfer(size: float, machine: Machine) -> float:
 def engine_by_rule(work: Work, threads: int, is_nested: bool) -> str:
     """What `lapack/automatic.h` chooses as the program runs, for a node that has no kernel planned."""
     is_brief = work.flops < 2 * 16**3 * (4 if work.dtype.kind == "c" else 1) * work.entries
-    if work.is_decomposition:
-        return "blocked" if vector_bytes() >= 32 and work.side**2 * work.dtype.itemsize <= 96**2 * 8 else "library"
+    is_in_cache = vector_bytes() >= 32 and work.side**2 * work.dtype.itemsize <= 96**2 * 8
+    if work.is_iterative or (is_in_cache and work.family.startswith("qr")):
+        return "blocked" if is_in_cache else "library"
     if is_brief or is_nested or (threads > 1 and work.entries >= 2 * threads):
         return "blocked"
     scales = threads <= 8 or work.flops < 2 * 128**3 * work.entries

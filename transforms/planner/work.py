@@ -31,8 +31,8 @@ class Work(NamedTuple):
     entries: float = 1
 
     @property
-    def is_decomposition(self) -> bool:
-        return self.family.startswith(("qr", "eigh", "svd"))
+    def is_iterative(self) -> bool:
+        return self.family.startswith(("eigh", "svd"))
 
 
 def works(node: Operation, inputs: Sequence[ArrayType], hints: Mapping[str, int]) -> list[Work]:
