@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-thorough test-cuda test-gpu test-sanitized test-install test-torch lint bench bench-gpu gpu-kit
+.PHONY: demo test test-thorough test-cuda test-gpu test-sanitized test-install test-torch lint bench bench-gpu gpu-counts gpu-kit
 
 # make demo MATRIX=path/to/file.mtx solves with that matrix instead.
 demo: $(VENV)/.samples
@@ -67,6 +67,9 @@ bench: $(VENV)/.dev
 
 bench-gpu: $(VENV)/.dev $(VENV)/.cuda
 	$(BIN)/python benchmarks/gpu.py
+
+gpu-counts: $(VENV)/.dev $(VENV)/.cuda
+	$(BIN)/python benchmarks/gpu_counts.py
 
 # One stamp for each set of extras in pyproject.toml.
 $(VENV)/.%: pyproject.toml

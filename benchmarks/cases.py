@@ -79,6 +79,50 @@ def class_scatter(m: System, X: Any, centres: Any, weights: Any) -> Any:
     return m.xp.einsum("kn,kni,knj->kij", weights, d, d)
 
 
+def many_filters(m: System, F: Any, H: Any, Q: Any, R: Any, ys: Any) -> Any:
+    """A filter for each series, with a noise level of its own. `ys` has time first."""
+    xp, noise = m.xp, (1 + ys[0, :, :1, None] ** 2) * Q
+
+    def step(carry: Any, y: Any) -> Any:
+        x, P = carry
+        x, P = F @ x, F @ P @ F.T + noise
+        K = xp.linalg.solve(H @ P @ H.T + R, H @ P).mT
+        return (x + K @ (y[:, :, None] - H @ x), P - K @ H @ P), None
+
+    return m.scan(step, (xp.zeros((ys.shape[1], 6, 1)), noise), ys)[0][0]
+
+
+def decay_fits(m: System, t: Any, ys: Any) -> Any:
+    """Fits a exp(-b t) + c to each row, by eight steps of Gauss and Newton."""
+    xp = m.xp
+
+    def step(p: Any, _: Any) -> Any:
+        curve = xp.exp(-p[:, 1:2] * t)
+        J = xp.stack([curve, -p[:, :1] * t * curve, xp.ones_like(curve)], 1)
+        residual = p[:, :1] * curve + p[:, 2:] - ys
+        return p - xp.linalg.solve(J @ J.mT, J @ residual[:, :, None])[:, :, 0], None
+
+    return m.scan(step, xp.ones((len(ys), 3)), xp.zeros(8))[0]
+
+
+def decays() -> tuple:
+    t = np.linspace(0, 4, 12)
+    return t, (1.5 + 0.1 * dense(5000, 1)) * np.exp(-t) + 0.01 * dense(5000, 12)
+
+
+def element_stiffness(m: System, corners: Any) -> Any:
+    xp, J = m.xp, corners[:, 1:] - corners[:, :1]
+    G = xp.linalg.inv(J) @ xp.concatenate([-xp.ones((3, 1)), xp.eye(3)], 1)
+    return G.mT @ G * (abs(xp.linalg.det(J)) / 6)[:, None, None]
+
+
+def responsibilities(m: System, X: Any, means: Any, covariances: Any) -> Any:
+    xp, d = m.xp, X - means[:, None]
+    scores = xp.einsum("kni,kij,knj->kn", d, xp.linalg.inv(covariances), d) + xp.linalg.slogdet(covariances)[1][:, None]
+    weights = xp.exp(-0.5 * scores)
+    return weights / weights.sum(0)
+
+
 def _solve(m: System, a: Any, b: Any) -> Any:
     return m.xp.linalg.solve(a, b)
 
@@ -107,6 +151,16 @@ FAMILIES = {
         "One solve, 120×120": Case(_solve, lambda: (regular(120), dense(120))),
         "Riccati recursion, 30 states, 300 steps": Case(
             riccati_recursion, lambda: (0.2 * dense(300, 30, 30), dense(30, 10), spd(30), spd(10))
+        ),
+    },
+    "programs": {
+        "512 Kalman filters, 100 steps": Case(many_filters, lambda: (*filter_arguments()[:4], dense(100, 512, 3))),
+        "5,000 curve fits, 12 points each": Case(decay_fits, decays),
+        "Stiffness of 50,000 tetrahedra": Case(
+            element_stiffness, lambda: (0.1 * dense(50_000, 4, 3) + np.eye(4, 3, -1),)
+        ),
+        "Responsibilities of 8 Gaussians, 50,000×6": Case(
+            responsibilities, lambda: (dense(50_000, 6), dense(8, 6), spd(8, 6))
         ),
     },
     "large": {

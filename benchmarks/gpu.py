@@ -27,9 +27,8 @@ from traced import LINGRAPH, NUMPY
 import lingraph as lg
 
 PEERS = {"CuPy": "cupy", "PyTorch": "torch", "JAX": "jax"}
-GPU_FAMILIES = {name: FAMILIES[name] for name in ("small", "large", "formulas", "gradients", "decompositions")}
 #: For the geometric mean, over the fastest peer.
-TARGETS = {"small": 3, "large": 0.95}
+TARGETS = {"small": 5, "medium": 1.5, "large": 0.95}
 #: A call of more seconds than this, such as a long loop of eager launches, is timed only once.
 SLOW = 1
 #: A call that returns once the card has finished, and how to fetch an array that it returns.
@@ -89,7 +88,7 @@ SYSTEMS = {"lingraph": with_lingraph, "CuPy": with_cupy, "PyTorch": with_torch, 
 
 def measure(system: str, family: str, name: str, rounds: int) -> dict[str, Any]:
     """Checks a case against NumPy, and gives its best time. With no rounds it only builds it."""
-    case = GPU_FAMILIES[family][name]
+    case = FAMILIES[family][name]
     arguments = case.arguments()
     if not (prepared := SYSTEMS[system](case, arguments)):
         return {"outcome": "skipped"}
@@ -166,7 +165,7 @@ def card() -> str:
 
 
 def main(options: argparse.Namespace) -> None:
-    chosen = {family: [x for x in GPU_FAMILIES[family] if options.matching in x] for family in options.families}
+    chosen = {family: [x for x in FAMILIES[family] if options.matching in x] for family in options.families}
     if not any(chosen.values()):
         sys.exit(f"no case has {options.matching!r} in its name")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the memory from the other systems
@@ -186,7 +185,7 @@ def main(options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--families", nargs="+", choices=GPU_FAMILIES, default=list(GPU_FAMILIES))
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
     parser.add_argument(
         "--peers", nargs="*", choices=PEERS, default=[x for x in PEERS if importlib.util.find_spec(PEERS[x])]
     )

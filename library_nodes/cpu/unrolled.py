@@ -1,19 +1,17 @@
 """The code of an Unrolled node, with the entries of its batch in vector lanes."""
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from lingraph.core.sizes import Size, difference
 from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.lowering.formulas import (
     INDICES,
+    adjacent_elements,
     batch_loops,
     batch_strides,
-    offset_in_entry,
     unrolled_statements,
 )
 from lingraph.library_nodes.scalar import formula
@@ -25,47 +23,24 @@ def unrolled_call(node: Unrolled, windows: dict[str, Window]) -> str:
     loops, rank = batch_loops(node, windows), len(node.batch)
     if math.prod(node.domain) == 1:
         return _block(unrolled_statements(node, windows, loops, {}))
-    used = {name: {*range(x.size)} for name, x in zip(node.outputs, node.elements, strict=True)}
-    for name, position in (line.arguments for line in node.lines if line.function == "element"):
-        used.setdefault(name, set()).add(int(position))
     before, after, copies = list[str](), list[str](), dict[tuple[str, int], str]()
-    for name, positions in used.items():
-        window, lanes, strides = windows[name], f"_lg_lanes{name}", batch_strides(windows[name], rank)
+    for number, (name, positions, offset) in enumerate(adjacent_elements(node, windows)):
+        lanes, strides = f"_lg_lanes{number}", batch_strides(windows[name], rank)
         along = zip(loops.shape[loops.stretches[2]], strides[loops.stretches[2]], strict=True)
         stride = next((stride for extent, stride in [*along][::-1] if extent != 1), 0)
         if stride == 0 and name in node.inputs:
             continue
-        before.append(f"{cpp.element_type(window.dtype)} {lanes}[{len(positions)}][_lg_group.lanes];")
-        offsets = {position: offset_in_entry(window, rank, position) for position in sorted(positions)}
-        row = 0
-        for run in _runs(offsets):
-            first = f"{cpp.elements(name)} + ({loops.offset(strides)} + {cpp.size(offsets[run[0]])})"
-            method, lines = ("load", before) if name in node.inputs else ("store", after)
-            lines.append(
-                cpp.call(f"_lg_group.template {method}<{len(run)}>", f"{lanes} + {row}", first, cpp.size(stride))
-            )
-            copies |= {(name, position): f"{lanes}[{k}][_lg_lane]" for k, position in enumerate(run, row)}
-            row += len(run)
+        before.append(f"{cpp.element_type(windows[name].dtype)} {lanes}[{len(positions)}][_lg_group.lanes];")
+        first = f"{cpp.elements(name)} + ({loops.offset(strides)} + {cpp.size(offset)})"
+        method, lines = ("load", before) if name in node.inputs else ("store", after)
+        lines.append(cpp.call(f"_lg_group.template {method}<{len(positions)}>", lanes, first, cpp.size(stride)))
+        copies |= {(name, position): f"{lanes}[{k}][_lg_lane]" for k, position in enumerate(positions)}
     across = "#pragma omp simd", "for (int _lg_lane = 0; _lg_lane < _lg_group.lanes; ++_lg_lane)"
     body = _block([*before, *across, _block(unrolled_statements(node, windows, loops, copies)), *after])
     widest = np.result_type(np.float32, *(line.dtype for line in node.lines if line.dtype.kind == "f"))
     parameters = ", ".join([*(f"lg::Index {index}" for index in INDICES), "const auto _lg_group"])
     function, cost = f"[=]({parameters}) LG_INLINE_LAMBDA {body}", f"{formula.cost(node.lines):.1f}"
     return cpp.call(f"lg::each_group<{cpp.element_type(widest)}>", cpp.CONTEXT, *loops.extents(), cost, function)
-
-
-def _runs(offsets: dict[int, Size]) -> Iterator[list[int]]:
-    """Groups the positions into those that lie next to each other in memory."""
-    order = (
-        sorted(offsets, key=offsets.__getitem__) if all(isinstance(x, int) for x in offsets.values()) else [*offsets]
-    )
-    run = order[:1]
-    for last, position in itertools.pairwise(order):
-        if difference(offsets[position], offsets[last]) != 1:
-            yield run
-            run = []
-        run.append(position)
-    yield run
 
 
 def _block(lines: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ import dace
 from lingraph.core.errors import GraphError
 from lingraph.core.operation import Operation
 from lingraph.core.window import Window
-from lingraph.library_nodes.cuda.large import library_call, transpose_call
+from lingraph.library_nodes.cuda.large import is_plain_solve, library_call, solve_call, transpose_call
 from lingraph.library_nodes.cuda.launch import SERIAL, Kernels, in_this_thread, launched
 from lingraph.library_nodes.cuda.loops import (
     copy_kernels,
@@ -17,7 +17,7 @@ from lingraph.library_nodes.cuda.loops import (
     unrolled_kernels,
 )
 from lingraph.library_nodes.cuda.reduce import map_reduce_kernels, reduce_kernels
-from lingraph.library_nodes.cuda.small import THREAD_RULE, fits_a_thread, one_in_each_thread, runs_in_a_thread
+from lingraph.library_nodes.cuda.small import THREAD_RULE, default_kernel, own_kernels, runs_in_a_thread, small_kernel
 from lingraph.library_nodes.cumsum import Cumsum
 from lingraph.library_nodes.elementwise import Elementwise, MapReduce
 from lingraph.library_nodes.expansion import ANY_DEVICE, GPU_LIBRARIES
@@ -61,29 +61,37 @@ def _transpose(node: Transpose, windows: dict[str, Window], implementation: str)
     return copy_kernels(tuple(source.strides[axis] for axis in order), target, node.conjugate)
 
 
-def _uses_tiles(request: Request) -> bool:
+def _kernel_for(request: Request) -> str:
+    """The kind of kernel that runs a matrix node."""
+    if request.space is ExecutionSpace.THREAD:
+        return "tiles"
+    if request.implementation not in ANY_DEVICE:
+        return "library"
+    if chosen := request.node.configuration.kernel:
+        return chosen if chosen in own_kernels(request.chain) else "library"
+    return default_kernel(request.chain)
+
+
+def _runs_whole(request: Request) -> bool:
     node, _, windows, implementation, space, chain = request
-    if space is ExecutionSpace.THREAD:
-        if not runs_in_a_thread(node, implementation, *(windows[name].type for name in node.inputs)):
-            raise GraphError(f"{node.describe()} is in a GPU map, where only {THREAD_RULE} can run")
-        return bool(chain)
-    kernel = node.configuration.kernel
-    return bool(chain) and implementation in ANY_DEVICE and kernel in ("", "tiles") and fits_a_thread(chain, not kernel)
+    inputs = (windows[name].type for name in node.inputs)
+    if space is ExecutionSpace.THREAD and not runs_in_a_thread(node, implementation, *inputs):
+        raise GraphError(f"{node.describe()} is in a GPU map, where only {THREAD_RULE} can run")
+    return bool(chain) and (_kernel_for(request) != "library" or is_plain_solve(request))
 
 
-def _lower(request: Request, on_tiles: bool) -> dace.nodes.CodeNode:
+def _lower(request: Request, is_whole: bool) -> dace.nodes.CodeNode:
     node, _, windows, implementation, space, chain = request
     work: Kernels | str
-    if on_tiles:
-        work = one_in_each_thread(request)
+    if chain and (kind := _kernel_for(request)) != "library":
+        work = small_kernel(request, kind)
     elif chain:
-        is_forced = implementation in ANY_DEVICE and node.configuration.kernel == "library"
-        work = library_call(chain[0], windows, "cuSolverDn" if is_forced else implementation)
+        work = solve_call(request) if is_whole else library_call(request)
     else:
         work = kernels(node, windows, SERIAL if space is ExecutionSpace.THREAD else implementation)
     if isinstance(work, str):
-        return kernel_tasklet(request, work, *request.causes())
+        return kernel_tasklet(request, work, *request.causes()[-1:])
     return (in_this_thread if space is ExecutionSpace.THREAD else launched)(request, work)
 
 
-BACKENDS["cuda"] = Backend(_uses_tiles, _lower)
+BACKENDS["cuda"] = Backend(_runs_whole, _lower)

@@ -72,13 +72,36 @@ template <class F> __global__ void run_threads(Index count, F body) {
   for (Index thread = Index(blockIdx.x) * blockDim.x + threadIdx.x; thread < count; thread += step) body(thread);
 }
 
-// Calls body(i) for each i < count, in any order. No thread ever waits for another.
+// Calls body(i) for each i < count, in any order. Each 32 in a row are a warp.
 template <class F> void parallel(Index count, F body) {
   if (count <= 0) return;
   const Index block = count < 16384 ? 32 : 128;  // few threads still spread over the card
   const dim3 grid(std::min<Index>((count + block - 1) / block, 1 << 20));
   void* arguments[] = {&count, &body};
-  check(cudaLaunchKernel((void*)run_threads<F>, grid, dim3(block), arguments, 0, stream), "launching a kernel");
+  check(cudaLaunchKernel((void*)run_threads<F>, grid, dim3(block), arguments, 0, stream()), "launching a kernel");
+}
+
+// Work for `parallel`, of which several can share a launch.
+template <class F> struct Job {
+  Index count;
+  F body;
+
+  void run() const { parallel(count, body); }
+};
+
+template <class F, class G> struct Both {
+  Job<F> first;
+  G second;
+
+  __device__ void operator()(Index thread) const {
+    if (thread < first.count) first.body(thread);
+    else if (thread >= whole_warps(first.count)) second(thread - whole_warps(first.count));
+  }
+  static LG_INLINE Index whole_warps(Index count) { return (count + 31) / 32 * 32; }
+};
+
+template <class F, class G> Job<Both<F, G>> operator+(Job<F> first, Job<G> second) {
+  return {Both<F, G>::whole_warps(first.count) + second.count, {first, second.body}};
 }
 
 // A warp takes a patch of 4×8, so that it uses whole sectors of memory in either layout.
@@ -92,25 +115,39 @@ template <class F> struct ByPatch {
   }
 };
 
-// Calls body(entry, i, j) for each element of `a`.
-template <class T, class F> void each_element(const Batch<T>& a, F body) {
-  parallel(a.count * ((a.first.rows + 3) / 4 * 4) * a.first.cols, ByPatch<F>{a.first.rows, a.first.cols, body});
+// The job of calling body(entry, i, j) for each element of `a`.
+template <class T, class F> Job<ByPatch<F>> over_elements(const Batch<T>& a, F body) {
+  return {a.count * ((a.first.rows + 3) / 4 * 4) * a.first.cols, {a.first.rows, a.first.cols, body}};
 }
 
-// Does nothing where both are the same view.
-template <class T> void copy(Batch<const T> from, Batch<T> to) {
+template <class T, class F> void each_element(const Batch<T>& a, F body) { over_elements(a, body).run(); }
+
+template <class T> bool is_same_view(const Batch<const T>& from, const Batch<T>& to) {
   const Matrix<const T> a = from.first, b = to.first;
-  if (a.data == b.data && a.down == b.down && a.across == b.across && !a.conjugated) return;
-  each_element(
-      to, [=] __device__(Index e, Index i, Index j) { to[e](i, j) = conj_if(from.first.conjugated, from[e](i, j)); });
+  return a.data == b.data && a.down == b.down && a.across == b.across && !a.conjugated;
 }
 
-template <class T> void set_identity(Batch<T> a) {
-  each_element(a, [=] __device__(Index e, Index i, Index j) { a[e](i, j) = splat<T>(i == j); });
+template <class T> struct Copy {
+  Batch<const T> from;
+  Batch<T> to;
+
+  __device__ void operator()(Index e, Index i, Index j) const {
+    to[e](i, j) = from.first.data ? conj_if(from.first.conjugated, from[e](i, j)) : splat<T>(i == j);
+  }
+};
+
+// A source that has no data stands for the identity. Between equal views there is nothing to do.
+template <class T> Job<ByPatch<Copy<T>>> copying(Batch<const T> from, Batch<T> to) {
+  auto job = over_elements(to, Copy<T>{from, to});
+  if (is_same_view(from, to)) job.count = 0;
+  return job;
 }
+
+template <class T> void copy(Batch<const T> from, Batch<T> to) { copying(from, to).run(); }
+template <class T> void set_identity(Batch<T> a) { copy<T>({}, a); }
 
 template <class T> void set_zero(const Dense<T>& a) {
-  if (!a.empty()) check(cudaMemsetAsync(a.first.data, 0, a.count * a.strides[0] * sizeof(T), stream), "cudaMemset");
+  if (!a.empty()) check(cudaMemsetAsync(a.first.data, 0, a.count * a.strides[0] * sizeof(T), stream()), "cudaMemset");
 }
 
 // Completes symmetric or Hermitian matrices from their lower triangles.

@@ -1,4 +1,4 @@
-// LU, Cholesky and the decompositions over a batch of column-major matrices, none of them empty.
+// LU, Cholesky and QR over a batch of column-major matrices, none of them empty.
 // Each function writes one status for each entry.
 #pragma once
 
@@ -61,18 +61,15 @@ template <class T> void potrf(Batch<T> a, int* statuses) {
     LG_CUSOLVER(potrf, CUBLAS_FILL_MODE_LOWER, n, a[e].data, leading(a), work.data(), size, statuses + e);
 }
 
-// Here the factor and x may have any layout.
+// Here the factor may have any layout.
 template <class T> void potrs(Batch<const T> lower, Batch<T> x, int* statuses) {
   // potrsBatched takes only one right-hand side, and the batched solves take any layout.
   if (x.count > 1) return trsm(lower, true, false, x), trsm(lower.t().conj(), false, false, x);
   // Lᴴ is the upper factor.
   const bool upper = lower.first.row_major() && lower.first.conjugated == is_complex<T>;
   const Input<T> factor(lower.t(upper).conj(upper), false);
-  const Output<T> out(x);
-  copy(x.read(), out.stored);
   LG_CUSOLVER(potrs, upper ? CUBLAS_FILL_MODE_UPPER : CUBLAS_FILL_MODE_LOWER, x.first.rows, x.first.cols,
-              factor.stored.first.data, leading(factor.stored), out.stored.first.data, leading(out.stored), statuses);
-  out.save();
+              factor.stored.first.data, leading(factor.stored), x.first.data, leading(x), statuses);
 }
 
 template <class T> void geqrf(Batch<T> a, Batch<T> tau, int* statuses) {
@@ -92,32 +89,6 @@ template <class T> void orgqr(Batch<T> q, Batch<T> tau, int* statuses) {
   const Workspace<T> work(size);
   for (Index e = 0; e < q.count; ++e)
     LG_CUSOLVER_AS(orgqr, ungqr, m, n, k, q[e].data, leading(q), tau[e].data, work.data(), size, statuses + e);
-}
-
-// Reads the lower triangle. The eigenvectors overwrite `a`.
-template <class T> void syevd(Batch<T> a, Batch<Real<T>> w, bool vectors, int* statuses) {
-  const Index n = a.first.rows;
-  const auto job = vectors ? CUSOLVER_EIG_MODE_VECTOR : CUSOLVER_EIG_MODE_NOVECTOR;
-  int size = 0;
-  LG_CUSOLVER_AS(syevd_bufferSize, heevd_bufferSize, job, CUBLAS_FILL_MODE_LOWER, n, a.first.data, leading(a),
-                 w.first.data, &size);
-  const Workspace<T> work(size);
-  for (Index e = 0; e < a.count; ++e)
-    LG_CUSOLVER_AS(syevd, heevd, job, CUBLAS_FILL_MODE_LOWER, n, a[e].data, leading(a), w[e].data, work.data(), size,
-                   statuses + e);
-}
-
-// `a` is not wide, and is used up. Without vectors, u and vh are empty.
-template <class T> void gesvd(Batch<T> a, Batch<Real<T>> s, Batch<T> u, Batch<T> vh, int* statuses) {
-  const Index m = a.first.rows, n = a.first.cols;
-  const signed char job = u.empty() ? 'N' : u.first.cols == m ? 'A' : 'S';
-  int size = 0;
-  LG_CUSOLVER(gesvd_bufferSize, m, n, &size);
-  const Workspace<T> work(size);
-  const Workspace<Real<T>> unconverged(n);
-  for (Index e = 0; e < a.count; ++e)
-    LG_CUSOLVER(gesvd, job, job, m, n, a[e].data, leading(a), s[e].data, u[e].data, m, vh[e].data, n, work.data(), size,
-                unconverged.data(), statuses + e);
 }
 
 }  // namespace lg::cuda

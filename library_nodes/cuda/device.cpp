@@ -2,6 +2,8 @@
 #include "device.h"
 
 #include <exception>
+#include <map>
+#include <mutex>
 #include <utility>
 
 #include "libraries.h"
@@ -10,27 +12,69 @@
 namespace lg::cuda {
 namespace {
 
-Pool& pool = *new Pool;
-std::mutex one_call_at_a_time;
-Index calls = 0;
+// A library's handle, and the stream that it is set to.
+template <class H> struct Handle {
+  H handle = nullptr;
+  cudaStream_t stream = nullptr;
+};
 
-// The failure record of the call that this thread is in.
-thread_local Failure* failure = nullptr;
-thread_local Index call = 0;
-// What the failure's text points into.
+struct Card {
+  // Its calls share the record. One may still make another, from a callback.
+  std::recursive_mutex one_call_at_a_time;
+  Handle<cublasHandle_t> blas;
+  Handle<cusolverDnHandle_t> solver;
+  Record* record = nullptr;
+  // The record as a call starts, where failures become NaN and where they raise.
+  Record blank[2];
+  // Which of those the record holds, or -1 if it has to be cleared.
+  int policy = -1;
+};
+
+struct Place {
+  int device = 0;
+  cudaStream_t stream = nullptr;
+};
+
+const Allocator* allocator = nullptr;
+
+struct Call {
+  Failure& failure;
+  Place place;
+  Pool pool{*allocator};
+};
+
+std::mutex tables;
+auto& cards = *new std::map<int, Card>;
+auto& persistent = *new std::map<void*, Allocation>;
+
+// Where the thread's next call runs, and the call that it is in.
+thread_local Place chosen;
+thread_local Call* call = nullptr;
+// What a failure's text points into.
 thread_local Record fetched;
 
-// What the record's `raises` holds, or -1 if the record has to be cleared.
-int recorded_policy = -1;
-
-void prepare_record(bool raises) {
-  if (recorded_policy == raises) return;
-  const Record blank{.raises = raises};
-  check(cudaMemcpy(record(), &blank, sizeof blank, cudaMemcpyHostToDevice), "clearing the status");
-  recorded_policy = raises;
+Card& card() {
+  const std::lock_guard guard(tables);
+  Card& own = cards[device()];
+  if (own.record) return own;
+  void *alarm, *record;
+  check(cudaHostAlloc(&alarm, sizeof(int), cudaHostAllocMapped), "allocating the status word");
+  check(cudaMalloc(&record, sizeof(Record)), "allocating the status");
+  for (int raises : {0, 1}) own.blank[raises] = {.raises = raises, .alarm = static_cast<int*>(alarm)};
+  own.record = static_cast<Record*>(record);
+  return own;
 }
 
-void take_over(const Record& found) {
+void prepare_record(Card& own, const Failure& failure) {
+  const int raises = failure.policy == Failure::Policy::raise;
+  if (own.policy == raises) return;
+  *own.blank[raises].alarm = 0;
+  check(cudaMemcpyAsync(own.record, own.blank + raises, sizeof(Record), cudaMemcpyHostToDevice, stream()),
+        "clearing the status");
+  own.policy = raises;
+}
+
+void take_over(const Record& found, Failure* failure) {
   const Report& report = found.first;
   failure->cause = report.cause;
   failure->status = report.status;
@@ -49,12 +93,31 @@ void take_over(const Record& found) {
 
 // Waits, and gives whether a kernel has failed. That was before anything that the host has met since.
 bool collect() {
-  check(cudaMemcpy(&fetched, record(), sizeof fetched, cudaMemcpyDeviceToHost), "waiting for the GPU");
-  if (fetched.first.cause == Cause::none) return false;
-  recorded_policy = -1;
-  take_over(fetched);
+  Card& own = card();
+  check(cudaStreamSynchronize(stream()), "waiting for the GPU");
+  if (!*own.blank->alarm) return false;
+  own.policy = -1;
+  check(cudaMemcpyAsync(&fetched, own.record, sizeof fetched, cudaMemcpyDeviceToHost, stream()), "reading the status");
+  check(cudaStreamSynchronize(stream()), "reading the status");
+  take_over(fetched, &call->failure);
   return true;
 }
+
+// A new handle has the default stream, scalars on the host, and no TF32.
+template <class H> H on_stream(Handle<H>& own, auto create, auto set_stream, const char* name) {
+  if (H made; !own.handle) check(create(&made), name), own.handle = made;
+  if (own.stream != stream()) check(set_stream(own.handle, stream()), "setting the stream"), own.stream = stream();
+  return own.handle;
+}
+
+// Makes a call the thread's own, or none, for as long as it lives.
+class Within {
+ public:
+  explicit Within(Call* inner) : outer(std::exchange(call, inner)) {}
+  ~Within() { call = outer; }
+
+  Call* const outer;
+};
 
 }  // namespace
 
@@ -65,50 +128,60 @@ void check(cudaError_t status, const char* call) {
                 std::string("the GPU failed in ") + call + ": " + cudaGetErrorString(status)};
 }
 
-// A new handle has the default stream, scalars on the host, and no TF32.
-cublasHandle_t blas() {
-  static cublasHandle_t handle = nullptr;
-  if (cublasHandle_t made; !handle) check(cublasCreate(&made), "cublasCreate"), handle = made;
-  return handle;
-}
+int device() { return (call ? call->place : chosen).device; }
+cudaStream_t stream() { return (call ? call->place : chosen).stream; }
 
+cublasHandle_t blas() { return on_stream(card().blas, cublasCreate, cublasSetStream, "cublasCreate"); }
 cusolverDnHandle_t solver() {
-  static cusolverDnHandle_t handle = nullptr;
-  if (cusolverDnHandle_t made; !handle) check(cusolverDnCreate(&made), "cusolverDnCreate"), handle = made;
-  return handle;
+  return on_stream(card().solver, cusolverDnCreate, cusolverDnSetStream, "cusolverDnCreate");
 }
+Record* record() { return card().record; }
 
-Record* record() {
-  static auto* const memory = static_cast<Record*>(pool.take(sizeof(Record), 0));
-  return memory;
+void* borrow(std::ptrdiff_t bytes) {
+  bytes = bytes < 1 ? 1 : bytes;  // the size of an empty slice may be negative
+  const Allocation held = call ? Allocation{call->pool.take(bytes)} : allocator->take(bytes);
+  if (!held.memory) check(cudaErrorMemoryAllocation, ("allocating " + std::to_string(bytes) + " bytes").c_str());
+  if (const std::lock_guard guard(tables); !call) persistent[held.memory] = held;
+  return held.memory;
 }
-
-// The size of an empty slice may be negative.
-void* borrow(std::ptrdiff_t bytes) { return pool.take(bytes < 1 ? 1 : bytes, call); }
 
 void give_back(void* memory) noexcept {
-  if (memory) pool.put_back(memory);
+  if (!memory || (call && call->pool.put_back(memory))) return;
+  std::unique_lock guard(tables);
+  const auto found = persistent.extract(memory);
+  guard.unlock();  // the allocator may wait for Python
+  if (found) allocator->drop(found.mapped());
 }
 
 void wait() {
-  if (collect()) throw Stop{};
+  if (call ? collect() : (check(cudaStreamSynchronize(stream()), "waiting for the GPU"), false)) throw Stop{};
 }
 
-void run_call(Failure& own, void (*program)(void*, void* const*), void* state, void* const* slots) {
-  const std::lock_guard guard(one_call_at_a_time);
-  check(cudaSetDevice(0), "cudaSetDevice");
-  prepare_record(own.policy == Failure::Policy::raise);
-  failure = &own, call = ++calls;
+void* start_program(void* (*start)(void* const*), void* const* slots) {
+  const Within none(nullptr);
+  check(cudaSetDevice(device()), "cudaSetDevice");
+  return start(slots);
+}
+
+void run_call(Failure& failure, void (*program)(void*, void* const*), void* state, void* const* slots) {
+  Call own{failure, chosen};
+  const Within within(&own);
+  check(cudaSetDevice(device()), "cudaSetDevice");
+  Card& used = card();
+  const std::lock_guard guard(used.one_call_at_a_time);
+  prepare_record(used, failure);
   std::exception_ptr thrown;
   try {
     program(state, slots);
   } catch (...) {
     thrown = std::current_exception();
   }
-  const Index ended = std::exchange(call, 0);
   collect();
-  pool.end(ended);
+  if (within.outer && within.outer->place.device == device()) prepare_record(used, within.outer->failure), wait();
   if (thrown) std::rethrow_exception(thrown);
 }
+
+extern "C" void lingraph_use_allocator(const Allocator* given) { allocator = given; }
+extern "C" void lingraph_choose_place(int device, cudaStream_t stream) { chosen = {device, stream}; }
 
 }  // namespace lg::cuda

@@ -1,4 +1,4 @@
-// The GPU as the host sees it: one stream, one pair of handles, and memory that is reused.
+// The GPU as the host sees it: the caller's device and stream, the libraries' handles, and memory.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -12,13 +12,14 @@ struct cusolverDnContext;
 
 namespace lg::cuda {
 
-// All work goes on the legacy default stream, in order.
-constexpr cudaStream_t stream = nullptr;
+// Where this thread's call runs. All its work goes on the one stream, in order.
+int device();
+cudaStream_t stream();
 
 // Throws Abandon unless the call succeeded.
 void check(cudaError_t status, const char* call);
 
-// Each library handle is made at its first use, and kept.
+// Each device has its own of these, made at the first use and kept.
 cublasContext* blas();
 cusolverDnContext* solver();
 Record* record();
@@ -30,7 +31,10 @@ void give_back(void* memory) noexcept;
 // Waits for the stream, and stops the call if a kernel has failed.
 void wait();
 
-// Runs a program, which has the GPU to itself meanwhile.
+// Starts a program. What it borrows meanwhile is held until it is given back.
+void* start_program(void* (*start)(void* const* slots), void* const* slots);
+
+// Runs a program, which has the device to itself meanwhile.
 void run_call(Failure& failure, void (*program)(void* state, void* const* slots), void* state, void* const* slots);
 
 // A complex128 on its way to a kernel. The host's type and Thrust's are aligned, and so passed, differently.

@@ -23,7 +23,7 @@ SERIAL = "serial"
 
 
 class Stage(NamedTuple):
-    """Code for each THREAD below a count. Threads never wait for each other: the next stage sees what all wrote."""
+    """Code for each THREAD below a count. The next stage sees what all wrote."""
 
     threads: Size
     lines: Sequence[str]
@@ -43,6 +43,17 @@ class Kernels(NamedTuple):
 
 def _indented(lines: Sequence[str]) -> str:
     return "{\n" + textwrap.indent("\n".join(lines), "    ") + "\n}"
+
+
+def in_whole_warps(threads: Size) -> Size:
+    """The count for a stage whose threads work together, so that all of a warp must take part."""
+    return pieces(threads, WARP) * WARP
+
+
+def function_of(indices: Sequence[str], lines: Sequence[str], *others: str) -> str:
+    """A C++ lambda that takes some indices, and then the `others`, which come with their types."""
+    parameters = ", ".join([*(f"lg::Index {name}" for name in indices), *others])
+    return f"[&]({parameters}) LG_INLINE_LAMBDA {_indented(lines)}"
 
 
 def in_this_thread(request: Request, work: Kernels) -> dace.nodes.Tasklet:

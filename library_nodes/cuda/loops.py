@@ -1,4 +1,4 @@
-"""Kernels with one thread for each element, and those that walk along or into a vector."""
+"""The calls of cuda/loops.h: formulas, copies, running sums and scatters."""
 
 from __future__ import annotations
 
@@ -12,13 +12,15 @@ from lingraph.core.sizes import Shape, as_size, not_negative, pieces
 from lingraph.core.values import ArrayType
 from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
-from lingraph.library_nodes.cuda.launch import SERIAL, THREAD, Kernels, Stage
+from lingraph.library_nodes.cuda.launch import SERIAL, THREAD, Kernels, Stage, function_of, in_whole_warps
 from lingraph.library_nodes.cumsum import Cumsum
 from lingraph.library_nodes.elementwise import FormulaNode
 from lingraph.library_nodes.lowering.formulas import (
     INDICES,
     Loops,
+    adjacent_elements,
     batch_loops,
+    batch_strides,
     loops_over,
     statements,
     strides_of,
@@ -27,6 +29,9 @@ from lingraph.library_nodes.lowering.formulas import (
 from lingraph.library_nodes.lowering.gpu_maps import WARP
 from lingraph.library_nodes.scatter import Scatter
 from lingraph.library_nodes.unrolled import Unrolled
+
+#: The most elements of an Unrolled node's entry that are all held in registers, on their way in or out.
+MOST_STAGED = 96
 
 
 def each_element(target: Window, sources: Sequence[Shape], lines: Callable[[Loops, str], list[str]]) -> Stage:
@@ -38,25 +43,36 @@ def each_element(target: Window, sources: Sequence[Shape], lines: Callable[[Loop
         return Stage(0, [], [])
     loops, transposes = loops_over(target.shape, [*sources, target.strides])
     (outer, rows, cols), band = loops.lengths(), 4 if transposes else 1
-    body = lines(loops, loops.offset(target.strides))
-    if transposes:
-        body = [f"if ({INDICES[1]} < {cpp.size(rows)}) {{", *body, "}"]
-    return Stage(outer * pieces(rows, band) * band * cols, [*_indices(loops, band), *body], ["_out"])
+    call = _at_element(THREAD, loops, lines(loops, loops.offset(target.strides)), band)
+    return Stage(outer * pieces(rows, band) * band * cols, [call], ["_out"])
 
 
-def _indices(loops: Loops, band: int = 1) -> list[str]:
-    """The C++ that finds the thread's INDICES."""
-    _, rows, cols = map(cpp.size, loops.lengths())
-    return [
-        f"const auto _lg_at = lg::cuda::locate<{band}>({THREAD}, {rows}, {cols});",
-        "const lg::Index {} = _lg_at.outer, {} = _lg_at.row, {} = _lg_at.column;".format(*INDICES),
-    ]
+def _at_element(number: str, loops: Loops, lines: Sequence[str], band: int = 1) -> str:
+    sizes = map(cpp.size, loops.lengths()[1:])
+    return cpp.call(f"lg::cuda::at_element<{band}>", number, *sizes, function_of(INDICES, lines))
 
 
 def unrolled_kernels(node: Unrolled, windows: dict[str, Window], implementation: str) -> Kernels:
     """The kernel of an Unrolled node, with one entry of its batch in each thread."""
-    lines = unrolled_statements(node, windows, loops := batch_loops(node, windows), {})
-    return Kernels([Stage(math.prod(loops.lengths()), [*_indices(loops), *lines], node.outputs, 2 * WARP)])
+    loops, rank = batch_loops(node, windows), len(node.batch)
+    count, runs = math.prod(loops.lengths()), adjacent_elements(node, windows)
+    runs = [run for run in runs if run.name in node.outputs or any(batch_strides(windows[run.name], rank))]
+    lengths = [len(run.positions) for run in runs]
+    if implementation == SERIAL or count == 1 or max(lengths, default=1) == 1 or sum(lengths) > MOST_STAGED:
+        call = _at_element(THREAD, loops, unrolled_statements(node, windows, loops, {}))
+        return Kernels([Stage(count, [call], node.outputs, 2 * WARP)])
+    before = [f"const lg::cuda::Exchange<{max(lengths)}> _lg_warp({THREAD}, {cpp.size(count)});"]
+    after, copies = list[str](), dict[tuple[str, int], str]()
+    for number, (name, positions, offset) in enumerate(runs):
+        own, start = f"_lg_own{number}", loops.offset(batch_strides(windows[name], rank))
+        first = function_of(INDICES, [f"return {cpp.elements(name)} + ({start} + {cpp.size(offset)});"])
+        addresses = f"lg::cuda::adjacent({', '.join([*map(cpp.size, loops.lengths()[1:]), first])})"
+        before.append(f"{cpp.element_type(windows[name].dtype)} {own}[{len(positions)}];")
+        method, lines = ("read", before) if name in node.inputs else ("write", after)
+        lines.append(cpp.call(f"_lg_warp.{method}<{len(positions)}>", own, addresses))
+        copies |= {(name, position): f"{own}[{k}]" for k, position in enumerate(positions)}
+    call = _at_element("_lg_warp.entry()", loops, unrolled_statements(node, windows, loops, copies))
+    return Kernels([Stage(in_whole_warps(count), [*before, call, *after], node.outputs, WARP)])
 
 
 def elementwise_kernels(node: FormulaNode, windows: dict[str, Window], implementation: str) -> Kernels:
@@ -80,66 +96,46 @@ def copy_kernels(strides: Shape, target: Window, conjugate: bool) -> Kernels:
 
 
 def cumsum_kernels(node: Cumsum, windows: dict[str, Window], implementation: str) -> Kernels:
-    """The kernels of a running sum. If there are too few lines to fill the GPU, each is cut into stretches.
-
-    A stretch starts from the sum of those before it.
-    """
-    source, target, serial = windows["_in"], windows["_out"], implementation == SERIAL
+    """The kernels of a running sum. If there are too few lines to fill the GPU, each is cut into stretches."""
+    source, target = windows["_in"], windows["_out"]
     outer, length, inner = map(not_negative, source.shape)
     if 0 in source.shape:
         return Kernels([])
-    parts = (
-        1 if serial else as_size(sympy.Max(1, sympy.Min(pieces(length, 64), 1024, pieces(2**15, outer * inner + 1))))
+    parts = as_size(sympy.Max(1, sympy.Min(pieces(length, 64), 1024, pieces(2**15, outer * inner + 1))))
+    parts = 1 if implementation == SERIAL else parts
+    threads, sums = outer * parts * inner, cpp.elements("_sums")
+    stretch = f"lg::cuda::Stretch({', '.join([THREAD, *map(cpp.size, (length, inner, parts))])})"
+    terms, totals = (
+        cpp.braces([cpp.elements(name), *map(cpp.size, window.strides)])
+        for name, window in (("_in", source), ("_out", target))
     )
-    span, element = cpp.size(pieces(length, parts)), cpp.element_type(source.dtype)
-    lines = [
-        f"const lg::Index _lg_part = {THREAD} / {cpp.size(inner)} % {cpp.size(parts)}, _lg_first = _lg_part * {span};",
-        f"const lg::Index _lg_count = std::min<lg::Index>({span}, {cpp.size(length)} - _lg_first);",
-        f"const lg::Index _lg_o = {THREAD} / {cpp.size(inner * parts)}, _lg_j = {THREAD} % {cpp.size(inner)};",
-    ]
-
-    def stretch(name: str, window: Window) -> tuple[str, str]:
-        a, b, c = map(cpp.size, window.strides)
-        return f"{cpp.elements(name)} + (_lg_o * {a} + _lg_first * {b} + _lg_j * {c})", b
-
-    def total(start: str, step: str, count: str) -> str:
-        return f"lg::cuda::strided_sum<{element}>({start}, {step}, {count})"
-
-    sums, threads = cpp.elements("_sums"), outer * parts * inner
-    earlier = total(f"{sums} + ({THREAD} - _lg_part * {cpp.size(inner)})", cpp.size(inner), "_lg_part")
-    before = f"{element}{{}}" if parts == 1 else f"_lg_count > 0 ? {earlier} : {element}{{}}"
-    running = cpp.call(
-        "lg::cuda::running_sum", *stretch("_in", source), *stretch("_out", target), "_lg_count", "_lg_part", before
-    )
-    last = Stage(threads, [*lines, running], ["_out"])
+    add_up, run = (f"{stretch}.{method}<{cpp.element_type(source.dtype)}>" for method in ("add_up", "run"))
     if parts == 1:
-        return Kernels([last])
-    first = Stage(threads, [*lines, f"{sums}[{THREAD}] = {total(*stretch('_in', source), '_lg_count')};"], ["_sums"])
-    return Kernels([first, last], {"_sums": ArrayType((threads,), source.dtype)})
+        return Kernels([Stage(threads, [cpp.call(run, terms, totals)], ["_out"])])
+    stages = [
+        Stage(threads, [cpp.call(add_up, terms, sums)], ["_sums"]),
+        Stage(threads, [cpp.call(run, terms, totals, sums)], ["_out"]),
+    ]
+    return Kernels(stages, {"_sums": ArrayType((threads,), source.dtype)})
 
 
 def scatter_kernels(node: Scatter, windows: dict[str, Window], implementation: str) -> Kernels:
-    """The kernels of a Scatter. Where an index repeats, its threads first find out which of them is the last."""
-    add, serial = node.add, implementation == SERIAL
+    """The kernels of a Scatter: one copies the array, and the others put the values into it."""
 
-    def at(name: str, index: str = THREAD) -> str:
-        return f"{cpp.elements(name)}[{index} * {cpp.size(windows[name].strides[0])}]"
+    def own(name: str) -> str:
+        return f"{cpp.elements(name)}[{THREAD} * {cpp.size(windows[name].strides[0])}]"
 
     size, count = (not_negative(windows[name].shape[0]) for name in ("_out", "_indices"))
-    index = f"const lg::Index _lg_to = {at('_indices')};"
-    inside = f'if ({cpp.CONTEXT}.require(_lg_to >= 0 && _lg_to < {cpp.size(size)}, "an index is out of bounds"))'
-    target, value, start = at("_out", "_lg_to"), at("_values"), [f"{at('_out')} = {at('_in')};"]
-    if add or serial:
-        write = (
-            f"lg::cuda::add_atomically(&{target}, {value});"
-            if not serial
-            else f"{target} = {f'{target} + ' * add}{value};"
-        )
-        return Kernels([Stage(size, start, ["_out"]), Stage(count, [index, inside, write], ["_out"])])
-    last = f"reinterpret_cast<unsigned long long*>({cpp.pointer('_last')})"
+    target = cpp.elements("_out"), cpp.size(size), cpp.size(windows["_out"].strides[0])
+    kind = f"lg::cuda::Scattered<{cpp.element_type(windows['_out'].dtype)}>"
+    scattered = f"{kind}({', '.join([cpp.CONTEXT, *target, own('_indices')])})"
+    start, value, claims = f"{own('_out')} = {own('_in')};", own("_values"), cpp.pointer("_claims")
+    if implementation == SERIAL or node.add:
+        call = f"in_order({value}, {str(node.add).lower()})" if implementation == SERIAL else f"add({value})"
+        return Kernels([Stage(size, [start], ["_out"]), Stage(count, [f"{scattered}.{call};"], ["_out"])])
     stages = [
-        Stage(size, [*start, f"{cpp.pointer('_last')}[{THREAD}] = 0;"], ["_out", "_last"]),
-        Stage(count, [index, inside, f"atomicMax({last} + _lg_to, (unsigned long long){THREAD});"], ["_last"]),
-        Stage(count, [index, inside, f"if ({cpp.pointer('_last')}[_lg_to] == {THREAD}) {target} = {value};"], ["_out"]),
+        Stage(size, [start, f"{claims}[{THREAD}] = 0;"], ["_out", "_claims"]),
+        Stage(count, [cpp.call(f"{scattered}.claim", claims, THREAD)], ["_claims", "_out"]),
+        Stage(count, [cpp.call(f"{scattered}.write_if_last", value, claims, THREAD)], ["_out"]),
     ]
-    return Kernels(stages, {"_last": ArrayType((size,), np.dtype(np.int64))})
+    return Kernels(stages, {"_claims": ArrayType((size,), np.dtype(np.int64))})

@@ -7,10 +7,9 @@
 namespace lg::cuda {
 
 template <class T> struct Batch;
-struct Statuses;
 
-// With `automatic`, many small decompositions run one in each thread, and not one after another in cuSOLVER.
-enum class Use { automatic, cuSolverDn, cuBLAS };
+// What a batch of small decompositions runs on: what suits its sizes, a block of threads for each, or the libraries.
+enum class Use { automatic, blocks, cuSolverDn, cuBLAS };
 
 // The primitives that exist for integers too.
 template <class T> class Products {
@@ -44,6 +43,8 @@ template <class T> class Primitives : public Products<T> {
   using Products<T>::Products;
 
   void getrf(In a, Out lu, Ints pivots, Ints status) const;
+  // getrf and getrs in one, which saves launches. A `b` that has no data stands for the identity.
+  void solve(In a, In b, Out x) const;
   void getrs(In lu, In b, Pivots pivots, Out x, Ints status, bool trans, bool conjugate, bool test_diagonal) const;
   void getri(In lu, Pivots pivots, Out x, Ints status) const;
   void potrf(In a, Out factor, Ints status, bool upper, bool clean) const;
@@ -69,8 +70,10 @@ template <class T> class Primitives : public Products<T> {
 
   void solve_with_lu(Batch<const T> lu, Batch<const T> b, Pivots pivots, Out x, Ints status, bool trans,
                      bool test_diagonal) const;
-  template <class... R> void conclude(const Statuses& statuses, Ints status, Batch<R>... results) const;
   bool is_for_threads(In a) const;
+  bool is_for_blocks(In a) const;
+  bool factorise_here(In a, Batch<T> work, Batch<T> tau, Batch<T> q) const;
+  void decompose(In a, Batch<T> work, Batch<Real<T>> s, Batch<T> u, Batch<T> vh, int* statuses) const;
 };
 
 }  // namespace lg::cuda

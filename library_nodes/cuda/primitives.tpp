@@ -34,50 +34,66 @@ void Products<T>::structured_matmul(In a, In b, Out c, bool trans_a, bool trans_
   if (symmetric) mirror(all(c), hermitian);
 }
 
+// What NaN makes of the library's pivots is not documented, so they are mended on their way to `pivots`.
 template <class T>
-template <class... R>
-void Primitives<T>::conclude(const Statuses& statuses, Ints status, Batch<R>... results) const {
-  publish(context_, batch_, statuses.at(0), all(status));
-  if (context_.checks != Cause::none) (spoil_failures(context_.checks, statuses.at(0), results), ...);
+void judge_lu(const Statuses& statuses, Batch<int> status, Batch<T> lu, Batch<int> found, Batch<int> pivots) {
+  judge(statuses, status, found.first.rows, [=] __device__(Index e, Index k) {
+    pivots[e](k, 0) = mended(found[e](k, 0), k, lu.first.rows);
+    return lu[e](k, k) == T{} ? int(k + 1) : 0;
+  });
 }
 
 template <class T> void Primitives<T>::getrf(In a, Out lu, Ints pivots, Ints status) const {
-  const Statuses statuses(volume(batch_));
-  if (!all(lu).empty()) {
-    const Output<T> out(all(lu));
-    const Dense<int> swaps(statuses.count, pivots.first.rows);
-    const Sizes sizes(all(a), false, out.stored);
-    cuda::getrf(out.stored, swaps, statuses.at(0));
-    spread_nan(sizes.first.data, Part::all, out.stored, statuses.at(0));
-    out.save();
-    copy_pivots(swaps.read(), lu.first.rows, all(pivots));  // what NaN makes of them is not documented
-  }
-  conclude(statuses, status, all(lu));
+  const Statuses statuses(context_, batch_);
+  if (all(lu).empty()) return judge(statuses, all(status));
+  const Output<T> out(all(lu));
+  const Dense<int> swaps(volume(batch_), pivots.first.rows);
+  measuring(all(a), false, out.stored, statuses.sizes).run();
+  cuda::getrf(out.stored, swaps, statuses.codes);
+  judge_lu(statuses, all(status), out.stored, swaps, all(pivots));
+  deliver(statuses, out.stored.read(), all(lu));
+}
+
+template <class T> void Primitives<T>::solve(In a, In b, Out x) const {
+  if (all(a).empty()) return;
+  const Index count = volume(batch_), n = a.first.rows;
+  const Statuses statuses(context_, batch_);
+  const Dense<T> lu(count, n, n), work(count, n, x.first.cols);
+  const Dense<int> swaps(count, n), refusals(count, 1);
+  (measuring(all(a), false, lu.all(), statuses.sizes) + copying(all(b), work.all())).run();
+  cuda::getrf(lu.all(), swaps, statuses.codes);
+  judge_lu(statuses, {}, lu.all(), swaps, swaps);
+  // These statuses only repeat the one that the call returns.
+  if (!work.empty()) cuda::getrs(lu.read(), CUBLAS_OP_N, swaps, work.all(), refusals.first.data);
+  deliver(statuses, work.read(), all(x));
+}
+
+template <class T>
+void judge_factors(const Statuses& statuses, Batch<int> status, Batch<const T> lu, Batch<const int> pivots,
+                   bool test_diagonal) {
+  judge(statuses, status, lu.first.rows, [=] __device__(Index e, Index k) {
+    if (const int pivot = pivots[e](k, 0); pivot != mended(pivot, k, lu.first.rows)) return int(bad_pivots);
+    return test_diagonal && lu[e](k, k) == T{} ? int(k + 1) : 0;
+  });
 }
 
 // A `b` that has no data stands for the identity.
 template <class T>
 void Primitives<T>::solve_with_lu(Batch<const T> lu, Batch<const T> b, Pivots pivots, Out x, Ints status, bool trans,
                                   bool test_diagonal) const {
-  const Statuses statuses(lu.count);
-  const Dense<int> swaps(lu.count, lu.first.rows);
-  copy_pivots(all(pivots), lu.first.rows, swaps);
+  const Statuses statuses(context_, batch_);
+  const Output<T> out(all(x));
   if (!all(x).empty()) {
     // cuSOLVER conjugates only what it transposes.
     const bool adjoint = trans && lu.first.conjugated;
     const Input<T> factors(lu.conj(adjoint), false);
-    const Output<T> out(all(x));
-    b.is_wired() ? copy(b, out.stored) : set_identity(out.stored);
-    cuda::getrs(factors.stored,
-                adjoint ? CUBLAS_OP_C
-                : trans ? CUBLAS_OP_T
-                        : CUBLAS_OP_N,
-                swaps, out.stored, statuses.at(0));
-    out.save();
+    const Dense<int> swaps(lu.count, lu.first.rows);
+    (copying(b, out.stored) + mending(all(pivots), lu.first.rows, swaps)).run();
+    const auto operation = adjoint ? CUBLAS_OP_C : trans ? CUBLAS_OP_T : CUBLAS_OP_N;
+    cuda::getrs(factors.stored, operation, swaps, out.stored, statuses.codes);
   }
-  note_bad_pivots(all(pivots), swaps.read(), statuses.at(0));
-  if (test_diagonal) note_zeros_on_diagonal(lu, statuses.at(0));
-  conclude(statuses, status, all(x));
+  judge_factors(statuses, all(status), lu, all(pivots), test_diagonal);
+  deliver(statuses, out.stored.read(), all(x));
 }
 
 template <class T>
@@ -92,60 +108,58 @@ template <class T> void Primitives<T>::getri(In lu, Pivots pivots, Out x, Ints s
 
 // Puts the lower triangle of `factor` over `a`. A diagonal that is not positive is a failure, whatever was said.
 template <class T>
-void finish_cholesky(Batch<const T> a, Batch<const T> factor, const Size* sizes, bool clean, Batch<T> out,
-                     int* statuses) {
-  along(a.count, a.first.rows, [=] __device__(Index e, Index k) {
-    if (is_finite(sizes[e]) && !(real(factor[e](k, k)) > 0)) note(statuses + e, k + 1);
+void finish_cholesky(const Statuses& statuses, Batch<int> status, Batch<const T> a, Batch<const T> factor, bool clean,
+                     Batch<T> out) {
+  const Findings found = statuses;
+  judge(statuses, status, a.first.rows, [=] __device__(Index e, Index k) {
+    return is_finite(found.sizes[e]) && !(real(factor[e](k, k)) > 0) ? int(k + 1) : 0;
   });
   each_element(out, [=] __device__(Index e, Index i, Index j) {
-    out[e](i, j) = i >= j ? factor[e](i, j) : clean ? T{} : a[e](i, j);
+    const bool is_spoilt = found.has_failed(e) || (i >= j && found.has_nan(e));
+    out[e](i, j) = is_spoilt ? not_a_number<T>() : i >= j ? factor[e](i, j) : clean ? T{} : a[e](i, j);
   });
-  spread_nan(sizes, Part::lower, out, statuses);
 }
 
 template <class T> void Primitives<T>::potrf(In a, Out factor, Ints status, bool upper, bool clean) const {
-  const Statuses statuses(volume(batch_));
-  if (!all(a).empty()) {
-    const Batch<const T> source = all(a).t(upper);
-    const Measured<T> work(source, true);
-    cuda::potrf(work.all(), statuses.at(0));
-    finish_cholesky(source, work.read(), work.sizes(), clean, all(factor).t(upper), statuses.at(0));
-  }
-  conclude(statuses, status, all(factor));
+  const Statuses statuses(context_, batch_);
+  if (all(a).empty()) return judge(statuses, all(status));
+  const Batch<const T> source = all(a).t(upper);
+  const Measured<T> work(source, true, statuses);
+  cuda::potrf(work.all(), statuses.codes);
+  finish_cholesky(statuses, all(status), source, work.read(), clean, all(factor).t(upper));
 }
 
 template <class T>
 void Primitives<T>::potrs(In factor, In b, Out x, Ints status, bool upper, bool test_diagonal) const {
-  const Statuses statuses(volume(batch_));
-  copy(all(b), all(x));
-  if (!all(x).empty()) cuda::potrs(all(factor).t(upper).conj(upper), all(x), statuses.at(0));
-  if (test_diagonal) note_zeros_on_diagonal(all(factor), statuses.at(0));
-  conclude(statuses, status, all(x));
+  const Statuses statuses(context_, batch_);
+  const Output<T> out(all(x));
+  copy(all(b), out.stored);
+  if (!all(x).empty()) cuda::potrs(all(factor).t(upper).conj(upper), out.stored, statuses.codes);
+  judge_diagonal(statuses, all(status), all(factor), test_diagonal);
+  deliver(statuses, out.stored.read(), all(x));
 }
 
 template <class T>
 void Primitives<T>::trsm(In a, In b, Out x, Ints status, bool lower, bool unit, bool trans, bool conjugate,
                          bool right) const {
-  const Statuses statuses(volume(batch_));
+  const Statuses statuses(context_, batch_);
   const bool flipped = trans != right;
   copy(all(b), all(x));
   cuda::trsm(all(a).t(flipped).conj(conjugate), lower != flipped, unit, all(x).t(right));
-  if (!unit) note_zeros_on_diagonal(all(a), statuses.at(0));
-  conclude(statuses, status, all(x));
+  judge_diagonal(statuses, all(status), all(a), !unit);
+  if (!unit && context_.checks != Cause::none) deliver(statuses, all(x).read(), all(x));
 }
 
 template <class T> void Primitives<T>::trtri(In a, Out x, Ints status, bool lower) const {
-  set_identity(all(x));
-  trsm(a, {x.first, x.strides}, x, status, lower, false, false, false, false);
+  trsm(a, {}, x, status, lower, false, false, false, false);
 }
 
 template <class T> void Primitives<T>::nonzero(In diagonal, Out copied, Ints status) const {
-  const Statuses statuses(volume(batch_));
+  const Statuses statuses(context_, batch_);
   Batch<const T> column = all(diagonal);
-  copy(column, all(copied));
   column.first.across = 0;
-  note_zeros_on_diagonal(column, statuses.at(0));
-  conclude(statuses, status, all(copied));
+  judge_diagonal(statuses, all(status), column, true);
+  deliver(statuses, all(diagonal), all(copied));
 }
 
 template <class T> void Primitives<T>::lu_slogdet(In lu, Pivots pivots, Out sign, Reals logarithm) const {
@@ -158,7 +172,7 @@ template <class T> void Primitives<T>::lu_det(In lu, Pivots pivots, Out det) con
 
 template <class T> void Primitives<T>::lu_adjugate(In lu, Pivots pivots, Out x) const {
   const Dense<int> swaps(volume(batch_), lu.first.rows);
-  copy_pivots(all(pivots), lu.first.rows, swaps);
+  mending(all(pivots), lu.first.rows, swaps).run();
   adjugates(all(lu), swaps.read(), all(x));
 }
 

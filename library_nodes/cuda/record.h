@@ -1,4 +1,4 @@
-// The first failure of a call, kept in GPU memory until the host next has to wait.
+// The first failure of a call, kept in GPU memory until the host next waits.
 #pragma once
 
 #include "../common/status.h"
@@ -31,6 +31,8 @@ struct Record {
   int lock = 0;
   // Whether a singular matrix and the like count, or only become NaN.
   int raises = 0;
+  // A word of the host's memory, which a failure sets. So a call that succeeds copies nothing.
+  volatile int* alarm = nullptr;
   Report first;
   char origin[1024], detail[256], scope_names[256];
 };

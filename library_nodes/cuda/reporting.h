@@ -2,6 +2,7 @@
 #pragma once
 
 #include "record.h"
+#include "warp.h"
 
 namespace lg::cuda {
 
@@ -9,6 +10,7 @@ namespace lg::cuda {
 __device__ inline bool precedes(const Report& met, const volatile Report& kept) {
   if (kept.cause == Cause::none) return true;
   if (kept.origin != met.origin) return false;
+  LG_UNROLL_BY(1)
   for (int i = 0; i < met.scope.count; ++i)
     if (const Index other = kept.scope.at[i]; other != met.scope.at[i]) return met.scope.at[i] < other;
   return met.entry < kept.entry;
@@ -16,11 +18,13 @@ __device__ inline bool precedes(const Report& met, const volatile Report& kept) 
 
 template <int Size> __device__ void copy_text(const char* from, char (&to)[Size]) {
   int length = 0;
+  LG_UNROLL_BY(1)
   for (; length < Size - 1 && from[length]; ++length) to[length] = from[length];
   while ((from[length] & 0xC0) == 0x80) --length;  // not in the middle of a character
   to[length] = 0;
 }
 
+// Its loops stay rolled, because a kernel needs as many registers as any function that it calls.
 __device__ inline __attribute__((noinline)) void keep_first(Record* record, const Report& met) {
   // A thread that has been beaten leaves without the lock, so few ever take it.
   for (bool done = false; !done && precedes(met, record->first);) {
@@ -33,11 +37,11 @@ __device__ inline __attribute__((noinline)) void keep_first(Record* record, cons
         copy_text(met.scope_names, record->scope_names);
       }
       // The cause goes last: until then, others don't trust what they compare themselves with.
-      Report pending = met;
-      pending.cause = record->first.cause;
-      record->first = pending;
+      LG_UNROLL_BY(1)
+      for (unsigned i = sizeof met.cause; i < sizeof met; ++i)
+        reinterpret_cast<char*>(&record->first)[i] = reinterpret_cast<const char*>(&met)[i];
       __threadfence();
-      record->first.cause = met.cause;
+      record->first.cause = met.cause, *record->alarm = 1;
     }
     __threadfence();
     atomicExch(&record->lock, 0);
@@ -45,10 +49,10 @@ __device__ inline __attribute__((noinline)) void keep_first(Record* record, cons
   }
 }
 
-// `met` has a status that is a failure.
-__device__ inline void keep_status(Record* record, Report met) {
-  if (met.status < 0) met.cause = met.status == bad_pivots ? Cause::invalid : Cause::device;
-  if (met.status < 0 || record->raises) keep_first(record, met);
+// For a status that is a failure: whether it is to be recorded, and as what.
+__device__ inline bool counts(const Record* record, Index status) { return status < 0 || record->raises; }
+__device__ inline Cause cause_of(Index status, Cause checks) {
+  return status > 0 ? checks : status == bad_pivots ? Cause::invalid : Cause::device;
 }
 
 }  // namespace lg::cuda

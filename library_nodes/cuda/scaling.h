@@ -2,24 +2,22 @@
 #pragma once
 
 #include "../pure/householder.h"
-#include "batch.h"
+#include "statuses.h"
 
 namespace lg::cuda {
-
-// The bits of a double that is not negative. They are ordered as the numbers are, with NaN last.
-using Size = unsigned long long;
-constexpr Size infinite = 0x7FFull << 52;
-
-LG_INLINE bool is_finite(Size size) { return size < infinite; }
-LG_INLINE bool is_nan(Size size) { return size > infinite; }
 
 // What a matrix is divided by, so that its squares neither overflow nor vanish.
 template <class T> LG_INLINE Real<T> scale_of(Size size) {
   return is_finite(size) ? unblocked::power_of_two(Real<T>(std::bit_cast<double>(size))) : not_a_number<Real<T>>();
 }
 
-template <class T> void copy_and_measure(Batch<const T> from, bool hermitian, Batch<T> to, Size* sizes) {
-  each_element(to, [=] __device__(Index e, Index i, Index j) {
+template <class T> struct Measure {
+  Batch<const T> from;
+  bool hermitian;
+  Batch<T> to;
+  Size* sizes;
+
+  __device__ void operator()(Index e, Index i, Index j) const {
     T x = hermitian && i < j ? T{} : conj_if(from.first.conjugated, from[e](i, j));
     if (hermitian && i == j) x = splat<T>(real(x));
     to[e](i, j) = x;
@@ -27,36 +25,19 @@ template <class T> void copy_and_measure(Batch<const T> from, bool hermitian, Ba
     const double half = magnitude(unblocked::times_real(x, Real<T>(0.5)));
     const Size size = half != half ? infinite + 1 : std::bit_cast<Size>(half) & infinite;
     if (size > *static_cast<volatile Size*>(sizes + e)) atomicMax(sizes + e, size);
-  });
-}
-
-// Makes the copy. Of a Hermitian matrix, only the lower triangle is read.
-struct Sizes : Dense<Size> {
-  template <class T> Sizes(Batch<const T> from, bool hermitian, Batch<T> to) : Dense<Size>(to.count, 1) {
-    set_zero(*this);
-    copy_and_measure(from, hermitian, to, first.data);
   }
 };
 
-template <class T> class Measured : public Dense<T> {
- public:
-  Measured(Batch<const T> a, bool hermitian)
-      : Dense<T>(a.count, a.first.rows, a.first.cols), sizes_(a, hermitian, this->all()) {}
-
-  const Size* sizes() const { return sizes_.first.data; }
-
- private:
-  Sizes sizes_;
-};
-
-// NaN is no failure: it spreads. The libraries may take it for one, or lose it, so it fills all of a factor.
-template <class T> void spread_nan(const Size* sizes, Part part, Batch<T> factor, int* statuses) {
-  each_element(factor, [=] __device__(Index e, Index i, Index j) {
-    if (!is_nan(sizes[e]) || !holds(part, i, j)) return;
-    factor[e](i, j) = not_a_number<T>();
-    if (i == 0 && j == 0) statuses[e] = 0;
-  });
+// The job of making the copy, and raising `sizes` from zero. Of a Hermitian matrix, only the lower triangle is read.
+template <class T> Job<ByPatch<Measure<T>>> measuring(Batch<const T> from, bool hermitian, Batch<T> to, Size* sizes) {
+  return over_elements(to, Measure<T>{from, hermitian, to, sizes});
 }
+
+template <class T> struct Measured : Dense<T> {
+  Measured(Batch<const T> a, bool hermitian, const Statuses& statuses) : Dense<T>(a.count, a.first.rows, a.first.cols) {
+    measuring(a, hermitian, this->all(), statuses.sizes).run();
+  }
+};
 
 // Iterations may not end on NaN, so a matrix that is not finite becomes the identity.
 template <class T> void normalise(Batch<T> a, const Size* sizes) {
@@ -66,10 +47,10 @@ template <class T> void normalise(Batch<T> a, const Size* sizes) {
 }
 
 // Saves a result of a normalised matrix, as NaN if that was not finite or did not converge. Values are scaled back.
-template <class T> void restore(Batch<const T> from, const Size* sizes, const int* statuses, bool values, Batch<T> to) {
+template <class T> void restore(Batch<const T> from, Findings found, bool values, Batch<T> to) {
   each_element(to, [=] __device__(Index e, Index i, Index j) {
-    const T x = unblocked::times_real(from[e](i, j), values ? scale_of<T>(sizes[e]) : Real<T>(1));
-    to[e](i, j) = is_finite(sizes[e]) && !statuses[e] ? x : not_a_number<T>();
+    const T x = unblocked::times_real(from[e](i, j), values ? scale_of<T>(found.sizes[e]) : Real<T>(1));
+    to[e](i, j) = is_finite(found.sizes[e]) && !found.codes[e] ? x : not_a_number<T>();
   });
 }
 
@@ -81,14 +62,18 @@ template <class T> class ColumnScales {
   const Size* sizes() const { return sizes_.first.data; }
 
  private:
-  explicit ColumnScales(Batch<T> columns) : sizes_(columns.read(), false, columns) { normalise(columns, sizes()); }
+  explicit ColumnScales(Batch<T> columns) : sizes_(columns.count, 1) {
+    set_zero(sizes_);
+    measuring(columns.read(), false, columns, sizes_.first.data).run();
+    normalise(columns, sizes());
+  }
 
   static Batch<T> columns_of(const Dense<T>& a) {
     const Index count = a.count * a.first.cols;
     return {a.first.col_range(0, 1), count, 1, {count}, {a.first.rows}};
   }
 
-  Sizes sizes_;
+  Dense<Size> sizes_;
 };
 
 // Scales back R, which lies above the reflectors.

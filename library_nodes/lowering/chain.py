@@ -25,6 +25,12 @@ class Link:
         """The rows and columns of each operand, by connector."""
         return {name: matrix_part(self.types[name].shape, core, 1) for name, core in self.cores().items()}
 
+    @property
+    def batch(self) -> Shape:
+        """The batch of its first output."""
+        name = self.primitive.outputs[0]
+        return batch_of(self.types[name].shape, self.cores()[name])
+
     def sides_within(self, limit: int) -> bool:
         """Whether its matrices all have fixed numbers of rows and columns, from 1 to `limit`."""
         sides = [side for shape in self.shapes().values() for side in shape]

@@ -20,9 +20,9 @@ from lingraph.library_nodes.lowering.tiles import is_batched
 class Backend(NamedTuple):
     """What a back end registers, so that nodes can be lowered for its execution space."""
 
-    #: Whether the whole chain runs on small tiles. It raises GraphError for a node that can't run there at all.
-    uses_tiles: Callable[[Request], bool]
-    #: The code for a primitive, a node that is no matrix node, or if the flag says so, a chain on tiles.
+    #: Whether the chain runs in one piece, as on small tiles. It raises GraphError for a node that can't run there.
+    runs_whole: Callable[[Request], bool]
+    #: The code for a primitive, a node that is no matrix node, or if the flag says so, a whole chain.
     lower: Callable[[Request, bool], dace.nodes.CodeNode]
 
 
@@ -37,14 +37,14 @@ def _expand(node: Operation, state: dace.SDFGState, implementation: str) -> dace
     chain = chain_of(node, *(windows[name].type for name in node.inputs)) if isinstance(node, MatrixOperation) else []
     request = Request(node, state, windows, implementation, space, chain)
     backend = BACKENDS["cpu" if space is ExecutionSpace.CPU else "cuda"]
-    on_tiles = backend.uses_tiles(request)
-    # One small matrix is read whole before anything is written, so its output may overlap its input.
-    to_copy = [] if on_tiles and not is_batched(chain) else staging.in_the_way(node, state, windows)
+    is_whole = backend.runs_whole(request)
+    # One such matrix is read whole before anything is written, so its output may overlap its input.
+    to_copy = [] if is_whole and not is_batched(chain) else staging.in_the_way(node, state, windows)
     if to_copy or staging.combined(node, windows):
         return staging.staged(request, to_copy)
     if elsewhere := staging.misplaced(node, state, windows, space):
         return staging.moved(request, elsewhere)
-    return _nested(request) if isinstance(node, Composite) and not on_tiles else backend.lower(request, on_tiles)
+    return _nested(request) if isinstance(node, Composite) and not is_whole else backend.lower(request, is_whole)
 
 
 def _nested(request: Request) -> dace.nodes.NestedSDFG:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from lingraph.core.layout import merged, unravel
 from lingraph.core.properties import as_number
-from lingraph.core.sizes import Shape, Size, is_fixed, not_negative
+from lingraph.core.sizes import Shape, Size, difference, is_fixed, not_negative
 from lingraph.core.values import BOOL
 from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
@@ -120,6 +121,30 @@ def batch_strides(window: Window, rank: int) -> Shape:
 
 def batch_loops(node: Unrolled, windows: Mapping[str, Window]) -> Loops:
     return loops_over(node.domain, [batch_strides(window, len(node.batch)) for window in windows.values()])[0]
+
+
+class Run(NamedTuple):
+    """Elements of an entry that lie next to each other in memory: their connector, positions and first offset."""
+
+    name: str
+    positions: list[int]
+    offset: Size
+
+
+def adjacent_elements(node: Unrolled, windows: Mapping[str, Window]) -> list[Run]:
+    """The elements of an entry that the node writes or reads, in runs."""
+    used = {name: {*range(x.size)} for name, x in zip(node.outputs, node.elements, strict=True)}
+    for name, position in (line.arguments for line in node.lines if line.function == "element"):
+        used.setdefault(name, set()).add(int(position))
+    runs: list[Run] = []
+    for name, positions in used.items():
+        offsets = [(offset_in_entry(windows[name], len(node.batch), i), i) for i in sorted(positions)]
+        for offset, i in sorted(offsets) if all(isinstance(x, int) for x, _ in offsets) else offsets:
+            if runs and runs[-1].name == name and difference(offset, runs[-1].offset) == len(runs[-1].positions):
+                runs[-1].positions.append(i)
+            else:
+                runs.append(Run(name, [i], offset))
+    return runs
 
 
 def unrolled_statements(

@@ -35,12 +35,27 @@ def data_type(chain: list[Link]) -> np.dtype:
     return next(iter(chain[0].types.values())).dtype
 
 
-def on_tiles(request: Request, group: str, is_single: bool = False) -> tuple[Shape, list[str]]:
+class OnStack:
+    """Says in C++ where tiles are kept and which kernels work on them. These are a thread's own, for pure/small.h."""
+
+    def declare(self, kind: str, tile: str) -> str:
+        return f"{kind} {tile};"
+
+    def duplicate(self, source: str, tile: str) -> str:
+        return f"auto {tile} = {source};"
+
+    def call(self, kernel: str, *arguments: str) -> str:
+        return cpp.call(f"lg::small::{kernel}", *arguments)
+
+
+def on_tiles(
+    request: Request, group: str, is_single: bool = False, tiles: OnStack | None = None
+) -> tuple[Shape, list[str]]:
     """The batch, and the code that runs the request's chain for GROUP, of type `group`. That may hold one matrix."""
     chain, written, causes = request.chain, request.node.outputs, request.causes()
     cores = {link.arrays[name]: core for link in chain for name, core in link.cores().items()}
     batch, operands = stacks(request.windows, cores)
-    dtype = data_type(chain)
+    dtype, tiles = data_type(chain), tiles or OnStack()
     loads, stores = (
         {name: _transfer(x, stack, is_single and stack.dtype == dtype) for name, stack in operands.items()}
         for x in ("load", "store")
@@ -49,8 +64,8 @@ def on_tiles(request: Request, group: str, is_single: bool = False) -> tuple[Sha
     declared: set[str] = set()
     for number, (link, cause) in enumerate(zip(chain, causes, strict=True)):
         read_later = {later.arrays[name] for later in chain[number + 1 :] for name in later.primitive.inputs}
-        lines += _declarations(link, group, dtype, loads, declared, read_later.union(written))
-        lines += _kernel(link, dtype, cause)
+        lines += _declarations(link, group, tiles, dtype, loads, declared, read_later.union(written))
+        lines += _kernel(link, tiles, dtype, cause)
     return batch, lines + [stores[name] for name in written if name in operands]
 
 
@@ -59,7 +74,13 @@ def _tile(array: str) -> str:
 
 
 def _declarations(
-    link: Link, group: str, dtype: np.dtype, loads: dict[str, str], declared: set[str], needed_later: set[str]
+    link: Link,
+    group: str,
+    tiles: OnStack,
+    dtype: np.dtype,
+    loads: dict[str, str],
+    declared: set[str],
+    needed_later: set[str],
 ) -> Iterator[str]:
     for name, (rows, cols) in link.shapes().items():
         array = link.arrays[name]
@@ -68,21 +89,25 @@ def _declarations(
         declared.add(array)
         if source := link.arrays.get(link.primitive.overwrites.get(name, "")):
             is_shared = source in needed_later or [*link.arrays.values()].count(source) > 1
-            yield f"auto{'' if is_shared else '&'} {_tile(array)} = {_tile(source)};"
+            yield (
+                tiles.duplicate(_tile(source), _tile(array))
+                if is_shared
+                else f"auto& {_tile(array)} = {_tile(source)};"
+            )
             continue
-        yield f"{group}::{'Data' if link.types[name].dtype == dtype else 'Reals'}<{rows}, {cols}> {_tile(array)};"
+        kind = "Data" if link.types[name].dtype == dtype else "Reals"
+        yield tiles.declare(f"{group}::{kind}<{rows}, {cols}>", _tile(array))
         if name in link.primitive.inputs:
             yield loads[array]
 
 
-def _kernel(link: Link, dtype: np.dtype, cause: str) -> Iterator[str]:
+def _kernel(link: Link, tiles: OnStack, dtype: np.dtype, cause: str) -> Iterator[str]:
     primitive = link.primitive
-    tiles = {name: _tile(array) for name, array in link.arrays.items() if name not in primitive.overwrites.values()}
-    options = cpp.options(primitive.options(), dtype)
-    yield cpp.call(f"lg::small::{primitive.kernel}", *tiles.values(), *options)
-    if "_res" in tiles and (cause != "none" or "_ipiv" in primitive.inputs):
+    own = {name: _tile(array) for name, array in link.arrays.items() if name not in primitive.overwrites.values()}
+    yield tiles.call(primitive.kernel, *own.values(), *cpp.options(primitive.options(), dtype))
+    if "_res" in own and (cause != "none" or "_ipiv" in primitive.inputs):
         origin = cpp.string(primitive.origin) if primitive.origin else f"{cpp.CONTEXT}.origin"
-        yield cpp.call(f"{GROUP}.check", origin, f"lg::Cause::{cause}", tiles["_res"], tiles[primitive.outputs[0]])
+        yield cpp.call(f"{GROUP}.check", origin, f"lg::Cause::{cause}", own["_res"], own[primitive.outputs[0]])
 
 
 def _transfer(method: str, stack: Stack, is_plain: bool) -> str:

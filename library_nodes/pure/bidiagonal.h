@@ -90,6 +90,23 @@ template <class D, class S, class F> class BidiagonalQR {
   F rotate_;
 };
 
+// Turns the diagonal of a bidiagonal matrix into its sorted singular values, and the columns of u and w with it.
+template <class D, class U, class W> LG_INLINE auto diagonalise(D&& values, auto beside, U&& u, W&& w, bool vectors) {
+  using R = Element<D>;
+  const auto rotate = [&](Index i, const Givens<R>& left, const Givens<R>& right) LG_INLINE_LAMBDA {
+    if (vectors) rotate_columns(u, i, left.cosine, -left.sine), rotate_columns(w, i, right.cosine, -right.sine);
+  };
+  const R status = BidiagonalQR(values, beside, rotate).run();
+  for (Index j = 0; j < values.rows; ++j) {
+    for (Index i = 0; i < w.rows && vectors; ++i) w(i, j) = select(values(j, 0) < 0, Element<W>{} - w(i, j), w(i, j));
+    values(j, 0) = magnitude(values(j, 0));
+  }
+  sort(values, true, [&](auto mask, Index i, Index j) LG_INLINE_LAMBDA {
+    if (vectors) swap_columns(u, mask, i, j), swap_columns(w, mask, i, j);
+  });
+  return status;
+}
+
 // As jacobi_svd, where u and w start as identities.
 template <class A, class S, class U, class W>
 LG_INLINE auto bidiagonal_svd(A&& a, S&& values, U&& u, W&& w, bool vectors) {
@@ -107,18 +124,7 @@ LG_INLINE auto bidiagonal_svd(A&& a, S&& values, U&& u, W&& w, bool vectors) {
   }
   if (vectors) accumulate(a, 0, n, u), accumulate(a.t(), 1, n - 1, w);
   const auto superdiagonal = [&](Index i) LG_INLINE_LAMBDA -> R& { return *reinterpret_cast<R*>(&a(i, i + 1)); };
-  const auto rotate = [&](Index i, const Givens<R>& left, const Givens<R>& right) LG_INLINE_LAMBDA {
-    if (vectors) rotate_columns(u, i, left.cosine, -left.sine), rotate_columns(w, i, right.cosine, -right.sine);
-  };
-  const R status = BidiagonalQR(values, superdiagonal, rotate).run();
-  for (Index j = 0; j < n; ++j) {
-    for (Index i = 0; i < n && vectors; ++i) w(i, j) = select(values(j, 0) < 0, E{} - w(i, j), w(i, j));
-    values(j, 0) = magnitude(values(j, 0));
-  }
-  sort(values, true, [&](auto mask, Index i, Index j) LG_INLINE_LAMBDA {
-    if (vectors) swap_columns(u, mask, i, j), swap_columns(w, mask, i, j);
-  });
-  return status;
+  return diagonalise(values, superdiagonal, u, w, vectors);
 }
 
 // The decomposition of a tall matrix, which is overwritten. w is the conjugate of V.

@@ -153,6 +153,16 @@ LG_INLINE void svd(auto a, auto& values, auto& u, auto& vh, auto& status, bool v
 
 LG_INLINE void eye_like(auto&, auto& x) { unblocked::identity(x); }
 
+// A function that gives element (i, j) of alpha a b + beta c.
+template <class C, class T>
+LG_INLINE auto product_terms(auto&& a, auto&& b, C& c, bool conj_a, bool conj_b, T alpha, T beta) {
+  return [=, &a, &b, &c](Index i, Index j) LG_INLINE_LAMBDA {
+    Element<C> sum = unblocked::dot(a, conj_a, b, conj_b, i, j);
+    if (!(alpha == splat<T>(1))) sum = alpha * sum;
+    return beta == T{} ? sum : plus_product(sum, beta, c(i, j));
+  };
+}
+
 // For one real matrix: columns [From, From + W) of c as vectors, and then the rest in narrower ones.
 template <Index From, class B, class C, class T> LG_INLINE void by_rows(auto& a, B& b, C& c, T alpha, T beta) {
   constexpr int W = piece_of<T>(C::cols - From);
@@ -181,11 +191,7 @@ LG_INLINE void matmul(auto& a, auto& b, C& c, auto trans_a, auto trans_b, bool c
       return by_rows<0>(left, turned, c, alpha, beta);
     }
   }
-  unblocked::tabulate(c, [&](Index i, Index j) LG_INLINE_LAMBDA {
-    Element<C> sum = unblocked::dot(left, conj_a, right, conj_b, i, j);
-    if (!(alpha == splat<T>(1))) sum = alpha * sum;
-    return beta == T{} ? sum : plus_product(sum, beta, c(i, j));
-  });
+  unblocked::tabulate(c, product_terms(left, right, c, conj_a, conj_b, alpha, beta));
 }
 
 // Zeros are not worth skipping here.

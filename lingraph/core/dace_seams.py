@@ -6,6 +6,7 @@ import json
 import os
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -23,6 +24,9 @@ from lingraph.core.guards.search import Search
 _lock = threading.RLock()
 #: More threads than any map asks for.
 _MARKED = 1_000_000
+_DEFAULT_STREAM = r"(\bcuda(?:Launch\w+|\w+Async|StreamSynchronize)\([^;]*?|__dace_current_stream = )nullptr(?=\)+;|;)"
+#: How many bytes of arrays that DaCe would move to global memory a thread may keep in its own.
+_MOST_PRIVATE_BYTES = 16 << 10
 
 
 def _renew_lock() -> None:
@@ -84,7 +88,7 @@ def generate(sdfg: dace.SDFG, thresholds: Sequence[tuple[dace.nodes.Map, str]]) 
     from dace.codegen import codegen  # noqa: PLC0415 - a cached program needs none of it
 
     with editing(sdfg), ExitStack() as changes:
-        # All goes on the default stream, in order, and DaCe waits for none of it.
+        # All goes on one stream, in order, and DaCe waits for none of it.
         for name, value in (("backend", "cuda"), ("max_concurrent_streams", -1)):
             changes.enter_context(dace.config.set_temporary("compiler", "cuda", name, value=value))
         _place_kernel_temporaries(sdfg)
@@ -102,6 +106,9 @@ def generate(sdfg: dace.SDFG, thresholds: Sequence[tuple[dace.nodes.Map, str]]) 
         # DaCe says it twice of some pointers that kernels only read.
         code.code = re.sub(r"\bconst (?=const [\w:]+ ?\*)", "", code.code)
         code.code = re.sub(r"void __dace_runkernel_.*", _passing_complex_numbers, code.code)
+        # It knows only device 0 and the default stream.
+        code.code = code.code.replace("const int __dace_device = 0;", "const int __dace_device = lg::cuda::device();")
+        code.code = re.sub(_DEFAULT_STREAM, r"\1lg::cuda::stream()", code.code)
     return codes
 
 
@@ -116,6 +123,7 @@ def _place_kernel_temporaries(sdfg: dace.SDFG) -> None:
     """Runs the code generator's MoveArrayOutOfKernel ahead of it, and leaves it nothing to move.
 
     Its own run would interleave the threads' copies of an array, under tasklets that have their strides written in.
+    It would move any array of over 16 elements, where local memory is faster.
     It would also put a small array that several kernels share on the host's stack, unless the host uses it too.
     """
     maps = (node for node, _ in sdfg.all_nodes_recursive() if isinstance(node, dace.nodes.MapEntry))
@@ -125,15 +133,36 @@ def _place_kernel_temporaries(sdfg: dace.SDFG) -> None:
 
     infer_types.infer_connector_types(sdfg)
     infer_types.set_default_schedule_and_storage_types(sdfg, None)
+    room: dict[Any, int] = defaultdict(lambda: _MOST_PRIVATE_BYTES)
     for name, array, owner, kernels in move_array_out_of_kernel.move_candidates(sdfg, register_limit=0):
         if len(kernels) > 1:
             array.storage = dace.StorageType.GPU_Global
             first, state = owner.start_block, owner.add_state("host_use", is_start_block=True)
             state.add_nedge(state.add_tasklet("nothing", {}, {}, ""), state.add_access(name), dace.Memlet())
             owner.add_edge(state, first, dace.InterstateEdge())
+        elif (
+            _is_only_pointed_at(name, owner) and (size := int(array.total_size) * array.dtype.bytes) <= room[kernels[0]]
+        ):
+            room[kernels[0]] -= size
+            array.shape = (1,) * len(array.shape)  # which the pass goes by, whereas allocation goes by `total_size`
     mover = move_array_out_of_kernel.MoveArrayOutOfKernel()
     mover.layout, mover.raise_on_unsupported = "contiguous", False
     mover.apply_pass(sdfg, {})
+
+
+def _is_only_pointed_at(name: str, sdfg: dace.SDFG) -> bool:
+    """Whether a thread's array of fixed size is used only by C++ tasklets and views, which never ask for its shape."""
+    array = sdfg.arrays[name]
+    if array.storage != dace.StorageType.Register or dace.symbolic.issymbolic(array.total_size):
+        return False
+    return all(
+        "views" in (edge.src_conn, edge.dst_conn)
+        or any(getattr(end, "language", None) == dace.Language.CPP for end in (edge.src, edge.dst))
+        for state in sdfg.states()
+        for node in state.data_nodes()
+        if node.data == name
+        for edge in state.all_edges(node)
+    )
 
 
 def _passing_complex_numbers(launcher: re.Match[str]) -> str:

@@ -42,6 +42,8 @@ class Leaf(NamedTuple):
     on_gpu: bool = False
     #: Whether a write reaches what the caller passed, as it wouldn't in an array that was made from a table.
     is_writable: bool = False
+    #: The GPU that it is on, where the function's constants must be too.
+    device: int = 0
 
     @property
     def is_array(self) -> bool:
@@ -266,5 +268,11 @@ def _kind(leaf: Any, given: Any) -> Leaf:
         form = "F" if leaf.flags.f_contiguous and not leaf.flags.c_contiguous else "C"
         on_gpu = not isinstance(leaf, np.ndarray)
         is_own = on_gpu or isinstance(given, np.ndarray)
-        return Leaf(ArrayType(leaf.shape, leaf.dtype.newbyteorder("=")), form, on_gpu, is_own)
+        return Leaf(
+            ArrayType(leaf.shape, leaf.dtype.newbyteorder("=")),
+            form,
+            on_gpu,
+            is_own,
+            leaf.data.device_id if on_gpu else 0,
+        )
     return Leaf(ArrayType((), np.dtype(type(leaf))), "number" if isinstance(leaf, np.generic) else "weak")

@@ -171,4 +171,8 @@ def _view(whole: np.ndarray, layout: Layout) -> np.ndarray:
 
 
 def _copy(array: Any, result: Any) -> None:
-    array[...] = device.to_host(result) if isinstance(array, np.ndarray) and array.ndim else result
+    if isinstance(array, np.ndarray):
+        array[...] = device.to_host(result) if array.ndim else result
+        return
+    with device.holding([array]):
+        array[...] = result

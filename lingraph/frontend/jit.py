@@ -74,11 +74,12 @@ class Compiled(NamedTuple):
     @classmethod
     def of(cls, lowered: Lowered, old: Compiled | None = None) -> Compiled:
         """Compiles a lowered function, or reuses the program of `old`, which must have the same graph."""
-        program = old.program if old else build(lowered)
         call, trace, constants = lowered.call, lowered.trace, lowered.trace.constants
-        if lowered.options.target == "cuda":
-            constants = tuple(map(device.cupy().asarray, constants))
-            device.wait_for_current_stream()
+        with device.holding(call.leaves):
+            program = old.program if old else build(lowered)
+            if lowered.options.target == "cuda":
+                constants = tuple(map(device.cupy().asarray, constants))
+                device.wait_for_current_stream()
         quick = shortcut(call, trace, lowered.guard.holds, program.replay, constants)
         return cls(program, constants, trace.effects, finisher(call, trace), quick)
 

@@ -2,7 +2,9 @@
 
 import itertools
 import numbers
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ from lingraph.core.sizes import Size
 from lingraph.runtime.binding import Binding
 from lingraph.runtime.build import Job
 from lingraph.runtime.cuda import device
+from lingraph.runtime.cuda.libraries import load_device
+from lingraph.runtime.cuda.toolkit import toolkit
 from lingraph.runtime.program import Program
 
 MOST_PLANS = 4096
@@ -25,15 +29,21 @@ class Plan(NamedTuple):
     makers: dict[str, Callable[[], Any]]
     #: The pairs of arrays that must not overlap.
     apart: list[tuple[str, str]]
+    device: int
 
 
 class GpuProgram(Program):
-    """A compiled GPU graph. A call returns when the GPU has finished, with CuPy arrays unless all were NumPy's."""
+    """A compiled GPU graph. A call runs on its arguments' device and on CuPy's current stream there.
+
+    It returns when the GPU has finished, with CuPy arrays unless all were NumPy's.
+    """
 
     def __init__(self, job: Job, conditions: Sequence[Size] = ()) -> None:
         super().__init__(job, conditions)
         self._plans: dict[Hashable, Plan] = {}
         self._ndarray, self.replay = device.cupy().ndarray, self._follow_plan
+        self._handles: dict[int, Any] = defaultdict(self._open)
+        self._choose_place = load_device(toolkit()).lingraph_choose_place
 
     def _key(self, names: Iterable[str], values: Iterable[Any]) -> Hashable:
         """The key under which a call is remembered, or None unless all its arguments are CuPy arrays and numbers."""
@@ -61,21 +71,22 @@ class GpuProgram(Program):
                 values[name] = np.array(x, values[name].dtype)
         if any(device.overlap(values[a], values[b]) for a, b in plan.apart):
             return None
-        device.check_current_device()
-        results = {name: make() for name, make in plan.makers.items()}
-        self._run(values | results)
+        with nullcontext() if device.current() == plan.device else device.cupy().cuda.Device(plan.device):
+            results = {name: make() for name, make in plan.makers.items()}
+            self._run(values | results)
         return tuple(results.values())
 
     def _check_and_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
-        device.check_current_device()
-        results = super()._check_and_call(args, kwargs)
-        device.cupy().cuda.get_current_stream().synchronize()  # for the copies back into strided outputs
-        stays = any(map(device.is_gpu_array, (*args, *kwargs.values())))
-        return results if stays else tuple(map(device.to_host, results))
+        given = (*args, *kwargs.values())
+        with device.holding(given):
+            results = super()._check_and_call(args, kwargs)
+            device.wait_for_current_stream()  # for the copies back into strided outputs
+        return results if any(map(device.is_gpu_array, given)) else tuple(map(device.to_host, results))
 
-    def _run(self, values: Mapping[str, Any]) -> None:
-        device.wait_for_current_stream()
-        super()._run({name: x if isinstance(x, np.ndarray) else x.data.ptr for name, x in values.items()})
+    def _run(self, values: Mapping[str, Any], handle: Any = None) -> None:
+        self._choose_place(number := device.current(), device.cupy().cuda.get_current_stream().ptr)
+        addresses = {name: x if isinstance(x, np.ndarray) else x.data.ptr for name, x in values.items()}
+        super()._run(addresses, self._handles[number])
 
     def _remember(self, binding: Binding, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         """Records a checked call so that like calls skip the checks, unless an argument had to be converted."""
@@ -92,4 +103,5 @@ class GpuProgram(Program):
             {name: value for name, value in binding.values.items() if name not in signature.arrays},
             {name: binding.makers[name] for name in signature.results},
             [pair for pair in itertools.combinations(arrays, 2) if written.intersection(pair)],
+            device.current(),
         )

@@ -43,9 +43,10 @@ class Program:
         self._signature, self._slots, self._library = built.manifest.signature, built.manifest.slots, built.library
         self._returns_tuple = "__return_0" in self._signature.results
         entry = ctypes.cast(built.library.lingraph_entry, ctypes.c_void_p).value
-        self._handle = _caller().open(
-            entry, job.options.on_failure == "raise", functools.partial(raise_failure, built.relocate)
-        )
+        raiser = functools.partial(raise_failure, built.relocate)
+        #: Gives a handle, which keeps the program's state between calls.
+        self._open = functools.partial(_caller().open, entry, job.options.on_failure == "raise", raiser)
+        self._handle = self._open()
         #: Takes a tuple and a dict of arguments. Runs only if a call like it has passed the checks, or gives None.
         self.replay: Callable[..., Any] = functools.partial(_caller().replay, self._handle)
 
@@ -70,8 +71,8 @@ class Program:
             self._signature.arrays[name].assign(array, binding.values[name])
         return tuple(binding.given.get(name, binding.values[name]) for name in self._signature.results)
 
-    def _run(self, values: Mapping[str, Any]) -> None:
-        _caller().run(self._handle, tuple(values[name] for name in self._slots))
+    def _run(self, values: Mapping[str, Any], handle: Any = None) -> None:
+        _caller().run(handle or self._handle, tuple(values[name] for name in self._slots))
 
     def _remember(self, binding: Binding, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         """Records a checked call so that like calls skip the checks, unless an argument had to be converted."""

@@ -17,7 +17,7 @@ from lingraph.core.operation import Operation
 from lingraph.core.sizes import symbols_in
 from lingraph.core.text import aligned, duration
 from lingraph.core.values import ArrayType
-from lingraph.library_nodes.cuda.small import fits_a_thread
+from lingraph.library_nodes.cuda.small import competing_kernels
 from lingraph.library_nodes.lowering.chain import chain_of
 from lingraph.runtime.symbols import evaluate
 from lingraph.tools import calibration
@@ -40,6 +40,11 @@ HOPELESS = 5
 STANDARD = [
     *((name, (10_000,), n) for name in ("solve", "inv", "cholesky") for n in (3, 4, 8)),
     *((name, (), n) for name in ("matmul", "getrf", "cholesky", "trsm") for n in (128, 256, 512, 1024)),
+]
+#: On a GPU, the sizes at which lingraph's own kernels compete with each other and with the libraries.
+STANDARD_ON_GPU = [
+    *((name, (10_000,), n) for name in ("solve", "inv", "cholesky", "matmul") for n in (4, 8, 16, 32)),
+    *((name, (1_000,), n) for name in ("qr", "eigh", "svd") for n in (8, 16, 32)),
 ]
 Kernel = tuple[Operation, Sequence[ArrayType]]
 
@@ -104,7 +109,8 @@ def tune(
     if unfit := [str(dtype) for dtype in data_types if dtype.char not in "fdFD"]:
         raise ValueError(f"only floating-point and complex kernels are tuned, not {unfit[0]}")
     if program is None:
-        kernels = [_standard(*case, dtype) for dtype in data_types for case in STANDARD]
+        cases = STANDARD_ON_GPU if target == "cuda" else STANDARD
+        kernels = [_standard(*case, dtype) for dtype in data_types for case in cases]
     else:
         profiled = profile_target(program, args, kwargs, target)
         kernels, target = list(_kernels_in(profiled.sdfg, profiled.sizes)), profiled.target
@@ -167,7 +173,7 @@ def tuned(
         return outcome.seconds
 
     if model.options.target == "cuda":
-        kinds = ["tiles"] * fits_a_thread(chain_of(node, *inputs), has_choice=False) + ["library"]
+        kinds = competing_kernels(chain_of(node, *inputs))
     else:
         hopeless = {c.kernel for c, time in choices if time > HOPELESS * min(t for _, t in choices)}
         kinds = [kind for kind in kernels_for(node, inputs) if kind not in hopeless or kind == pins.kernel]

@@ -2,7 +2,8 @@
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,7 +13,6 @@ from lingraph.core.errors import DeviceError
 
 # DLPack's numbers for memory that CUDA kernels can use: a device's own, and managed.
 DLPACK_CUDA = 2, 13
-ONE_DEVICE = "lingraph uses device 0; choose which card that is with CUDA_VISIBLE_DEVICES"
 
 
 @functools.cache
@@ -27,29 +27,34 @@ def cupy() -> Any:
         ) from None
 
 
-@functools.cache
-def architecture() -> str:
-    """The compute capability of device 0, as in "90"."""
-    cuda = cupy().cuda
+def current() -> int:
+    """The number of CuPy's current device."""
+    runtime = cupy().cuda.runtime
     try:
-        cuda.runtime.getDeviceCount()
-        return str(cuda.Device(0).compute_capability)
-    except cuda.runtime.CUDARuntimeError as error:
+        return int(runtime.getDevice())
+    except runtime.CUDARuntimeError as error:
         raise DeviceError(
             f"no GPU can be used ({error}). It needs an NVIDIA card and a driver for CUDA 13: see what nvidia-smi says."
         ) from None
 
 
-def check_current_device() -> None:
-    """Raises DeviceError unless CuPy's current device is 0, the only one that lingraph uses."""
-    if current := cupy().cuda.runtime.getDevice():
-        raise DeviceError(f"the current device is {current}, but {ONE_DEVICE}")
+def architecture() -> str:
+    """The compute capability of the current device, as in "90"."""
+    return str(cupy().cuda.Device(current()).compute_capability)
+
+
+def holding(values: Iterable[Any]) -> AbstractContextManager[Any]:
+    """Makes the device current that the GPU arrays among the values are on, if there are any."""
+    arrays = (as_cupy(x, "an argument") for x in values if is_gpu_array(x))
+    numbers = sorted({x.data.device_id for x in arrays if x.size})
+    if len(numbers) > 1:
+        raise DeviceError(f"the arguments are on devices {numbers[0]} and {numbers[1]}; copy them to one of those")
+    return cupy().cuda.Device(numbers[0]) if numbers else nullcontext()
 
 
 def wait_for_current_stream() -> None:
-    """Waits for CuPy's current stream, which need not be ordered with the default one that programs use."""
-    if (stream := cupy().cuda.get_current_stream()).ptr:
-        stream.synchronize()
+    """Waits for CuPy's current stream."""
+    cupy().cuda.get_current_stream().synchronize()
 
 
 def is_gpu_array(value: Any) -> bool:
@@ -73,9 +78,8 @@ def as_cupy(value: Any, name: str) -> Any:
             raise TypeError(f"{name} is a masked array, whose mask would be ignored")
         if getattr(value, "is_neg", bool)():
             raise TypeError(f"{name} is a tensor whose sign is not in its memory; pass its .resolve_neg()")
-        array = xp.asarray(value) if interface else xp.from_dlpack(value)
-    if array.size and array.data.device_id:
-        raise DeviceError(f"{name} is on device {array.data.device_id}, but {ONE_DEVICE}")
+        with nullcontext() if interface else xp.cuda.Device(value.__dlpack_device__()[1]):
+            array = xp.asarray(value) if interface else xp.from_dlpack(value)
     return array
 
 

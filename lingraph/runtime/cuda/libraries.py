@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ import numpy as np
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.common.environments import INCLUDE_FOLDER
 from lingraph.runtime import libraries
+from lingraph.runtime.cuda.device import cupy
 from lingraph.runtime.cuda.toolkit import Toolkit
 from lingraph.runtime.libraries import INCLUDES, LIBRARY, NATIVE
 from lingraph.runtime.toolchain import toolchain
@@ -56,10 +58,15 @@ def load_primitives(gpu: Gpu, dtype: str) -> None:
 
 
 @functools.cache
-def load_device(toolkit: Toolkit) -> None:
-    """Loads the library with the handles and the memory pool, and builds it first if need be."""
+def load_device(toolkit: Toolkit) -> ctypes.PyDLL:
+    """The library with the handles and the record of a failure, built if need be. It gets its memory from CuPy."""
     with _device(toolkit) as folder:
-        libraries.load(folder)
+        library = libraries.load(folder)
+    allocator = libraries.runtime().lingraph_gpu_allocator
+    allocator.restype = ctypes.c_void_p
+    library.lingraph_use_allocator(ctypes.c_void_p(allocator(ctypes.py_object(cupy().cuda.alloc))))
+    library.lingraph_choose_place.argtypes = ctypes.c_int, ctypes.c_void_p
+    return library
 
 
 def link(

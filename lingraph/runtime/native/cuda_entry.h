@@ -12,9 +12,11 @@ namespace lg::cuda {
 template <const lg::Entry& Plain> const lg::Entry* on_gpu() {
   static constexpr lg::Entry entry{
       [](void* const* slots) {
-        check(cudaSetDevice(0), "cudaSetDevice");
-        if (lingraph_attach_kernels) lingraph_attach_kernels();
-        return Plain.start(slots);
+        const auto start = [](void* const* slots) {
+          if (lingraph_attach_kernels) lingraph_attach_kernels();
+          return Plain.start(slots);
+        };
+        return start_program(start, slots);
       },
       Plain.sizes,
       Plain.failure,

@@ -24,6 +24,7 @@ inline cudaError_t settle(cudaError_t status, cudaMemcpyKind kind) {
 // A graph's temporaries come from the pool, and its copies to and from the host are waited for.
 #define cudaMalloc lg::cuda::allocate
 #define cudaFree(memory) (lg::cuda::give_back(memory), cudaSuccess)
+#define cudaMemset(memory, byte, bytes) cudaMemsetAsync(memory, byte, bytes, lg::cuda::stream())
 #define cudaMemcpyAsync(to, from, bytes, kind, stream) \
   lg::cuda::settle(cudaMemcpyAsync(to, from, lg::length(bytes), kind, stream), kind)
 #define cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, width, height, kind, stream) \

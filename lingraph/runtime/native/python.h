@@ -20,7 +20,7 @@ struct PyMethodDef {
   const char* documentation = nullptr;
 };
 
-extern PyObject *PyExc_RuntimeError, _Py_NoneStruct, PyLong_Type;
+extern PyObject *PyExc_MemoryError, *PyExc_RuntimeError, _Py_NoneStruct, PyLong_Type;
 
 void Py_IncRef(PyObject*);
 void Py_DecRef(PyObject*);
@@ -31,6 +31,8 @@ void* PyCapsule_GetPointer(PyObject*, const char*);
 int PyDict_Next(PyObject*, std::intptr_t*, PyObject**, PyObject**);
 std::intptr_t PyDict_Size(PyObject*);
 int PyErr_CheckSignals();
+void PyErr_Clear();
+int PyErr_ExceptionMatches(PyObject*);
 void PyErr_SetString(PyObject*, const char*);
 PyObject* PyErr_NoMemory();
 void* PyEval_SaveThread();
@@ -45,6 +47,7 @@ PyObject* PyLong_FromLongLong(long long);
 PyObject* PyMemoryView_FromMemory(char*, std::intptr_t, int);
 PyObject* PyObject_CallFunction(PyObject*, const char*, ...);
 PyObject* PyObject_CallNoArgs(PyObject*);
+PyObject* PyObject_GetAttrString(PyObject*, const char*);
 int PyObject_IsTrue(PyObject*);
 int PyObject_RichCompareBool(PyObject*, PyObject*, int);
 PyObject* PyTuple_GetItem(PyObject*, std::intptr_t);

@@ -6,6 +6,7 @@
 #include "common/status.cpp"
 #include "cpu/threads.cpp"
 #include "cpu/workspace.cpp"
+#include "gpu_memory.h"
 
 void* lg::new_transient(std::size_t count, std::size_t element_bytes) {
   return Transients::add(borrow(count, element_bytes));
@@ -26,3 +27,7 @@ extern "C" void lingraph_start(bool idle_threads_spin) {
 }
 
 extern "C" PyObject* lingraph_connect(PyObject* dispatch) { return lg::caller::connect(dispatch); }
+
+extern "C" const lg::cuda::Allocator* lingraph_gpu_allocator(PyObject* allocate) {
+  return lg::caller::gpu_allocator(allocate);
+}

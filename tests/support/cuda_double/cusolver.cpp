@@ -102,20 +102,82 @@ template <class T> bool may_iterate(const T* a, int m, int n, int lda, char part
   return !(*info = setting("unconverged"));
 }
 
+template <class T> void eigenvalues(cusolverEigMode_t mode, Part part, int n, T* a, int lda, Real<T>* w, int* info) {
+  if (!on_device("W", w, n) || !on_device("info", info, 1) || !may_iterate(a, n, n, lda, letter(part), info)) return;
+  const char job = mode == CUSOLVER_EIG_MODE_VECTOR ? 'V' : 'N';
+  std::vector<T> own(64 * (n + 1));
+  std::vector<Real<T>> reals(3 * n + 1);
+  if constexpr (is_complex<T>)
+    lapack<T>("heev", job, letter(part), n, a, lda, w, own.data(), int(own.size()), reals.data(), info);
+  else lapack<T>("syev", job, letter(part), n, a, lda, w, own.data(), int(own.size()), info);
+  if (job == 'N') scribble(a, n, n, lda);
+}
+
 template <class T>
 Status syevd(Handle h, cusolverEigMode_t mode, Part part, int n, T* a, int lda, Real<T>* w, T* work, int size,
              int* info) {
-  return submit<T>(h, "syevd", n >= 0 && leads(lda, n), {work, size, wanted(n, n)}, info, [=] {
-    if (!on_device("W", w, n) || !may_iterate(a, n, n, lda, letter(part), info)) return;
-    const char job = mode == CUSOLVER_EIG_MODE_VECTOR ? 'V' : 'N';
-    std::vector<T> own(64 * (n + 1));
-    std::vector<Real<T>> reals(3 * n + 1);
-    if constexpr (is_complex<T>)
-      lapack<T>("heev", job, letter(part), n, a, lda, w, own.data(), int(own.size()), reals.data(), info);
-    else lapack<T>("syev", job, letter(part), n, a, lda, w, own.data(), int(own.size()), info);
-    if (job == 'N') scribble(a, n, n, lda);
+  return submit<T>(h, "syevd", n >= 0 && leads(lda, n), {work, size, wanted(n, n)}, info,
+                   [=] { eigenvalues(mode, part, n, a, lda, w, info); });
+}
+
+template <class T>
+void singular_values(char jobu, char jobvt, int m, int n, T* a, int lda, Real<T>* s, T* u, int ldu, T* vt, int ldvt,
+                     int* info) {
+  std::vector<T> own(64 * (m + n + 1));
+  std::vector<Real<T>> reals(5 * std::max(m, n) + 1);
+  if constexpr (is_complex<T>)
+    lapack<T>("gesvd", jobu, jobvt, m, n, a, lda, s, u, ldu, vt, ldvt, own.data(), int(own.size()), reals.data(), info);
+  else lapack<T>("gesvd", jobu, jobvt, m, n, a, lda, s, u, ldu, vt, ldvt, own.data(), int(own.size()), info);
+  scribble(a, m, n, lda);
+}
+
+// For the routines that give V, and not its adjoint. `job` is LAPACK's.
+template <class T>
+void svd_with_v(char job, int m, int n, T* a, int lda, Real<T>* s, T* u, int ldu, T* v, int ldv, int* info) {
+  const int least = std::min(m, n), columns = job == 'S' ? least : n;
+  const bool fits = on_device("S", s, least) && on_device("U", u, m, job == 'S' ? least : m, ldu) &&
+                    on_device("V", v, n, columns, ldv) && on_device("info", info, 1);
+  if (!fits) return;
+  scribble(s, least), scribble(u, m, least, ldu), scribble(v, n, columns, ldv);
+  if (!may_iterate(a, m, n, lda, 'A', info)) return scribble(a, m, n, lda);
+  std::vector<T> vt(columns * n);
+  singular_values(job, job, m, n, a, lda, s, u, ldu, vt.data(), columns, info);
+  for (long j = 0; j < columns && job != 'N'; ++j)
+    for (long i = 0; i < n; ++i) {
+      v[i + j * ldv] = vt[j + i * columns];
+      if constexpr (is_complex<T>) v[i + j * ldv].y *= -1;
+    }
+}
+
+template <class T>
+Status gesvdj_batched(Handle h, cusolverEigMode_t mode, int m, int n, T* a, int lda, Real<T>* s, T* u, int ldu, T* v,
+                      int ldv, T* work, int size, int* infos, gesvdjInfo_t settings, int count) {
+  const bool is_valid = settings && m <= 32 && n <= 32 && leads(lda, m) && leads(ldu, m) && leads(ldv, n) && count >= 1;
+  return submit<T>(h, "gesvdjBatched", is_valid, {work, size, wanted(m, n) + count}, infos, [=] {
+    for (long e = 0; e < count; ++e)
+      svd_with_v(mode == CUSOLVER_EIG_MODE_VECTOR ? 'A' : 'N', m, n, a + e * lda * n, lda, s + e * std::min(m, n),
+                 u + e * ldu * m, ldu, v + e * ldv * n, ldv, infos + e);
   });
 }
+
+// Calls run(a number of that type), if the others are the types that go with it.
+template <class F>
+Status with_type(cudaDataType type, cudaDataType real, std::initializer_list<cudaDataType> same, F run) {
+  const bool is_single = type == CUDA_R_32F || type == CUDA_C_32F;
+  if (real != (is_single ? CUDA_R_32F : CUDA_R_64F) || std::ranges::count(same, type) != same.size())
+    return CUSOLVER_STATUS_INVALID_VALUE;
+  return type == CUDA_R_32F   ? run(float{})
+         : type == CUDA_R_64F ? run(double{})
+         : is_single          ? run(cuComplex{})
+                              : run(cuDoubleComplex{});
+}
+
+// The 64-bit routines count their workspaces in bytes. The host's is written when the work runs.
+constexpr std::size_t host_bytes = 24;
+template <class T> Work<T> in_bytes(void* work, std::size_t bytes, std::size_t needed) {
+  return {static_cast<T*>(work), int(bytes / sizeof(T)), int(needed / sizeof(T))};
+}
+std::size_t batch_bytes(long n, long count) { return (setting("workspace of each") + 16 * wanted(n, n)) * count; }
 
 // It takes no wide matrix, and destroys A.
 template <class T>
@@ -133,13 +195,7 @@ Status gesvd(Handle h, char jobu, char jobvt, int m, int n, T* a, int lda, Real<
                       on_device("VT", vt, n, jobvt == 'N' ? 0 : n, ldvt) &&
                       (!unconverged || on_device("rwork", unconverged, std::max(n - 1, 0)));
     if (!fits || !may_iterate(a, m, n, lda, 'A', info)) return;
-    std::vector<T> own(64 * (m + n + 1));
-    std::vector<Real<T>> reals(5 * n + 1);
-    if constexpr (is_complex<T>)
-      lapack<T>("gesvd", jobu, jobvt, m, n, a, lda, s, u, ldu, vt, ldvt, own.data(), int(own.size()), reals.data(),
-                info);
-    else lapack<T>("gesvd", jobu, jobvt, m, n, a, lda, s, u, ldu, vt, ldvt, own.data(), int(own.size()), info);
-    scribble(a, m, n, lda);
+    singular_values(jobu, jobvt, m, n, a, lda, s, u, ldu, vt, ldvt, info);
   });
 }
 
@@ -151,42 +207,107 @@ Status cusolverDnCreate(Handle* handle) {
 }
 Status cusolverDnSetStream(Handle h, cudaStream_t stream) { return h->stream = stream, CUSOLVER_STATUS_SUCCESS; }
 
-#define IN_ANY_PRECISION(P, T)                                                                                        \
-  Status cusolverDn##P##getrf_bufferSize(Handle, int m, int n, T*, int lda, int* size) {                              \
-    return answer(leads(lda, m), m, n, size);                                                                         \
-  }                                                                                                                   \
-  Status cusolverDn##P##getrf(Handle h, int m, int n, T* a, int lda, T* work, int* pivots, int* info) {               \
-    return submit<T>(h, "getrf", m >= 0 && n >= 0 && leads(lda, m), {work, wanted(m, n)}, info,                       \
-                     [=] { getrf(m, n, a, lda, pivots, info); });                                                     \
-  }                                                                                                                   \
-  Status cusolverDn##P##getrs(Handle h, cublasOperation_t op, int n, int k, const T* a, int lda, const int* pivots,   \
-                              T* b, int ldb, int* info) {                                                             \
-    return submit<T>(h, "getrs", n >= 0 && leads(lda, n) && leads(ldb, n), {}, info,                                  \
-                     [=] { getrs(op, n, k, a, lda, pivots, b, ldb); });                                               \
-  }                                                                                                                   \
-  Status cusolverDn##P##potrf_bufferSize(Handle, Part, int n, T*, int lda, int* size) {                               \
-    return answer(leads(lda, n), n, n, size);                                                                         \
-  }                                                                                                                   \
-  Status cusolverDn##P##potrf(Handle h, Part part, int n, T* a, int lda, T* work, int size, int* info) {              \
-    return submit<T>(h, "potrf", n >= 0 && leads(lda, n), {work, size, wanted(n, n)}, info,                           \
-                     [=] { potrf(part, n, a, lda, info); });                                                          \
-  }                                                                                                                   \
-  Status cusolverDn##P##potrfBatched(Handle h, Part part, int n, T* a[], int lda, int* infos, int count) {            \
-    return potrf_batched(h, part, n, a, lda, infos, count);                                                           \
-  }                                                                                                                   \
-  Status cusolverDn##P##potrs(Handle h, Part part, int n, int k, const T* a, int lda, T* b, int ldb, int* info) {     \
-    return potrs(h, part, n, k, a, lda, b, ldb, info);                                                                \
-  }                                                                                                                   \
-  Status cusolverDn##P##geqrf_bufferSize(Handle, int m, int n, T*, int lda, int* size) {                              \
-    return answer(leads(lda, m), m, n, size);                                                                         \
-  }                                                                                                                   \
-  Status cusolverDn##P##geqrf(Handle h, int m, int n, T* a, int lda, T* tau, T* work, int size, int* info) {          \
-    return geqrf(h, m, n, a, lda, tau, work, size, info);                                                             \
-  }                                                                                                                   \
-  Status cusolverDn##P##gesvd_bufferSize(Handle, int m, int n, int* size) { return answer(m >= n, m, n, size); }      \
-  Status cusolverDn##P##gesvd(Handle h, signed char jobu, signed char jobvt, int m, int n, T* a, int lda, Real<T>* s, \
-                              T* u, int ldu, T* vt, int ldvt, T* work, int size, Real<T>* unconverged, int* info) {   \
-    return gesvd(h, jobu, jobvt, m, n, a, lda, s, u, ldu, vt, ldvt, work, size, unconverged, info);                   \
+Status cusolverDnCreateParams(cusolverDnParams_t* settings) {
+  return *settings = cusolverDnParams_t(new char), CUSOLVER_STATUS_SUCCESS;
+}
+Status cusolverDnCreateGesvdjInfo(gesvdjInfo_t* settings) {
+  return *settings = gesvdjInfo_t(new char), CUSOLVER_STATUS_SUCCESS;
+}
+Status cusolverDnDestroyGesvdjInfo(gesvdjInfo_t settings) { return delete (char*)settings, CUSOLVER_STATUS_SUCCESS; }
+
+Status cusolverDnXsyevBatched_bufferSize(Handle, cusolverDnParams_t, cusolverEigMode_t, Part, int64_t n, cudaDataType,
+                                         const void*, int64_t, cudaDataType, const void*, cudaDataType,
+                                         size_t* on_device, size_t* on_host, int64_t count) {
+  return *on_device = batch_bytes(n, count), *on_host = n > 32 ? host_bytes : 0, CUSOLVER_STATUS_SUCCESS;
+}
+
+// Users report that it refuses more than about 32,000 matrices.
+Status cusolverDnXsyevBatched(Handle h, cusolverDnParams_t, cusolverEigMode_t mode, Part part, int64_t n,
+                              cudaDataType type, void* a, int64_t lda, cudaDataType real, void* w,
+                              cudaDataType computed, void* work, size_t bytes, void* host_work, size_t on_host,
+                              int* infos, int64_t count) {
+  const bool is_valid = leads(lda, n) && count >= 1 && count < 32000 && n * lda * count <= INT32_MAX &&
+                        on_host >= (n > 32 ? host_bytes : 0);
+  return with_type(type, real, {computed}, [=]<class T>(T) {
+    return submit<T>(h, "syevBatched", is_valid, in_bytes<T>(work, bytes, batch_bytes(n, count)), infos, [=] {
+      if (on_host) std::memset(host_work, 0xFF, on_host);
+      for (long e = 0; e < count; ++e)
+        eigenvalues(mode, part, n, (T*)a + e * lda * n, lda, (Real<T>*)w + e * n, infos + e);
+    });
+  });
+}
+
+Status cusolverDnXgesvdp_bufferSize(Handle, cusolverDnParams_t, cusolverEigMode_t, int, int64_t m, int64_t n,
+                                    cudaDataType, const void*, int64_t, cudaDataType, const void*, cudaDataType,
+                                    const void*, int64_t, cudaDataType, const void*, int64_t, cudaDataType,
+                                    size_t* on_device, size_t* on_host) {
+  return *on_device = 16 * wanted(m, n), *on_host = host_bytes, CUSOLVER_STATUS_SUCCESS;
+}
+
+// It shifts the singular values of a matrix that is nearly singular, and says by how much.
+Status cusolverDnXgesvdp(Handle h, cusolverDnParams_t, cusolverEigMode_t mode, int economical, int64_t m, int64_t n,
+                         cudaDataType type, void* a, int64_t lda, cudaDataType real, void* s, cudaDataType left,
+                         void* u, int64_t ldu, cudaDataType right, void* v, int64_t ldv, cudaDataType computed,
+                         void* work, size_t bytes, void* host_work, size_t on_host, int* info, double* shift) {
+  const bool is_valid = leads(lda, m) && leads(ldu, m) && leads(ldv, n) && on_host >= host_bytes;
+  const char job = mode != CUSOLVER_EIG_MODE_VECTOR ? 'N' : economical ? 'S' : 'A';
+  return with_type(type, real, {left, right, computed}, [=]<class T>(T) {
+    return submit<T>(h, "gesvdp", is_valid, in_bytes<T>(work, bytes, 16 * wanted(m, n)), info, [=] {
+      Real<T>* const values = static_cast<Real<T>*>(s);
+      std::memset(host_work, 0xFF, on_host);
+      svd_with_v(job, m, n, (T*)a, lda, values, (T*)u, ldu, (T*)v, ldv, info);
+      *shift = values[std::min(m, n) - 1] < 1e-5 * values[0] ? 1e-3 : 0;
+      for (long k = 0; k < std::min(m, n); ++k) values[k] += *shift;
+    });
+  });
+}
+
+#define IN_ANY_PRECISION(P, T)                                                                                         \
+  Status cusolverDn##P##gesvdjBatched_bufferSize(Handle, cusolverEigMode_t, int m, int n, const T*, int,               \
+                                                 const Real<T>*, const T*, int, const T*, int, int* size,              \
+                                                 gesvdjInfo_t, int count) {                                            \
+    return *size = wanted(m, n) + count, CUSOLVER_STATUS_SUCCESS;                                                      \
+  }                                                                                                                    \
+  Status cusolverDn##P##gesvdjBatched(Handle h, cusolverEigMode_t mode, int m, int n, T* a, int lda, Real<T>* s, T* u, \
+                                      int ldu, T* v, int ldv, T* work, int size, int* infos, gesvdjInfo_t settings,    \
+                                      int count) {                                                                     \
+    return gesvdj_batched(h, mode, m, n, a, lda, s, u, ldu, v, ldv, work, size, infos, settings, count);               \
+  }                                                                                                                    \
+  Status cusolverDn##P##getrf_bufferSize(Handle, int m, int n, T*, int lda, int* size) {                               \
+    return answer(leads(lda, m), m, n, size);                                                                          \
+  }                                                                                                                    \
+  Status cusolverDn##P##getrf(Handle h, int m, int n, T* a, int lda, T* work, int* pivots, int* info) {                \
+    return submit<T>(h, "getrf", m >= 0 && n >= 0 && leads(lda, m), {work, wanted(m, n)}, info,                        \
+                     [=] { getrf(m, n, a, lda, pivots, info); });                                                      \
+  }                                                                                                                    \
+  Status cusolverDn##P##getrs(Handle h, cublasOperation_t op, int n, int k, const T* a, int lda, const int* pivots,    \
+                              T* b, int ldb, int* info) {                                                              \
+    return submit<T>(h, "getrs", n >= 0 && leads(lda, n) && leads(ldb, n), {}, info,                                   \
+                     [=] { getrs(op, n, k, a, lda, pivots, b, ldb); });                                                \
+  }                                                                                                                    \
+  Status cusolverDn##P##potrf_bufferSize(Handle, Part, int n, T*, int lda, int* size) {                                \
+    return answer(leads(lda, n), n, n, size);                                                                          \
+  }                                                                                                                    \
+  Status cusolverDn##P##potrf(Handle h, Part part, int n, T* a, int lda, T* work, int size, int* info) {               \
+    return submit<T>(h, "potrf", n >= 0 && leads(lda, n), {work, size, wanted(n, n)}, info,                            \
+                     [=] { potrf(part, n, a, lda, info); });                                                           \
+  }                                                                                                                    \
+  Status cusolverDn##P##potrfBatched(Handle h, Part part, int n, T* a[], int lda, int* infos, int count) {             \
+    return potrf_batched(h, part, n, a, lda, infos, count);                                                            \
+  }                                                                                                                    \
+  Status cusolverDn##P##potrs(Handle h, Part part, int n, int k, const T* a, int lda, T* b, int ldb, int* info) {      \
+    return potrs(h, part, n, k, a, lda, b, ldb, info);                                                                 \
+  }                                                                                                                    \
+  Status cusolverDn##P##geqrf_bufferSize(Handle, int m, int n, T*, int lda, int* size) {                               \
+    return answer(leads(lda, m), m, n, size);                                                                          \
+  }                                                                                                                    \
+  Status cusolverDn##P##geqrf(Handle h, int m, int n, T* a, int lda, T* tau, T* work, int size, int* info) {           \
+    return geqrf(h, m, n, a, lda, tau, work, size, info);                                                              \
+  }                                                                                                                    \
+  Status cusolverDn##P##gesvd_bufferSize(Handle, int m, int n, int* size) { return answer(m >= n, m, n, size); }       \
+  Status cusolverDn##P##gesvd(Handle h, signed char jobu, signed char jobvt, int m, int n, T* a, int lda, Real<T>* s,  \
+                              T* u, int ldu, T* vt, int ldvt, T* work, int size, Real<T>* unconverged, int* info) {    \
+    return gesvd(h, jobu, jobvt, m, n, a, lda, s, u, ldu, vt, ldvt, work, size, unconverged, info);                    \
   }
 FOR_ALL(IN_ANY_PRECISION)
 

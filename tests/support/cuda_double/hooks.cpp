@@ -3,12 +3,20 @@
 #include <cstring>
 
 #include "races.h"
+#include "sectors.h"
+#include "threads.h"
 
 using namespace gpu_double;
 
+static void plain_access(const void* instruction, const void* at, std::size_t bytes, Kind kind) {
+  if (running.watch == Watch::sectors && is_device_address(at)) note_request(instruction, at, bytes);
+  note_access(at, bytes, kind);
+}
+#define PLAIN_ACCESS(at, bytes, kind) plain_access(__builtin_return_address(0), at, bytes, kind)
+
 #define ACCESSES(bytes)                                                               \
-  void __tsan_read##bytes(void* at) { note_access(at, bytes, plain_read); }           \
-  void __tsan_write##bytes(void* at) { note_access(at, bytes, plain_write); }         \
+  void __tsan_read##bytes(void* at) { PLAIN_ACCESS(at, bytes, plain_read); }          \
+  void __tsan_write##bytes(void* at) { PLAIN_ACCESS(at, bytes, plain_write); }        \
   void __tsan_volatile_read##bytes(void* at) { note_access(at, bytes, atomic_read); } \
   void __tsan_volatile_write##bytes(void* at) { note_access(at, bytes, atomic_write); }
 
@@ -51,8 +59,8 @@ ATOMICS(64, std::uint64_t)
 
 void __tsan_init() {}
 void __tsan_vptr_update(void* at, void*) { note_access(at, sizeof(void*), plain_write); }
-void __tsan_read_range(void* at, std::size_t bytes) { note_access(at, bytes, plain_read); }
-void __tsan_write_range(void* at, std::size_t bytes) { note_access(at, bytes, plain_write); }
+void __tsan_read_range(void* at, std::size_t bytes) { PLAIN_ACCESS(at, bytes, plain_read); }
+void __tsan_write_range(void* at, std::size_t bytes) { PLAIN_ACCESS(at, bytes, plain_write); }
 
 // The compiler leaves these functions to libtsan's interceptors, so the double's nvcc renames the calls to them.
 void* hooked_memmove(void* to, const void* from, std::size_t bytes) {

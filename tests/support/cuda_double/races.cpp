@@ -113,6 +113,7 @@ struct Lock {
 }  // namespace
 
 void note_access(const volatile void* address, std::size_t bytes, Kind kind) {
+  if (running.watch != Watch::races) return;
   if (is_on_a_threads_stack(const_cast<void*>(address)) || !is_on_a_threads_stack(__builtin_frame_address(0))) return;
   if (lock.is_fenced && lock.is_running_threads()) kind = Kind(kind | atomic_read);
   for (auto at = std::uintptr_t(address), end = at + bytes; at < end; at = (at / page_bytes + 1) * page_bytes)

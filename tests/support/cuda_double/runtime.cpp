@@ -1,6 +1,7 @@
 // CUDA's run-time API. Device memory starts as NaN, ends at a guard page, and can be touched only by queued work.
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -9,17 +10,20 @@
 #include <utility>
 #include <vector>
 
+#include "sectors.h"
 #include "threads.h"
 
 namespace gpu_double {
 namespace {
 
 constexpr std::size_t page = 4096, arena_bytes = std::size_t(1) << 40;
+constexpr int devices = 2;
 constexpr int unbacked = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 struct Allocation {
   char* pages;
   std::size_t page_bytes, bytes;
+  int device;
 
   void allow(bool access) const { mprotect(pages, page_bytes, access ? PROT_READ | PROT_WRITE : PROT_NONE); }
 };
@@ -36,9 +40,13 @@ struct State {
   std::string fault, last_fault;
   std::size_t streams = 16;
   std::set<cudaStream_t> destroyed;
+  // Each device has its own copy of a __device__ variable, which is put in place before its work runs.
+  std::map<const void*, std::string> symbols[devices];
+  int working_device = -1;
 }& state = *new State;
 
 thread_local cudaError_t last_error = cudaSuccess;
+thread_local int current_device = 0;
 
 cudaError_t failing(cudaError_t error) { return last_error = error; }
 
@@ -49,14 +57,23 @@ const Allocation* allocation_of(const void* address, std::size_t bytes) {
   return static_cast<const char*>(address) + bytes <= found->first + found->second.bytes ? &found->second : nullptr;
 }
 
-cudaStream_t queue_of(cudaStream_t stream) { return stream == cudaStreamLegacy ? nullptr : stream; }
+// Each device has its own default stream.
+cudaStream_t queue_of(cudaStream_t stream) {
+  return !stream || stream == cudaStreamLegacy ? reinterpret_cast<cudaStream_t>(8l + current_device) : stream;
+}
+
+// Only the memory of the device that does the work can be touched.
+void work_on(int device) {
+  for (const auto& [_, allocation] : state.live) allocation.allow(allocation.device == device);
+  for (const auto& [symbol, bytes] : state.symbols[std::max(device, 0)]) bytes.copy((char*)symbol, bytes.size());
+  state.working_device = device;
+}
 
 cudaError_t drain(cudaStream_t stream) {
   if (auto& queue = state.queues[queue_of(stream)]; !queue.empty()) {
-    for (const auto& [_, allocation] : state.live) allocation.allow(true);
     for (; !queue.empty(); queue.pop_front())
       if (state.fault.empty()) queue.front()();
-    for (const auto& [_, allocation] : state.live) allocation.allow(false);
+    work_on(-1);
   }
   if (state.fault.empty()) return cudaSuccess;
   state.last_fault = std::exchange(state.fault, "");
@@ -90,7 +107,10 @@ static std::unique_lock<std::recursive_mutex> locked() {
 
 void enqueue(cudaStream_t stream, std::function<void()> work) {
   LOCKED;
-  state.queues[queue_of(stream)].push_back(std::move(work));
+  state.queues[queue_of(stream)].push_back([work = std::move(work), device = current_device] {
+    if (device != state.working_device) work_on(device);
+    work();
+  });
 }
 
 bool called(const std::string& name) {
@@ -123,7 +143,11 @@ cudaError_t launch(dim3 grid, dim3 block, std::size_t argument_bytes, cudaStream
   if (!blocks || !threads || threads > 1024 || block.z > 64 || grid.x > 0x7FFFFFFF || grid.y > 65535 ||
       grid.z > 65535 || argument_bytes > 4096)
     return failing(cudaErrorInvalidConfiguration);
-  enqueue(stream, [=] { run_grid(grid, block, thread); });
+  enqueue(stream, [=] {
+    run_grid(grid, block, thread, setting("count sectors"));
+    const Traffic traffic = take_traffic();
+    state.counts["bytes used"] += traffic.used, state.counts["bytes fetched"] += traffic.fetched;
+  });
   return cudaSuccess;
 }
 
@@ -168,8 +192,20 @@ const char* cudaGetErrorString(cudaError_t error) {
                                               : "the double refused it";
 }
 
-cudaError_t cudaGetDeviceCount(int* count) { return *count = 2, cudaSuccess; }
-cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : failing(cudaErrorInvalidDevice); }
+cudaError_t cudaGetDeviceCount(int* count) { return *count = devices, cudaSuccess; }
+int double_device_of(const void* address) {
+  LOCKED;
+  const Allocation* found = allocation_of(address, 0);
+  return found ? found->device : 0;
+}
+int double_device() { return current_device; }
+cudaError_t cudaSetDevice(int device) {
+  return device >= 0 && device < devices ? (current_device = device, cudaSuccess) : failing(cudaErrorInvalidDevice);
+}
+
+cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, unsigned) {
+  return *memory = std::memset(new char[bytes], 0xFF, bytes), cudaSuccess;
+}
 
 cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
   LOCKED;
@@ -178,7 +214,7 @@ cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
     return failing(cudaErrorMemoryAllocation);
   if (bytes == 0) return *memory = nullptr, cudaSuccess;
   const std::size_t padded = (bytes + 15) / 16 * 16;
-  const Allocation made{state.next, (padded + page - 1) / page * page, bytes};
+  const Allocation made{state.next, (padded + page - 1) / page * page, bytes, current_device};
   state.next += made.page_bytes + page, state.live_bytes += bytes;
   made.allow(true), std::memset(made.pages, 0xFF, made.page_bytes), made.allow(false);
   *memory = made.pages + made.page_bytes - padded;
@@ -195,7 +231,8 @@ cudaError_t cudaFree(void* memory) {
     mmap(found->second.pages, found->second.page_bytes, PROT_NONE, unbacked | MAP_FIXED, -1, 0);
     state.live.erase(found);
   };
-  state.queues[nullptr].empty() ? release() : enqueue(nullptr, release);
+  const auto busy = std::ranges::find_if(state.queues, [](const auto& queue) { return !queue.second.empty(); });
+  busy == state.queues.end() ? release() : busy->second.push_back(release);
   return cudaSuccess;
 }
 
@@ -240,7 +277,8 @@ cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_pitch, const void* from, 
 
 cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from, std::size_t bytes, std::size_t offset,
                                cudaMemcpyKind) {
-  return std::memcpy((char*)symbol + offset, from, bytes), cudaSuccess;
+  LOCKED;
+  return state.symbols[current_device][(char*)symbol + offset].assign((const char*)from, bytes), cudaSuccess;
 }
 
 cudaError_t cudaMemsetAsync(void* memory, int byte, std::size_t bytes, cudaStream_t stream) {

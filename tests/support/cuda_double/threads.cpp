@@ -1,5 +1,7 @@
+#undef _FORTIFY_SOURCE  // whose longjmp refuses to go to another stack
 #include "threads.h"
 
+#include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -8,6 +10,7 @@
 #include <vector>
 
 #include "races.h"
+#include "sectors.h"
 
 uint3 threadIdx, blockIdx;
 dim3 blockDim, gridDim;
@@ -23,17 +26,20 @@ namespace {
 enum class Wait { shuffle, warp, block };
 
 // A fiber runs one thread after another. It stays with one that waits, and a new fiber takes the rest.
+// A ucontext only starts it: to switch with one would take a system call.
 struct Fiber {
-  ucontext_t context;
+  jmp_buf context;
   unsigned thread;
   Wait wait;
 } fibers[most_threads], *current;
 
-ucontext_t scheduler;
+jmp_buf scheduler;
 const std::function<void()>* body;
 std::vector<unsigned> unstarted;
 std::vector<Fiber*> waiting;
-std::uint64_t shuffled[most_threads];
+std::uint64_t shuffled[most_threads][2];
+// How many each thread of the block has come to.
+unsigned shuffles[most_threads];
 
 // Visits 0 to count in an order that no kernel should depend on.
 template <class F> void scrambled(std::size_t count, F visit) {
@@ -54,16 +60,30 @@ void run_unstarted() {
     unstarted.pop_back();
     (*body)();
   }
+  _longjmp(scheduler, 1);
 }
 
-void resume(Fiber* fiber) { swapcontext(&scheduler, &(current = fiber)->context); }
+void start(Fiber* fiber) {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {.ss_sp = stacks + (fiber - fibers) * stack_bytes, .ss_size = stack_bytes};
+  context.uc_link = nullptr;
+  makecontext(&context, run_unstarted, 0);
+  current = fiber;
+  if (!_setjmp(scheduler)) setcontext(&context);
+}
+
+void resume(Fiber* fiber) {
+  current = fiber;
+  if (!_setjmp(scheduler)) _longjmp(current->context, 1);
+}
 
 void wait(Wait reason) {
   Fiber* const own = current;
   own->thread = running.thread, own->wait = reason;
   waiting.push_back(own);
-  swapcontext(&own->context, &scheduler);
-  become(own->thread);
+  if (!_setjmp(own->context)) _longjmp(scheduler, 1);
+  become(current->thread);
 }
 
 // Every thread has ended or is waiting. A block's barrier opens last, because the others may yet come to it.
@@ -80,24 +100,23 @@ void release_waiting() {
 }
 
 void run_block() {
+  std::fill_n(shuffles, blockDim.x * blockDim.y * blockDim.z, 0);
   scrambled(blockDim.x * blockDim.y * blockDim.z, [](unsigned thread) { unstarted.push_back(thread); });
-  for (Fiber* fiber = fibers; !unstarted.empty(); ++fiber) {
-    getcontext(&fiber->context);
-    fiber->context.uc_stack = {.ss_sp = stacks + (fiber - fibers) * stack_bytes, .ss_size = stack_bytes};
-    fiber->context.uc_link = &scheduler;
-    makecontext(&fiber->context, run_unstarted, 0);
-    resume(fiber);
-  }
+  for (Fiber* fiber = fibers; !unstarted.empty(); ++fiber) start(fiber);
   while (!waiting.empty()) release_waiting();
 }
 
 }  // namespace
 
-void run_grid(dim3 grid, dim3 block, const std::function<void()>& kernel) {
+void run_grid(dim3 grid, dim3 block, const std::function<void()>& kernel, bool counts_sectors) {
   gridDim = grid, blockDim = block, body = &kernel;
-  scrambled(std::size_t(grid.x) * grid.y * grid.z, [&](std::size_t number) {
-    running = {.block = number}, blockIdx = unravel(number, grid);
+  const std::size_t blocks = std::size_t(grid.x) * grid.y * grid.z, sampled = std::min<std::size_t>(blocks, 128);
+  std::size_t done = 0;
+  scrambled(blocks, [&](std::size_t number) {
+    const Watch watch = !counts_sectors ? Watch::races : done++ < sampled ? Watch::sectors : Watch::nothing;
+    running = {.watch = watch, .block = number}, blockIdx = unravel(number, grid);
     run_block();
+    end_requests(double(blocks) / sampled);
   });
   forget_accesses();
 }
@@ -106,11 +125,12 @@ void sync_block() { wait(Wait::block); }
 void sync_warp() { wait(Wait::warp); }
 
 std::uint64_t shuffle(std::uint64_t bits, unsigned lane) {
-  shuffled[running.thread] = bits;
+  // In turns, or the next shuffle would overwrite what a lane has yet to read.
+  const unsigned turn = ++shuffles[running.thread], source = running.thread / warp_size * warp_size + lane;
+  shuffled[running.thread][turn % 2] = bits;
   wait(Wait::shuffle);
-  bits = shuffled[running.thread / warp_size * warp_size + lane];
-  wait(Wait::shuffle);  // or the next shuffle would overwrite what a lane has yet to read
-  return bits;
+  if (shuffles[source] < turn) fault("a shuffle reads from a thread that takes no part in it");
+  return shuffled[source][turn % 2];
 }
 
 }  // namespace gpu_double

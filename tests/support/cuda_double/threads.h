@@ -10,8 +10,12 @@ namespace gpu_double {
 
 constexpr unsigned warp_size = 32, most_threads = 1024;
 
+// What is done at each access to memory. Sectors are counted in a sample of the blocks.
+enum class Watch { races, sectors, nothing };
+
 // Where the running thread is, and which barriers it has passed.
 struct Running {
+  Watch watch;
   std::uint64_t block;
   unsigned thread;
   // The clock counts the barriers of the block. The others hold its time at the last __syncthreads and __syncwarp.
@@ -26,7 +30,7 @@ inline bool is_on_a_threads_stack(const void* address) {
   return std::uintptr_t(address) - std::uintptr_t(stacks) < most_threads * stack_bytes;
 }
 
-void run_grid(dim3 grid, dim3 block, const std::function<void()>& kernel);
+void run_grid(dim3 grid, dim3 block, const std::function<void()>& kernel, bool counts_sectors);
 
 void sync_block();
 void sync_warp();

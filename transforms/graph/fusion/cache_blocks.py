@@ -8,15 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from lingraph.core.layout import Layout
 from lingraph.core.matrix_operation import MatrixOperation
-from lingraph.core.sizes import Size, is_fixed, nominal, range_length, symbols_in, tidy
-from lingraph.core.structure import Blank, Scan, Update, View, every_step, is_fallback, is_parallel, reshape, view
-from lingraph.core.values import ArrayType, Function, Step, Value, apply, substituted
-from lingraph.library_nodes.elementwise import evaluate
-from lingraph.library_nodes.reduce import BODIES, COMBINERS, Reduce
+from lingraph.core.sizes import Size, is_fixed, nominal, symbols_in
+from lingraph.core.structure import Scan, View, every_step, is_fallback, is_parallel
+from lingraph.core.values import Function, Step, Value, apply, substituted
 from lingraph.transforms.graph.cost import effort
-from lingraph.transforms.graph.fusion.cuts import Cut, cut_of, on_block, resized
+from lingraph.transforms.graph.fusion.blockwise import Blockwise, Operand
+from lingraph.transforms.graph.fusion.cuts import Cut, cut_of, resized
 
 #: In bytes: an array that the second-level cache can't hold, a block of which it holds several, and one of a loop's
 #: arrays, of which the first-level cache holds several.
@@ -27,9 +25,6 @@ FEWEST_BLOCKS, FEWEST_IN_LOOP = 32, 4
 SMALLEST_ROW = 512
 #: The entries that fill a vector, the operations that a loop needs for threads, and what an unknown size counts as.
 LANES, LEAST_WORK, UNKNOWN = 8, 1e6, 2**14
-
-#: A value, and the axis along which it is cut.
-Operand = tuple[Value, int | None]
 
 
 def in_cache_blocks(function: Function, hints: Mapping[str, int]) -> Function:
@@ -91,54 +86,22 @@ def _stages(function: Function, length: Size) -> list[dict[Step, Cut]]:
 
 
 @dataclass
-class Group:
-    """Steps that can all run on the same block."""
+class Group(Blockwise):
+    """Steps that can all run on the same block, and the choice of its height."""
 
-    function: Function
-    cuts: dict[Step, Cut]
-    length: Size
     hints: Mapping[str, int]
 
     def blocked(self) -> dict[Value, Value]:
         """The new value of each output, or nothing if blocks would not pay."""
-        failures = {x for cut in self.cuts.values() for x in cut.failures}
-        if len(failures) > 1 or not (height := self._height()):
+        if not (height := self._height()):
             return {}
-        count = range_length(0, self.length - height, height) if height > 1 else self.length
-        rest = tidy(self.length - count * height)
-        if not self._loops and not self._saves_traffic(height, has_rest=rest != 0):
-            return {}
-        parts = [(0, count, height), *[(count, 1, rest)] * (rest != 0)]
-        stacks = [self._scan(*part, height, counts_entries=True in failures) for part in parts]
-        return {
-            value: self._joined(value, axis, [*zip(parts, own, strict=True)], height)
-            for (value, axis), *own in zip(self._outputs, *stacks, strict=True)
-        }
+        pays = self._loops or self._saves_traffic(height, has_rest=self._split(height)[1] != 0)
+        return self.in_blocks(height) if pays else {}
 
     @functools.cached_property
     def _loops(self) -> list[Step]:
         loops = (step for step in self.cuts if isinstance(step.operation, Scan))
         return [step for step in loops if _count(effort(step), self.hints) >= LEAST_WORK]
-
-    @functools.cached_property
-    def _outputs(self) -> list[Operand]:
-        """What is needed outside. The views of it are made again there."""
-
-        def is_needed(value: Value) -> bool:
-            return any(
-                user not in self.cuts or (user and isinstance(user.operation, View) and is_needed(user.outputs[0]))
-                for user in self.function.users[value]
-            )
-
-        return [(x, axis) for x, axis in self._stored if is_needed(x)]
-
-    @functools.cached_property
-    def _computing(self) -> list[tuple[Step, Cut]]:
-        return [(step, cut) for step, cut in self.cuts.items() if not isinstance(step.operation, View)]
-
-    @functools.cached_property
-    def _stored(self) -> list[Operand]:
-        return [x for step, cut in self._computing for x in zip(step.outputs, cut.outputs, strict=True)]
 
     @functools.cached_property
     def _reads(self) -> Counter[Operand]:
@@ -196,45 +159,3 @@ class Group:
             is_copied = axis != 0 or has_rest
             after.append(self._row(value, axis) * (2 / height if axis is None else 3 if is_copied else 1))
         return max(before) * length >= LARGE and sum(after) <= 0.8 * sum(before)
-
-    def _blocks(self, value: Value, axis: int, part: tuple[Size, Size, Size], spacing: int) -> Layout:
-        """The view that stacks some blocks of a value: the number of the first, how many they are, and their height."""
-        (first, count, height), whole = part, Layout.dense(value.shape)
-        block = whole.sliced(axis, first * spacing, height)
-        return Layout.of_axes([(count, spacing * whole.strides[axis]), *block.axes], block.offset)
-
-    def _scan(self, first: Size, count: Size, height: Size, spacing: int, counts_entries: bool) -> Sequence[Value]:
-        """Each output's stack, for `count` blocks from the one numbered `first`."""
-        inner: dict[Value, Value] = {}
-        given: dict[Operand, Value] = {}
-        for step, cut in self.cuts.items():
-            operands = [
-                inner.get(x) or given.setdefault((x, axis), Value(ArrayType(resized(x.shape, axis, height), x.dtype)))
-                for x, axis in zip(step.inputs, cut.inputs, strict=True)
-            ]
-            inner.update(zip(step.outputs, on_block(step, cut, self.length, height, operands), strict=True))
-        results = tuple(inner[value] for value, _ in self._outputs)
-        users = Function(tuple(given.values()), results).users
-        sliced = [(x, axis) for (x, axis), block in given.items() if axis is not None and users[block]]
-        whole = [x for (x, axis), block in given.items() if axis is None and users[block]]
-        body = Function((*(given[x] for x in sliced), *(given[x, None] for x in whole)), results)
-        loop = Scan(body, count, 0, len(sliced), first=first, parallel=True, block=spacing * counts_entries)
-        return apply(
-            loop, *(view(x, self._blocks(x, axis, (first, count, height), spacing)) for x, axis in sliced), *whole
-        )
-
-    def _joined(
-        self, value: Value, axis: int | None, stacks: Sequence[tuple[tuple[Size, Size, Size], Value]], spacing: int
-    ) -> Value:
-        """An output, from the stacks of its blocks."""
-        if axis is None:
-            assert value.step
-            kind = self.cuts[value.step].combine
-            totals = [Reduce(kind, f"lambda a, b: {BODIES[kind]}", [0])(stack)[0] for _, stack in stacks]
-            return evaluate(COMBINERS[kind], value.dtype, *totals) if totals[1:] else totals[0]
-        if axis == 0 and len(stacks) == 1:
-            return reshape(stacks[0][1], value.shape)
-        (whole,) = apply(Blank(value.type))
-        for part, stack in stacks:
-            (whole,) = apply(Update(self._blocks(value, axis, part, spacing)), whole, stack)
-        return whole

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from lingraph.core.matrix_operation import batch_of
 from lingraph.core.structure import View
 from lingraph.core.values import Function, Op, Step, Value, apply, close_over, substituted
 from lingraph.library_nodes.base import Primitive
@@ -66,7 +65,7 @@ def _lane_group(step: Step) -> object:
     has_vector = any("1" in link.cores()[name] for name in node.inputs if name != "_ipiv")
     if has_vector or not is_batched([link]) or not is_small([link]):
         return None
-    return step.inputs[0].dtype, batch_of(step.outputs[0].shape, link.cores()[node.outputs[0]])
+    return step.inputs[0].dtype, link.batch
 
 
 def _chains(function: Function) -> dict[Step, list[Step]]:

@@ -1,13 +1,17 @@
-"""For the GPU: joins steps on small arrays into one kernel, loops and branches too, instead of a launch for each."""
+"""For the GPU: puts steps, loops and branches on small arrays into one kernel, instead of a launch for each."""
 
+import dataclasses
 import math
 
 from lingraph.core.operation import Operation
-from lingraph.core.structure import Assume, Blank, Cond, Scan, Update, View, While, reshape
-from lingraph.core.values import Function, Step, Value, apply, close_over, substituted
+from lingraph.core.structure import Assume, Blank, Cond, Scan, Update, View, While, is_parallel, reshape
+from lingraph.core.values import ArrayType, Function, Step, Value, apply, close_over, substituted
+from lingraph.library_nodes import Getrf, Getri, Getrs, Inv, Solve
 from lingraph.library_nodes.cuda.small import runs_in_a_thread
 from lingraph.library_nodes.elementwise import FormulaNode
 from lingraph.transforms.emit.storage import fits_on_stack
+from lingraph.transforms.graph.fusion.blockwise import Blockwise
+from lingraph.transforms.graph.fusion.cuts import cut_of, on_block, resized
 from lingraph.transforms.graph.fusion.fuse import BRIEF_REDUCTION
 
 
@@ -16,7 +20,7 @@ def merge_launches(function: Function) -> Function:
 
     The run becomes a parallel scan of one trip, which is emitted as a map.
     """
-    function = function.rewritten(_inside_bodies)
+    function = _join_solves(_loops_in_threads(function)).rewritten(_inside_bodies)
     better: dict[Value, Value] = {}
     for run in _runs(function):
         working = [step for step in run if not isinstance(step.operation, View | Assume | Blank)]
@@ -29,8 +33,53 @@ def merge_launches(function: Function) -> Function:
     return Function(function.parameters, substituted(function.results, better))
 
 
+def _loops_in_threads(function: Function) -> Function:
+    """loop(batch(f)) = batch(loop(f)), with a thread for each entry. Independent trips get a thread each too."""
+    better: dict[Value, Value] = {}
+    for step in function.steps:
+        if isinstance(loop := step.operation, Scan) and not loop.parallel:
+            better |= _by_entry(function, step, loop) if loop.carries else _by_trip(step, loop)
+    return Function(function.parameters, substituted(function.results, better))
+
+
+def _by_entry(function: Function, step: Step, loop: Scan) -> dict[Value, Value]:
+    lengths = () if _is_brief(step) else dict.fromkeys(x.shape[0] for x in step.inputs[: loop.carries] if x.shape)
+    for length in lengths:
+        if cut := cut_of(step, length):
+            types = (ArrayType(resized(x.shape, i, 1), x.dtype) for x, i in zip(step.inputs, cut.inputs, strict=True))
+            alone = on_block(step, cut, length, 1, [*map(Value, types)])[0].step
+            if alone and _is_brief(alone):
+                return Blockwise(function, {step: cut}, length).in_blocks(1)
+    return {}
+
+
+def _by_trip(step: Step, loop: Scan) -> dict[Value, Value]:
+    if not loop.is_traced or not _is_brief(step):
+        return {}
+    return dict(zip(step.outputs, apply(dataclasses.replace(loop, parallel=True), *step.inputs), strict=True))
+
+
+def _join_solves(function: Function) -> Function:
+    """getrs(getrf(A), B) = solve(A, B), and so for an inverse, where nothing else needs the factors."""
+    better: dict[Value, Value] = {}
+    for step in function.steps:
+        node, first = step.operation, step.inputs[0].step if step.inputs else None
+        if not (isinstance(node, Getrs | Getri) and first and isinstance(factorise := first.operation, Getrf)):
+            continue
+        (lu, pivots, status), (x, own_status), users = first.outputs, step.outputs, function.users
+        is_alone = users[lu] == users[pivots] == [step] and not users[status] and not users[own_status]
+        is_plain = (
+            node.check and not factorise.check and not (isinstance(node, Getrs) and (node.trans or node.conjugate))
+        )
+        if is_alone and is_plain and step.inputs[-1] is pivots and not (node.pins or factorise.pins):
+            whole = (Solve if isinstance(node, Getrs) else Inv)(node.name)
+            whole = whole.replace(origin=node.describe(), implementation=node.implementation)
+            (better[x],) = whole(*first.inputs, *step.inputs[1:-1])
+    return Function(function.parameters, substituted(function.results, better))
+
+
 def _inside_bodies(step: Step, inputs: tuple[Value, ...]) -> tuple[Value, ...]:
-    is_open = step.operation.bodies and not _is_brief(step)
+    is_open = step.operation.bodies and not is_parallel(step.operation) and not _is_brief(step)
     return apply(step.operation.map_bodies(merge_launches) if is_open else step.operation, *inputs)
 
 
@@ -53,6 +102,8 @@ def _is_brief(step: Step, nested: bool = False) -> bool:
     node = step.operation
     if isinstance(node, View | Assume):
         return True
+    if is_parallel(node) and not nested:
+        return False
     held = step.outputs[: node.carries] if isinstance(node, Scan) and not nested else step.outputs
     if not all(fits_on_stack(value.type) for value in held):
         return False

@@ -14,6 +14,7 @@ double.double_count.restype = double.double_pending.restype = ctypes.c_long
 __version__ = "double"
 TO_DEVICE, TO_HOST = 1, 2
 _local = threading.local()
+allocations = collections.deque(maxlen=1000)
 
 
 class CUDARuntimeError(RuntimeError):
@@ -60,14 +61,15 @@ class Device:
         self.id = device
 
     def __enter__(self):
-        self.outer, _local.device = _current_device(), self.id
+        self.outer = _current_device()
+        _call("cudaSetDevice", self.id)
 
     def __exit__(self, *_):
-        _local.device = self.outer
+        _call("cudaSetDevice", self.outer)
 
 
 def _current_device():
-    return getattr(_local, "device", 0)
+    return double.double_device()
 
 
 class MemoryPointer:
@@ -81,6 +83,12 @@ def _allocate(size):
     memory = MemoryPointer(address.value or 0, _current_device(), None)
     weakref.finalize(memory, double.cudaFree, address)
     return memory
+
+
+def _allocate_for_others(size):
+    """As `_allocate`, and counted, so that a test can tell what comes from the pool."""
+    allocations.append(size)
+    return _allocate(size)
 
 
 class ndarray:
@@ -101,7 +109,8 @@ class ndarray:
 
     def _fetched(self):
         """Its address, all the bytes that it spans, and its elements among those."""
-        get_current_stream().synchronize()
+        with Device(self.data.device_id):
+            get_current_stream().synchronize()
         low, high = np.lib.array_utils.byte_bounds(self._outline())
         span = np.empty(high - low, np.uint8)
         _call("cudaMemcpy", span.ctypes.data, low, span.size, TO_HOST)
@@ -189,7 +198,7 @@ def asarray(a):
         return ndarray(
             interface["shape"],
             interface["typestr"],
-            MemoryPointer(interface["data"][0], 0, a),
+            MemoryPointer(interface["data"][0], double.double_device_of(ctypes.c_size_t(interface["data"][0])), a),
             interface.get("strides"),
         )
     a = np.asarray(a)
@@ -204,6 +213,7 @@ def from_dlpack(a):
 
 
 cuda = SimpleNamespace(
+    alloc=_allocate_for_others,
     Device=Device,
     Stream=Stream,
     get_current_stream=get_current_stream,
