@@ -7,6 +7,7 @@ import functools
 import os
 import tempfile
 import time
+from typing import Any
 
 import numpy as np
 
@@ -50,10 +51,12 @@ def choice(output: str | None) -> None:
 
 
 def planning(_: str | None) -> None:
+    def step(pair: Any, _: int) -> Any:
+        a, b = pair
+        return np.tanh(np.linalg.solve(b, a)), np.tanh(a @ b)[::-1]
+
     def tangle(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        for _ in range(125):
-            a, b = np.tanh(np.linalg.solve(b, a)), np.tanh(a @ b)[::-1]
-        return a + b
+        return np.add(*functools.reduce(step, range(125), (a, b)))  # a `for` would stay one loop
 
     a = np.eye(64)
     with tempfile.TemporaryDirectory() as os.environ["LINGRAPH_CACHE_DIR"]:

@@ -8,7 +8,7 @@ import resource
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -52,10 +52,12 @@ def steps(size: int) -> tuple[Any, ...]:
 
 
 def nodes(size: int) -> tuple[Any, ...]:
+    def step(pair: Any, _: int) -> Any:
+        a, b = pair
+        return np.tanh(np.linalg.solve(b, a)), np.tanh(a @ b) / 64 + np.eye(64)
+
     def tangle(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        for _ in range(size // 5):
-            a, b = np.tanh(np.linalg.solve(b, a)), np.tanh(a @ b) / 64 + np.eye(64)
-        return a + b
+        return np.add(*reduce(step, range(size // 5), (a, b)))  # a `for` would stay one loop
 
     return tangle, regular(64), regular(64)
 

@@ -25,6 +25,12 @@ WITHOUT_NVCC = (
     "test_decompositions.py::test_numpys",
     "test_failures",
     "test_gpu_calls",
+    "test_gpu_counts.py::test_a_",
+    "test_gpu_counts.py::test_an_",
+    "test_gpu_counts.py::test_batched",
+    "test_gpu_counts.py::test_one_",
+    "test_gpu_counts.py::test_s",
+    "test_gpu_counts.py::test_teams_run_every_node[batch0",
     "test_gpu_plans.py::test_the_card",
     "test_gradient_calls.py::test_loops",
     "test_gradient_rules",
@@ -91,6 +97,12 @@ def default_target(pytestconfig):
             patch.setattr(lg.compile, "__defaults__", ("cuda", *lg.compile.__defaults__[1:]))
             patch.setitem(lg.jit.__kwdefaults__, "target", "cuda")
         yield
+
+
+@pytest.fixture(scope="session")
+def real_toolkit(pytestconfig):
+    """NVIDIA's, where the double has taken its place."""
+    return pytestconfig.stash[REAL_TOOLKIT]
 
 
 @pytest.fixture(autouse=True)

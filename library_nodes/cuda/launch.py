@@ -12,7 +12,7 @@ from lingraph.core.sizes import Size, is_fixed, pieces
 from lingraph.core.values import ArrayType
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.lowering import error_context
-from lingraph.library_nodes.lowering.gpu_maps import WARP, launch
+from lingraph.library_nodes.lowering.gpu_maps import WARP, block_size, launch
 from lingraph.library_nodes.lowering.nest import Nest
 from lingraph.library_nodes.lowering.request import Request
 from lingraph.library_nodes.lowering.tasklet import bounds_tests, implied_pointers, kernel_tasklet
@@ -90,8 +90,7 @@ def launched(request: Request, work: Kernels) -> dace.nodes.NestedSDFG:
 
 
 def _add_kernel(nest: Nest, stage: Stage, preamble: list[str]) -> None:
-    # Few threads go into small blocks, which spread over the whole card.
-    block = WARP if is_fixed(stage.threads) and stage.threads < 128 * stage.block else stage.block
+    block = block_size(stage.threads, stage.block)
     index = f"const lg::Index {THREAD} = lg::Index(_lg_block) * {block} + _lg_lane;"
     code = "\n".join([*preamble, index, f"if ({THREAD} < {cpp.size(stage.threads)}) {_indented(stage.lines)}"])
     state, words = nest.add_state(), set(re.findall(r"\w+", code))

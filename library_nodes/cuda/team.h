@@ -76,7 +76,11 @@ template <class T, int Lanes> class Team {
     constexpr unsigned parts = parts_of<S>;
     const Matrix<S> a = stack.at(batch_, entry_);
     const bool by_columns = a.down == 1 && a.across != 1;
-    each(is_wanted ? M::rows * M::cols * parts : 0, [&](unsigned k) LG_INLINE_LAMBDA {
+    // It starts where a sector of memory does, and ends with the numbers before that.
+    constexpr unsigned count = M::rows * M::cols * parts;
+    const unsigned start = -reinterpret_cast<std::uintptr_t>(a.data) % 32 / (sizeof(S) / parts) % count;
+    each(is_wanted ? count : 0, [&](unsigned k) LG_INLINE_LAMBDA {
+      k += k + start < count ? start : start - count;
       const unsigned at = k / parts, i = by_columns ? at % M::rows : at / M::cols,
                      j = by_columns ? at / M::rows : at % M::cols;
       move(reinterpret_cast<Real<unblocked::Element<M>>*>(&tile(i, j))[k % parts],

@@ -1,13 +1,14 @@
 """Putting nodes of a state into the maps that DaCe makes kernels of."""
 
 import copy
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import dace
 import sympy
 
-from lingraph.core.sizes import Size, as_size, nominal, range_length
+from lingraph.core.sizes import Size, as_size, is_fixed, nominal, range_length
 
 WARP = 32
 #: How many blocks a grid may have along its second and third axis.
@@ -37,10 +38,17 @@ def enclose(
     return entry
 
 
+def block_size(threads: Size, usual: int) -> int:
+    """Few threads go into small blocks, which spread over the whole card."""
+    return WARP if is_fixed(threads) and threads < 128 * usual else usual
+
+
 def launch(state: dace.SDFGState, node: dace.nodes.Node, blocks: Size, threads: int) -> None:
     """Makes a kernel in which the node runs once for each `_lg_block` and `_lg_lane`."""
     inner = enclose(state, node, {"_lg_lane": threads}, dace.ScheduleType.GPU_ThreadBlock)
-    enclose(state, inner, {"_lg_block": blocks}, dace.ScheduleType.GPU_Device)
+    outer = enclose(state, inner, {"_lg_block": blocks}, dace.ScheduleType.GPU_Device)
+    if threads <= WARP:  # without a least number of blocks, ptxas may spill a few registers to fit more of them
+        outer.map.gpu_launch_bounds = f"{threads}, 1"
 
 
 def spread_over_threads(state: dace.SDFGState, entry: dace.nodes.MapEntry) -> None:
@@ -57,4 +65,5 @@ def spread_over_threads(state: dace.SDFGState, entry: dace.nodes.MapEntry) -> No
         counts[name] = lengths[axis] if axis == across else sympy.Min(lengths[axis], MOST_ROWS)
         ranges[axis] = (first, first, 1) if axis == across else (first, last, step * MOST_ROWS)
     entry.map.range, entry.map.schedule = dace.subsets.Range(ranges), dace.ScheduleType.Sequential
-    enclose(state, entry, counts, dace.ScheduleType.GPU_Device).map.gpu_block_size = [4 * WARP, 1, 1]
+    block = block_size(math.prod(counts.values()), 4 * WARP)
+    enclose(state, entry, counts, dace.ScheduleType.GPU_Device).map.gpu_block_size = [block, 1, 1]

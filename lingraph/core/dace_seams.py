@@ -140,29 +140,27 @@ def _place_kernel_temporaries(sdfg: dace.SDFG) -> None:
             first, state = owner.start_block, owner.add_state("host_use", is_start_block=True)
             state.add_nedge(state.add_tasklet("nothing", {}, {}, ""), state.add_access(name), dace.Memlet())
             owner.add_edge(state, first, dace.InterstateEdge())
-        elif (
-            _is_only_pointed_at(name, owner) and (size := int(array.total_size) * array.dtype.bytes) <= room[kernels[0]]
-        ):
-            room[kernels[0]] -= size
+        elif (edges := _pointers_to(name, owner)) and array.total_size * array.dtype.bytes <= room[kernels[0]]:
+            room[kernels[0]] -= array.total_size * array.dtype.bytes
             array.shape = (1,) * len(array.shape)  # which the pass goes by, whereas allocation goes by `total_size`
+            for edge in edges:
+                edge.data.allow_oob = True
     mover = move_array_out_of_kernel.MoveArrayOutOfKernel()
     mover.layout, mover.raise_on_unsupported = "contiguous", False
     mover.apply_pass(sdfg, {})
 
 
-def _is_only_pointed_at(name: str, sdfg: dace.SDFG) -> bool:
-    """Whether a thread's array of fixed size is used only by C++ tasklets and views, which never ask for its shape."""
+def _pointers_to(name: str, sdfg: dace.SDFG) -> list[Any]:
+    """The edges of a thread's array of fixed size, if they all lead to C++ tasklets and views, which ignore its shape."""
     array = sdfg.arrays[name]
-    if array.storage != dace.StorageType.Register or dace.symbolic.issymbolic(array.total_size):
-        return False
-    return all(
+    edges = [e for state in sdfg.states() for x in state.data_nodes() if x.data == name for e in state.all_edges(x)]
+    are_pointers = all(
         "views" in (edge.src_conn, edge.dst_conn)
         or any(getattr(end, "language", None) == dace.Language.CPP for end in (edge.src, edge.dst))
-        for state in sdfg.states()
-        for node in state.data_nodes()
-        if node.data == name
-        for edge in state.all_edges(node)
+        for edge in edges
     )
+    is_private = array.storage == dace.StorageType.Register and not dace.symbolic.issymbolic(array.total_size)
+    return edges if is_private and are_pointers else []
 
 
 def _passing_complex_numbers(launcher: re.Match[str]) -> str:

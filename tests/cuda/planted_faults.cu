@@ -1,8 +1,8 @@
 // A few of the GPU's primitives without a graph around them, so that they build quickly with a fault planted.
 #define LINGRAPH_DEVICE
 
-#include "cuda/device.cpp"
 #include "cuda/primitives.tpp"
+#include "planted.h"
 
 using namespace lg;
 
@@ -26,10 +26,4 @@ void program(void* failure, void* const* slots) {
 
 }  // namespace
 
-extern "C" const char* run(void* const* slots) try {
-  Failure failure{Failure::Policy::raise};
-  cuda::run_call(failure, program, &failure, slots);
-  return failure.cause == Cause::none ? "" : "a node failed";
-} catch (const Abandon& error) {
-  return strdup(error.reason.c_str());
-}
+extern "C" const char* run(void* const* slots) { return run_planted(program, slots); }

@@ -59,18 +59,23 @@ FAULTS = {
     "a read on the host": (
         "statuses.h",
         "  Record* const first",
-        "  if (*statuses) return;\n  Record* const first",
+        "  if (*statuses.codes) return;\n  Record* const first",
         CRASH,
     ),
     "an overrun": ("batch.h", "if (i < rows) body", "body", CRASH),
-    "memory that was never written": ("primitives.tpp", "set_identity(out.stored);", "void();", "a wrong result"),
-    "a handle on another stream": (
-        "device.cpp",
-        "  return handle;",
-        "  return cublasSetStream(handle, cudaStream_t(99)), handle;",
+    "memory that was never written": (
+        "primitives.tpp",
+        "copying(b, out.stored)",
+        "copying(out.stored.read(), out.stored)",
         "a wrong result",
     ),
-    "no wait at the end": ("device.cpp", "  collect();\n  pool", "  pool", "a wrong result"),
+    "a handle on another stream": (
+        "device.cpp",
+        "  return own.handle;",
+        "  return set_stream(own.handle, cudaStream_t(99)), own.handle;",
+        "a wrong result",
+    ),
+    "no wait at the end": ("device.cpp", "  collect();\n  if (within", "  if (within", "a wrong result"),
     "threads that depend on each other": (
         "scaling.h",
         "to[e](i, j) = x;",
@@ -79,15 +84,30 @@ FAULTS = {
     ),
     "a grid without blocks": ("batch.h", "(count + block - 1) / block", "count / block", "launching a kernel"),
 }
+SHARED_RACE = "a race in shared memory"
+IN_TEAMS = {
+    "none in teams": ("team.h", "", "", ""),
+    "no barrier after a team's writes": ("team.h", "    __syncwarp();\n", "", SHARED_RACE),
+    "a pivot row read too early": (
+        "team_algorithms.h",
+        "    __syncwarp();\n    unblocked::note",
+        "unblocked::note",
+        SHARED_RACE,
+    ),
+    "a shuffle from the wrong lane": ("team_algorithms.h", "(row.at[j]), j)", "(row.at[j]), 0)", "a wrong result"),
+    "a shuffle that some threads skip": ("reduce.h", "  LG_UNROLL(1)", "if (first >= count) return;", "takes no part"),
+    "staging that is reused too early": ("warp.h", "pitch + k];\n    __syncwarp();", "pitch + k];", SHARED_RACE),
+    "no barrier in a block": ("blocks.h", "top, k);\n  __syncthreads();", "top, k);", SHARED_RACE),
+}
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", FAULTS | IN_TEAMS)
 def test_a_planted_fault(fault, double, tmp_path):
-    name, right, wrong, symptom = FAULTS[fault]
+    name, right, wrong, symptom = (FAULTS | IN_TEAMS)[fault]
     file = shutil.copytree(INCLUDE_FOLDER, tmp_path / "include") / "cuda" / name
     assert right in file.read_text()
     file.write_text(file.read_text().replace(right, wrong, 1))
-    source, kit = Path(__file__).with_name("planted_faults.cu"), toolkit()
+    source, kit = Path(__file__).with_name("planted_teams.cu" if fault in IN_TEAMS else "planted_faults.cu"), toolkit()
     kernels = kit.compile(source, "90", "-Iinclude", "-O0", folder=tmp_path)
     toolchain().run(kernels, *kit.link_options, "-shared", "-o", "faulty.so", folder=tmp_path)
     done = subprocess.run(

@@ -44,7 +44,9 @@ def test_gpu_arrays_are_used_where_they_are(inverse, cp, wrap):
 def test_gpu_arrays_are_not_copied(inverse, cp, double):
     a, x = cp.asarray(regular(6)), cp.empty((6, 6))
     inverse(A=a, X=x)
-    assert double.counts(lambda: inverse(A=ByInterface(a), X=ByDlpack(x)), "cudaMalloc", "copy") == [0, 0]
+    cp.allocations.clear()
+    made, copies = double.counts(lambda: inverse(A=ByInterface(a), X=ByDlpack(x)), "cudaMalloc", "copy")
+    assert (made, copies) == (len(cp.allocations), 0)  # only temporaries, from CuPy's pool
 
 
 def test_any_layout_and_either_side(inverse, cp):
@@ -165,14 +167,41 @@ def test_threads_keep_their_own_failures(inverse):
 def test_another_device(inverse, cp):
     if cp.cuda.runtime.getDeviceCount() < 2:
         pytest.skip("there is one device")
-    a, x = cp.asarray(regular(3)), cp.empty((3, 3))
-    inverse(A=a, X=x)
-    with cp.cuda.Device(1):
-        other = cp.asarray(regular(3))
-        with pytest.raises(lg.DeviceError, match="the current device is 1"):
-            inverse(A=a, X=x)
-    with pytest.raises(lg.DeviceError, match=r"A is on device 1.*CUDA_VISIBLE_DEVICES"):
-        inverse(A=other, X=x)
+    weights, arrays = dense(40), []
+    f = lg.jit(lambda a: la.solve(a, weights) * la.inv(a[:3, :3]).sum())
+    for number in 0, 1:
+        with cp.cuda.Device(number):
+            arrays.append((cp.asarray(regular(40) + number), cp.empty((40, 40)), cp.asarray(np.eye(40)[::-1].copy())))
+    for a, x, singular_corner in arrays * 2:
+        inverse(A=ByDlpack(a), X=x)
+        assert_close(x.get(), la.inv(a.get()))
+        for got in f(a), f(a):
+            assert got.data.device_id == a.data.device_id
+            assert_close(got.get(), x.get() @ weights * la.inv(a.get()[:3, :3]).sum())
+        with pytest.raises(lg.SingularMatrixError):
+            f(singular_corner)
+        assert cp.cuda.runtime.getDevice() == 0
+    with pytest.raises(lg.DeviceError, match="on devices 0 and 1"):
+        inverse(A=arrays[0][0], X=arrays[1][1])
+
+
+def test_a_call_runs_on_the_current_stream_and_leaves_the_others_alone(cp, double):
+    f, (a, queued) = lg.jit(lambda a: np.tanh(la.solve(a, a @ a))), map(cp.asarray, (regular(40), np.eye(40)))
+    f(a)
+    queued[...] = a
+    with cp.cuda.Stream(non_blocking=True):
+        result = f(a)
+    assert double.library.double_pending() > 0
+    assert_close(result.get(), np.tanh(regular(40)))
+
+
+def test_a_callback_makes_a_call_of_its_own():
+    inner = lg.jit(lambda a: la.inv(a), on_failure="nan")
+    f = lg.jit(lambda a, s: la.solve(s, np.nan_to_num(lg.callback(inner, a, a + 1))))
+    assert_close(f(regular(3) - 1, np.eye(3)), la.inv(regular(3)))
+    assert not f(-np.ones((3, 3)), np.eye(3)).any()
+    with pytest.raises(lg.SingularMatrixError):
+        f(regular(3), np.zeros((3, 3)))
 
 
 def test_a_temporary_that_is_too_large(cp):
@@ -240,7 +269,7 @@ def test_the_real_cupy_has_what_the_double_has():
         assert {"ptr", "device_id"} <= set(dir(cupy.cuda.MemoryPointer))
         assert "memptr=None, strides=None" in cupy.ndarray.__doc__
         assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)
-        cupy.cuda.Device.compute_capability, cupy.cuda.get_current_stream, cupy.cuda.runtime.getDevice
+        cupy.cuda.Device.compute_capability, cupy.cuda.get_current_stream, cupy.cuda.runtime.getDevice, cupy.cuda.alloc
     """
     assert without_the_double(code).stderr == ""
 

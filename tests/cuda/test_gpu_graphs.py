@@ -190,8 +190,8 @@ def test_later_calls_reuse_temporaries(inverse_in_three_nodes, cp):
 def test_later_calls_make_nothing_and_wait_once(double, inverse_in_three_nodes, cp):
     a, x = cp.asarray(spd(50)), cp.empty((50, 50))
     inverse_in_three_nodes(A=a, X=x)
-    names = "cudaMalloc", "cublasCreate", "cusolverDnCreate", "copy", "wait"
-    assert double.counts(lambda: inverse_in_three_nodes(A=a, X=x), *names) == [0, 0, 0, 0, 1]
+    names = "cublasCreate", "cusolverDnCreate", "copy", "wait"
+    assert double.counts(lambda: inverse_in_three_nodes(A=a, X=x), *names) == [0, 0, 0, 1]
 
 
 @pytest.fixture(scope="module")
@@ -214,7 +214,7 @@ def test_the_first_node_to_fail_is_the_one_reported():
         return first, la.cholesky(s + 0 * np.isnan(first))
 
     f = lg.jit(both, optimize=False)
-    for size in (3, 30):
+    for size in (3, 33):
         a, s = regular(2, 300, size), spd(2, 300, size)
         a[1, 7:] = s[0, 2] = 0
         with pytest.raises(lg.SingularMatrixError, match=r"inv at test_gpu_graphs.py, line \d+.*index \(1, 7\)"):

@@ -12,7 +12,7 @@ from lingraph import library_nodes as nodes
 la = np.linalg
 SINGLE = ["Dn getrf", "Dn getrs", "Dn potrf", "Dn potrs", "gemm", "gemv", "dot", "trsm", "trsv", "syrk", "geam"]
 BATCHED = ["getrfBatched", "getrsBatched", "Dn potrfBatched", "trsmBatched", "gemmStridedBatched", "gemmBatched"]
-DECOMPOSING = ["Dn geqrf", "Dn orgqr", "Dn syevd", "Dn gesvd"]
+DECOMPOSING = ["Dn geqrf", "Dn orgqr", "Dn syevd", "Dn gesvd", "Dn gesvdp"]
 
 
 @pytest.fixture
@@ -51,7 +51,9 @@ def test_solves_and_products(check_using, dtype):
 @pytest.mark.parametrize("dtype", INEXACT)
 def test_decompositions(check_using, dtype):
     graph = Decompositions((b,), n, k, dtype, "pure")
-    check_using(DECOMPOSING, dtype, lambda: graph.check(matrices(40, 30, dtype)))
+    check_using(DECOMPOSING, dtype, lambda: graph.check(dense(1, 140, 130, dtype=dtype)))
+    check_using(["Dn syevBatched", "Dn gesvdjBatched"], dtype, lambda: graph.check(matrices(30, 20, dtype)))
+    graph.check(matrices(35, 18, dtype))  # a block for each
     graph.check(matrices(5, 4, dtype))  # one in each thread
 
 
@@ -63,6 +65,7 @@ def scatter(a, x, i):
 
 KERNELS = {
     "tiles": lambda a, x, i: la.solve(a, la.cholesky(a @ a.mT)),
+    "teams": lambda a, x, i: la.solve(x[:1200].reshape(3, 20, 20) + 20 * np.eye(20), x[:20]),
     "formulas and copies": lambda a, x, i: [np.exp(x[:2500].reshape(50, 50).T) + x[i[:50]], x[::-2].copy()],
     "reductions": lambda a, x, i: [(x * x).sum(), a.max(0), np.cumsum(x)],
     "scatters": scatter,

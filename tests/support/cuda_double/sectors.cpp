@@ -1,6 +1,6 @@
 #include "sectors.h"
 
-#include <bit>
+#include <algorithm>
 #include <map>
 #include <tuple>
 #include <utility>
@@ -14,8 +14,8 @@ constexpr std::uintptr_t sector_bytes = 32;
 
 // How often each thread has come to each instruction.
 std::map<std::pair<unsigned, const void*>, unsigned> visits;
-// The bytes that are used of each sector, by warp, instruction, visit and sector.
-std::map<std::tuple<unsigned, const void*, unsigned, std::uintptr_t>, std::uint32_t> sectors;
+// The bytes that threads ask of each sector, by warp, instruction, visit and sector. Each thread counts by itself.
+std::map<std::tuple<unsigned, const void*, unsigned, std::uintptr_t>, std::uintptr_t> sectors;
 Traffic total;
 
 }  // namespace
@@ -23,12 +23,12 @@ Traffic total;
 void note_request(const void* instruction, const void* address, std::size_t bytes) {
   const unsigned visit = visits[{running.thread, instruction}]++;
   for (auto at = std::uintptr_t(address), end = at + bytes; at < end; ++at)
-    sectors[{running.thread / warp_size, instruction, visit, at / sector_bytes}] |= 1u << at % sector_bytes;
+    ++sectors[{running.thread / warp_size, instruction, visit, at / sector_bytes}];
 }
 
 void end_requests(double blocks) {
   for (const auto& [_, used] : sectors)
-    total.used += blocks * std::popcount(used), total.fetched += blocks * sector_bytes;
+    total.used += blocks * std::min(used, sector_bytes), total.fetched += blocks * sector_bytes;
   visits.clear(), sectors.clear();
 }
 

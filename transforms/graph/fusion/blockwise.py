@@ -85,10 +85,22 @@ class Blockwise:
         sliced = [(x, axis) for (x, axis), block in given.items() if axis is not None and users[block]]
         whole = [x for (x, axis), block in given.items() if axis is None and users[block]]
         body = Function((*(given[x] for x in sliced), *(given[x, None] for x in whole)), results)
-        loop = Scan(body, count, 0, len(sliced), first=first, parallel=True, block=spacing * counts_entries)
+        loop = Scan(
+            self._adapted(body, len(sliced)),
+            count,
+            0,
+            len(sliced),
+            first=first,
+            parallel=True,
+            block=spacing * counts_entries,
+        )
         return apply(
             loop, *(view(x, self._blocks(x, axis, (first, count, height), spacing)) for x, axis in sliced), *whole
         )
+
+    def _adapted(self, body: Function, sliced: int) -> Function:
+        """What runs for each block. The first few parameters are blocks, and the others are shared."""
+        return body
 
     def _joined(
         self, value: Value, axis: int | None, stacks: Sequence[tuple[tuple[Size, Size, Size], Value]], spacing: int

@@ -10,9 +10,9 @@ from lingraph.core.iteration import Axes, IterationSpace, Piece
 from lingraph.core.layout import Layout
 from lingraph.core.matrix_operation import MatrixOperation
 from lingraph.core.sizes import Shape, Size, is_fixed, nominal, quotient, symbols_in
-from lingraph.core.structure import Blank, Scan, Update, View, view
+from lingraph.core.structure import Blank, Cond, Scan, Update, View, is_fallback, view
 from lingraph.core.values import ArrayType, Function, Step, Value, apply
-from lingraph.library_nodes.elementwise import FormulaNode
+from lingraph.library_nodes.elementwise import FormulaNode, function_of
 from lingraph.library_nodes.reduce import COMBINERS, NEUTRAL, Reduce
 from lingraph.library_nodes.unrolled import Unrolled
 
@@ -63,7 +63,7 @@ def cut_of(step: Step, length: Size) -> Cut | None:
 def on_block(step: Step, cut: Cut, length: Size, height: Size, inputs: Sequence[Value]) -> Sequence[Value]:
     """The step's outputs for a block of this height, given those blocks of its inputs."""
     node = step.operation
-    if isinstance(node, Scan):
+    if isinstance(node, Scan | Cond):
         return apply(node.map_bodies(lambda body: _narrowed_body(body, length, height)), *inputs)
     if isinstance(node, View | Update):
         layout = _narrowed(node.layout, step.inputs[0].shape, cut.inputs[0], length, height)
@@ -168,29 +168,52 @@ def _of_loop(step: Step, loop: Scan, length: Size) -> Cut | None:
     """A loop works on blocks if no step of its body mixes the entries along the axis."""
     if loop.parallel or symbols_in(loop.length, loop.first) & symbols_in(length) or loop.length == length:
         return None
+    return _of_bodies(step, length)
+
+
+def _of_bodies(step: Step, length: Size) -> Cut | None:
     if any(x.shape.count(length) > 1 for x in (*step.inputs, *step.outputs)):
         return None
-    failures = set[bool]()
-    for inner in loop.body.steps:
+    failures, counters = set[bool](), {*step.operation.bound_symbols}
+    for body, inner in ((body, inner) for body in step.operation.bodies.values() for inner in body.steps):
         node, values = inner.operation, (*inner.inputs, *inner.outputs)
         axes = tuple(_axis(x, length) for x in values)
-        if any(loop.counter in symbols_in(*x.shape) for x in values) or node.calls_python:
+        if any(counters & symbols_in(*x.shape) for x in values) or node.calls_python:
             return None
         if set(axes) == {None}:
             if node.bodies or (node.can_fail() and any(x.type.ndim > 2 for x in values)):
                 return None
             continue
-        cut = cut_of(inner, length)
-        if not cut or cut.combine or cut.inputs + cut.outputs != axes:
+        cut = _inside_loop(inner, length)
+        if not cut or cut.inputs + cut.outputs != axes:
+            return None
+        if cut.combine and not (cut.combine == "logical_and" and _only_spares_fallbacks(body, inner.outputs[0])):
             return None
         failures |= cut.failures
     inputs, outputs = (tuple(_axis(x, length) for x in values) for values in (step.inputs, step.outputs))
     return Cut(inputs, outputs, failures=frozenset(failures))
 
 
+def _inside_loop(step: Step, length: Size) -> Cut | None:
+    """In a loop, a branch works on blocks too."""
+    is_branch = isinstance(step.operation, Cond) and any(length in x.shape for x in (*step.inputs, *step.outputs))
+    return _of_bodies(step, length) if is_branch else cut_of(step, length)
+
+
+def _only_spares_fallbacks(body: Function, check: Value) -> bool:
+    """Whether a check of all entries only decides if a fallback runs. Each block may then decide that for itself."""
+
+    def is_such(user: Step) -> bool:
+        if isinstance(user.operation, View) or function_of(user.outputs[0]) == "logical_and":
+            return _only_spares_fallbacks(body, user.outputs[0])
+        return is_fallback(user.operation) and check not in user.inputs[1:]
+
+    return all(user and is_such(user) for user in body.users[check])
+
+
 def _narrowed_body(body: Function, length: Size, height: Size) -> Function:
     def rule(step: Step, inputs: tuple[Value, ...]) -> Sequence[Value]:
-        cut = cut_of(step, length)
+        cut = _inside_loop(step, length)
         return on_block(step, cut, length, height, inputs) if cut else apply(step.operation, *inputs)
 
     parameters = tuple(Value(_block_type(x, length, height)) for x in body.parameters)

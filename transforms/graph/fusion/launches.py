@@ -8,7 +8,7 @@ from lingraph.core.structure import Assume, Blank, Cond, Scan, Update, View, Whi
 from lingraph.core.values import ArrayType, Function, Step, Value, apply, close_over, substituted
 from lingraph.library_nodes import Getrf, Getri, Getrs, Inv, Solve
 from lingraph.library_nodes.cuda.small import runs_in_a_thread
-from lingraph.library_nodes.elementwise import FormulaNode
+from lingraph.library_nodes.elementwise import FormulaNode, evaluate
 from lingraph.transforms.emit.storage import fits_on_stack
 from lingraph.transforms.graph.fusion.blockwise import Blockwise
 from lingraph.transforms.graph.fusion.cuts import cut_of, on_block, resized
@@ -42,6 +42,17 @@ def _loops_in_threads(function: Function) -> Function:
     return Function(function.parameters, substituted(function.results, better))
 
 
+class ByEntry(Blockwise):
+    """A thread copies its own small arrays in and out once, because its neighbours' lie far from them."""
+
+    def _adapted(self, body: Function, sliced: int) -> Function:
+        def local(value: Value) -> Value:
+            return evaluate("cast", value.dtype, value) if fits_on_stack(value.type) else value
+
+        results = body(*map(local, body.parameters[:sliced]), *body.parameters[sliced:])
+        return Function(body.parameters, tuple(map(local, results)))
+
+
 def _by_entry(function: Function, step: Step, loop: Scan) -> dict[Value, Value]:
     lengths = () if _is_brief(step) else dict.fromkeys(x.shape[0] for x in step.inputs[: loop.carries] if x.shape)
     for length in lengths:
@@ -49,7 +60,7 @@ def _by_entry(function: Function, step: Step, loop: Scan) -> dict[Value, Value]:
             types = (ArrayType(resized(x.shape, i, 1), x.dtype) for x, i in zip(step.inputs, cut.inputs, strict=True))
             alone = on_block(step, cut, length, 1, [*map(Value, types)])[0].step
             if alone and _is_brief(alone):
-                return Blockwise(function, {step: cut}, length).in_blocks(1)
+                return ByEntry(function, {step: cut}, length).in_blocks(1)
     return {}
 
 
