@@ -151,7 +151,7 @@ def _place_kernel_temporaries(sdfg: dace.SDFG) -> None:
 
 
 def _pointers_to(name: str, sdfg: dace.SDFG) -> list[Any]:
-    """The edges of a thread's array of fixed size, if they all lead to C++ tasklets and views, which ignore its shape."""
+    """The edges of a thread's array of fixed size, if all lead to C++ tasklets and views, which ignore its shape."""
     array = sdfg.arrays[name]
     edges = [e for state in sdfg.states() for x in state.data_nodes() if x.data == name for e in state.all_edges(x)]
     are_pointers = all(

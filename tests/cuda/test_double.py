@@ -96,7 +96,7 @@ IN_TEAMS = {
     ),
     "a shuffle from the wrong lane": ("team_algorithms.h", "(row.at[j]), j)", "(row.at[j]), 0)", "a wrong result"),
     "a shuffle that some threads skip": ("reduce.h", "  LG_UNROLL(1)", "if (first >= count) return;", "takes no part"),
-    "staging that is reused too early": ("warp.h", "pitch + k];\n    __syncwarp();", "pitch + k];", SHARED_RACE),
+    "staging that is read too early": ("warp.h", "    }\n    __syncwarp();", "    }", SHARED_RACE),
     "no barrier in a block": ("blocks.h", "top, k);\n  __syncthreads();", "top, k);", SHARED_RACE),
 }
 

@@ -195,15 +195,6 @@ def test_a_call_runs_on_the_current_stream_and_leaves_the_others_alone(cp, doubl
     assert_close(result.get(), np.tanh(regular(40)))
 
 
-def test_a_callback_makes_a_call_of_its_own():
-    inner = lg.jit(lambda a: la.inv(a), on_failure="nan")
-    f = lg.jit(lambda a, s: la.solve(s, np.nan_to_num(lg.callback(inner, a, a + 1))))
-    assert_close(f(regular(3) - 1, np.eye(3)), la.inv(regular(3)))
-    assert not f(-np.ones((3, 3)), np.eye(3)).any()
-    with pytest.raises(lg.SingularMatrixError):
-        f(regular(3), np.zeros((3, 3)))
-
-
 def test_a_temporary_that_is_too_large(cp):
     f = lg.jit(lambda x: la.slogdet(x[:, None] + x)[1], target="cuda")
     with pytest.raises(MemoryError, match=r"allocating \d+ bytes: out of memory"):

@@ -35,6 +35,17 @@ def test_a_function_runs_on_both_sides():
         f(args[0], np.ones((3, 3)))
 
 
+def test_a_callback_makes_a_gpu_call_of_its_own():
+    inner = lg.jit(lambda a: np.linalg.inv(a), target="cuda", on_failure="nan")
+    f = lg.jit(lambda a, s: np.linalg.solve(s, np.nan_to_num(lg.callback(inner, a, a @ a))), target="auto")
+    a = regular(300)
+    assert "lg::cuda::Primitives<double>" in lg.source(f.to_sdfg(a, np.eye(300)), "auto")
+    assert_close(f(a, np.eye(300)), np.linalg.inv(a @ a))
+    assert not f(0 * a, np.eye(300)).any()
+    with pytest.raises(lg.SingularMatrixError):
+        f(a, 0 * a)
+
+
 def test_a_graph_runs_on_both_sides():
     @dace.program
     def powers(A: dace.float64[300, 300], x: dace.float64[300]):

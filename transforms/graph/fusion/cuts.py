@@ -175,7 +175,7 @@ def _of_bodies(step: Step, length: Size) -> Cut | None:
     if any(x.shape.count(length) > 1 for x in (*step.inputs, *step.outputs)):
         return None
     failures, counters = set[bool](), {*step.operation.bound_symbols}
-    for body, inner in ((body, inner) for body in step.operation.bodies.values() for inner in body.steps):
+    for body, inner in ((x, inner) for x in step.operation.bodies.values() for inner in x.steps):
         node, values = inner.operation, (*inner.inputs, *inner.outputs)
         axes = tuple(_axis(x, length) for x in values)
         if any(counters & symbols_in(*x.shape) for x in values) or node.calls_python:
