@@ -49,7 +49,7 @@ test-torch:
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(wildcard $(foreach suffix,h cpp tpp cu,library_nodes/*/*.$(suffix) lingraph/runtime/native/*.$(suffix) tests/cuda/*.$(suffix) tests/support/*/*.$(suffix)))
+	$(BIN)/clang-format --dry-run --Werror $(wildcard $(foreach suffix,h cpp tpp cu,library_nodes/*/*.$(suffix) lingraph/*/native/*.$(suffix) tests/cuda/*.$(suffix) tests/support/*/*.$(suffix)))
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

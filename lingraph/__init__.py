@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from lingraph.frontend.pytorch import to_torch
     from lingraph.runtime.compile import compile, source  # noqa: A004
     from lingraph.runtime.load import load
+    from lingraph.standalone.export import export
     from lingraph.transforms.derivatives import backward, forward
     from lingraph.transforms.explain import explain
     from lingraph.transforms.sdfg.expand import expand
@@ -46,6 +47,7 @@ _LAZY = {
     "distribute": "cluster.distribute",
     "expand": "transforms.sdfg.expand",
     "explain": "transforms.explain",
+    "export": "standalone.export",
     "forward": "transforms.derivatives",
     "load": "runtime.load",
     "source": "runtime.compile",
@@ -77,6 +79,7 @@ __all__ = [
     "distribute",
     "expand",
     "explain",
+    "export",
     "forward",
     "grad",
     "hessian",

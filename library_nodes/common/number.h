@@ -8,6 +8,8 @@
 #include <limits>
 #include <type_traits>
 
+#include "platform.h"
+
 #ifdef __CUDACC__
 #include <thrust/complex.h>
 #endif
@@ -18,17 +20,18 @@
 #else
 #define LG_ANYWHERE
 #endif
-#define LG_HOST_INLINE inline __attribute__((always_inline))
 #define LG_INLINE LG_ANYWHERE LG_HOST_INLINE
 #define LG_INLINE_LAMBDA __attribute__((always_inline))
 
 #define LG_PRAGMA(text) _Pragma(#text)
-#if defined(__CUDA_ARCH__)
-#define LG_UNROLL(most) LG_PRAGMA(unroll)
-#elif defined(__CUDACC__)
-#define LG_UNROLL(most)
-#else
+#ifndef __CUDACC__
 #define LG_UNROLL(most) LG_PRAGMA(GCC unroll most)
+#else
+#ifdef __CUDA_ARCH__
+#define LG_UNROLL(most) LG_PRAGMA(unroll)
+#else
+#define LG_UNROLL(most)
+#endif
 #endif
 
 namespace lg {
@@ -41,12 +44,11 @@ constexpr bool on_device = true;
 constexpr bool on_device = false;
 #endif
 
-#if defined(__AVX512F__)
-constexpr int vector_bytes = 64;
-#elif defined(__AVX__)
-constexpr int vector_bytes = 32;
+// Whether the compiler may not have been told that signed integers wrap, as they do in NumPy.
+#ifdef LINGRAPH_STANDALONE
+constexpr bool lacks_wrapping = true;
 #else
-constexpr int vector_bytes = 16;
+constexpr bool lacks_wrapping = on_device;
 #endif
 
 // Laid out as std::complex, which can't hold vectors and calls a function to multiply.
@@ -116,9 +118,9 @@ template <class A, class B> LG_INLINE auto operator*(Complex<A> a, Complex<B> b)
 }
 template <class R> LG_INLINE bool operator==(Complex<R> a, Complex<R> b) { return a.re == b.re && a.im == b.im; }
 
-// An operand of a sum or product that must wrap. nvcc has no option to make signed integers wrap, as they do in NumPy.
+// An operand of a sum or product that must wrap.
 template <class T> LG_INLINE auto wrapping(T x) {
-  if constexpr (on_device && std::is_integral_v<T>) return std::make_unsigned_t<decltype(+x)>(x);
+  if constexpr (lacks_wrapping && std::is_integral_v<T>) return std::make_unsigned_t<decltype(+x)>(x);
   else return x;
 }
 
@@ -190,22 +192,7 @@ template <class R> LG_INLINE R multiply_add(R a, R b, R c) {
   using S = decltype(lane(a, 0));
   if constexpr (!std::is_floating_point_v<S>) return a * b + c;
   else if constexpr (lane_count<R> == 1) return std::fma(a, b, c);
-#if defined(__FMA__) && !defined(__CUDACC__)
-  else if constexpr (sizeof(R) == 16 && sizeof(S) == 4) return __builtin_ia32_vfmaddps(a, b, c);
-  else if constexpr (sizeof(R) == 16) return __builtin_ia32_vfmaddpd(a, b, c);
-  else if constexpr (sizeof(R) == 32 && sizeof(S) == 4) return __builtin_ia32_vfmaddps256(a, b, c);
-  else if constexpr (sizeof(R) == 32) return __builtin_ia32_vfmaddpd256(a, b, c);
-#endif
-#if defined(__AVX512F__) && !defined(__CUDACC__)
-  // With every lane (-1), in the current rounding mode (4).
-  else if constexpr (sizeof(R) == 64 && sizeof(S) == 4) return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4);
-  else if constexpr (sizeof(R) == 64) return __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, 4);
-#endif
-  else {
-    LG_UNROLL(16)
-    for (int l = 0; l < lane_count<R>; ++l) c[l] = std::fma(a[l], b[l], c[l]);
-    return c;
-  }
+  else return fused_lanes(a, b, c);
 #else
   return a * b + c;
 #endif

@@ -1,8 +1,10 @@
 // How a kernel's failure reaches the caller.
 #pragma once
 
+#ifndef LINGRAPH_STANDALONE
 #include <string>
 #include <vector>
+#endif
 
 #include "matrix.h"
 
@@ -20,6 +22,7 @@ constexpr int bad_pivots = -1;
 // `checks` is what a positive status means.
 LG_INLINE bool is_failure(Index status, Cause checks) { return status < 0 || (status > 0 && checks != Cause::none); }
 
+#ifndef LINGRAPH_STANDALONE
 // Throws to abandon a call that its caller has interrupted.
 extern void (*heed_signals)();
 
@@ -35,12 +38,23 @@ using Operands = std::initializer_list<Operand>;
 // Throws to abandon the call if Python raises. Null unless lingraph runs the program.
 extern void (*call_python)(const char* function, Dims settings, int threads, Operands operands);
 
+// Thrown to abandon a call whose Failure is filled in.
+struct Stop {};
+
+// Thrown to abandon a call for a reason that is no node's.
+struct Abandon {
+  Cause cause;
+  std::string reason;
+};
+#endif
+
 // The first failure of a call. It lives in the program's state.
 struct Failure {
   // Nobody attends to a program that DaCe calls by itself, so there results become NaN.
   enum class Policy { unattended, raise, nan } policy = Policy::unattended;
   Cause cause = Cause::none;
   const char* origin = "";
+#ifndef LINGRAPH_STANDALONE
   const char* detail = "";
   const char* scope_names = "";
   Index status = 0;
@@ -51,15 +65,7 @@ struct Failure {
   LG_HOST_INLINE void tick(Index elements) {
     if (__builtin_expect((patience -= elements) <= 0, false)) patience = 1 << 16, heed_signals();
   }
-};
-
-// Thrown to abandon a call whose Failure is filled in.
-struct Stop {};
-
-// Thrown to abandon a call for a reason that is no node's.
-struct Abandon {
-  Cause cause;
-  std::string reason;
+#endif
 };
 
 // Names a running node in errors and records its failures. `scope` has the values of the enclosing loop variables.

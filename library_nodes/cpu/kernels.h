@@ -8,8 +8,11 @@
 #include "../pure/lanes.h"
 #include "../pure/loops.h"
 #include "../pure/small.h"
-#include "callback.h"
 #include "primitives.h"
+
+#ifndef LINGRAPH_STANDALONE
+#include "callback.h"
+#endif
 
 #ifndef LINGRAPH_PREBUILT
 #include "../common/status.cpp"

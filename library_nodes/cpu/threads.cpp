@@ -16,6 +16,9 @@ Tuning& tuning() {
   return own;
 }
 
+int thread_count() { return omp_get_max_threads(); }
+bool is_in_parallel() { return omp_in_parallel(); }
+
 int threads_for(double work) {
   constexpr double least_grain = 20e3;  // spares small calls the look-up
   if (work < least_grain || work < tuning().grain || omp_in_parallel()) return 1;

@@ -13,6 +13,13 @@ struct Tuning {
   double grain = work_worth_sharing;
   Index depth = 256, panel = vector_bytes == 64 ? 2048 : 1024;
 };
+
+#ifdef LINGRAPH_STANDALONE
+constexpr Tuning tuning() { return {}; }
+struct Tuned {
+  Tuned(double, Index, Index) {}
+};
+#else
 Tuning& tuning();
 
 // Changes those that are not 0, for as long as it lives.
@@ -26,6 +33,13 @@ class Tuned {
  private:
   Tuning old_;
 };
+
+// False where OpenMP was started with threads that go to sleep quickly.
+extern bool idle_threads_spin;
+#endif
+
+int thread_count();
+bool is_in_parallel();
 
 // How many threads `work` should use: one inside a parallel map, or when there is little to do.
 int threads_for(double work);
@@ -51,8 +65,5 @@ template <class F> void share(const ErrorContext& context, Index count, double w
 
 // Keeps OpenMP's idle threads off the cores before a library runs `work` on threads of its own.
 void make_way_for_library(double work);
-
-// False where OpenMP was started with threads that go to sleep quickly.
-extern bool idle_threads_spin;
 
 }  // namespace lg

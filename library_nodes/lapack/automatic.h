@@ -1,8 +1,6 @@
 // The size rule that picks an engine when a node has no implementation set.
 #pragma once
 
-#include <omp.h>
-
 #include "../pure/blocked.h"
 #include "engine.h"
 
@@ -10,9 +8,9 @@ namespace lg {
 
 template <class T> struct AutomaticEngine : blocked::PureEngine<T> {
   const Engine<T>& choose(Index count, double work) const override {
-    const int threads = omp_get_max_threads();
+    const int threads = thread_count();
     // The library's call would cost as much as the work, or its threads would come on top of ours.
-    if (work < multiply_adds<T>(16 * 16 * 16) || omp_in_parallel() || (threads > 1 && count >= 2 * threads))
+    if (work < multiply_adds<T>(16 * 16 * 16) || is_in_parallel() || (threads > 1 && count >= 2 * threads))
       return pure<T>();
     // With wide vectors the pure engine is the faster on real matrices. Its panels are factorised on one thread,
     // though, which would hold many back on a large matrix.

@@ -1,56 +1,16 @@
-// Finds BLAS and LAPACK routines in the running interpreter's SciPy.
+// Calls BLAS and LAPACK: SciPy's, or in an exported function the system's.
 #pragma once
 
 #include <atomic>
-#include <stdexcept>
-#include <string>
-#include <string_view>
 
 #include "../common/number.h"
-
-// Part of Python's stable ABI. Declaring it here spares users Python's headers.
-extern "C" {
-typedef struct _object PyObject;
-int PyGILState_Ensure();
-void PyGILState_Release(int);
-PyObject* PyImport_ImportModule(const char*);
-PyObject* PyObject_GetAttrString(PyObject*, const char*);
-PyObject* PyDict_GetItemString(PyObject*, const char*);
-const char* PyCapsule_GetName(PyObject*);
-void* PyCapsule_GetPointer(PyObject*, const char*);
-void PyErr_Clear();
-void Py_DecRef(PyObject*);
-}
+#ifdef LINGRAPH_STANDALONE
+#include "linked.h"
+#else
+#include "capsules.h"
+#endif
 
 namespace lg::scipy {
-
-// A capsule is named by its C signature, as in "void (char *, int *, d *)". ILP64 builds have other integers there.
-inline bool takes(std::string_view signature, std::initializer_list<bool> are_ints) {
-  for (const bool is_int : are_ints) {
-    const auto start = signature.find_first_of("(,");
-    if (start == signature.npos) return false;
-    signature.remove_prefix(signature.find_first_not_of(' ', start + 1));
-    if (signature.starts_with("int *") != is_int) return false;
-  }
-  return signature.find(',') == signature.npos;
-}
-
-inline void* find(const char* module_name, const std::string& routine, std::initializer_list<bool> are_ints) {
-  const int gil = PyGILState_Ensure();
-  PyObject* module = PyImport_ImportModule(module_name);
-  PyObject* capsules = module ? PyObject_GetAttrString(module, "__pyx_capi__") : nullptr;
-  PyObject* capsule = capsules ? PyDict_GetItemString(capsules, routine.c_str()) : nullptr;
-  const char* signature = capsule ? PyCapsule_GetName(capsule) : nullptr;
-  void* address = signature ? PyCapsule_GetPointer(capsule, signature) : nullptr;
-  const bool fits = address && takes(signature, are_ints);
-  PyErr_Clear();
-  Py_DecRef(capsules);
-  Py_DecRef(module);
-  PyGILState_Release(gil);
-  if (!address) throw std::runtime_error(routine);
-  if (!fits) throw std::domain_error(routine);
-  return address;
-}
 
 constexpr const char* blas = "scipy.linalg.cython_blas";
 constexpr const char* lapack = "scipy.linalg.cython_lapack";
@@ -67,7 +27,7 @@ template <class V> struct Argument<V*> {
 template <> struct Argument<Index> {
   int value;
   Argument(Index size) : value(size) {
-    if (value != size) throw std::length_error("size");
+    if (value != size) refuse_size();
   }
   void* address() { return &value; }
 };
@@ -82,8 +42,11 @@ template <class T> struct Routine {
 
   template <class... V> void operator()(V... values) {
     constexpr char precision = "sdcz"[2 * is_complex<T> + (sizeof(Real<T>) == 8)];
-    if (!address) address = find(module, precision + std::string(name), {is_int<V>...});
-    reinterpret_cast<void (*)(std::conditional_t<true, void*, V>...)>(address.load())(Argument<V>{values}.address()...);
+    if (!address) address = find(module, precision, name, {is_int<V>...});
+    // Fortran also takes the length of each letter, after all else. Other routines ignore these.
+    using Length = std::size_t;
+    using Function = void (*)(std::conditional_t<true, void*, V>..., Length, Length, Length, Length);
+    reinterpret_cast<Function>(address.load())(Argument<V>{values}.address()..., 1, 1, 1, 1);
   }
 };
 

@@ -19,27 +19,14 @@ template <class T> constexpr bool truth = std::is_same_v<T, bool>;
 #define LG_UNARY(name, result) LG_FUNCTION(name, result, auto x)
 #define LG_BINARY(name, result) LG_FUNCTION(name, result, auto a, auto b)
 
-// glibc has vector versions of these, which g++ calls if told of them. They are good to 4 ulp.
-#if defined(__GLIBC__) && defined(__x86_64__) && !defined(__clang__)
-#define LG_VECTOR_2_22 __attribute__((simd("notinbranch")))
-#if __GLIBC_PREREQ(2, 35)
-#define LG_VECTOR_2_35 LG_VECTOR_2_22
-#endif
-#else
-#define LG_VECTOR_2_22
-#endif
-#ifndef LG_VECTOR_2_35
-#define LG_VECTOR_2_35
-#endif
-
 #ifdef LINGRAPH_DEVICE
 #define LG_LIBM(name, symbol, vector)                     \
   LG_INLINE double name(double x) { return ::symbol(x); } \
   LG_INLINE float name(float x) { return ::symbol##f(x); }
 #else
-#define LG_LIBM(name, symbol, vector)                                          \
-  double name(double) noexcept __asm__(#symbol) __attribute__((const)) vector; \
-  float name(float) noexcept __asm__(#symbol "f") __attribute__((const)) vector;
+#define LG_LIBM(name, symbol, vector)                                              \
+  double name(double) noexcept LG_C_SYMBOL(#symbol) __attribute__((const)) vector; \
+  float name(float) noexcept LG_C_SYMBOL(#symbol "f") __attribute__((const)) vector;
 #endif
 #define LG_ANALYTIC(name, symbol, vector) \
   LG_LIBM(name, symbol, vector)           \
@@ -318,7 +305,5 @@ template <class T> LG_INLINE T promise(const auto& context, T x, bool holds) {
 #undef LG_FUNCTION
 #undef LG_LIBM
 #undef LG_UNARY
-#undef LG_VECTOR_2_22
-#undef LG_VECTOR_2_35
 
 }  // namespace lg::fn

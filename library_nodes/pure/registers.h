@@ -23,11 +23,8 @@ template <class T> LG_INLINE Real<Vector<T>> lane_numbers() {
              LG_INLINE_LAMBDA { return Real<Vector<T>>{I...}; }(Indices<width<T>>{});
 }
 
-// With all 16 registers of AVX in use, g++ would rather load a vector again at each use.
 template <class V> LG_INLINE V in_register(V x) {
-#ifdef __AVX__
-  if constexpr (!is_complex<V>) asm("" : "+v"(x));
-#endif
+  if constexpr (!is_complex<V>) keep_in_register(x);
   return x;
 }
 

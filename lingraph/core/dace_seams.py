@@ -112,6 +112,34 @@ def generate(sdfg: dace.SDFG, thresholds: Sequence[tuple[dace.nodes.Map, str]]) 
     return codes
 
 
+def standalone(code: str, sdfg: dace.SDFG) -> str:
+    """The host's code of a graph without its includes, state and entry points, for an exported function.
+
+    Its main function is called `run`, its state is a `State`, and it gets memory and threads from that state's call.
+    """
+    if any(
+        x.as_string.strip()
+        for graph in sdfg.all_sdfgs_recursive()
+        for x in (*graph.init_code.values(), *graph.exit_code.values())
+    ):
+        raise GraphError(f"{sdfg.name} has code that runs as it starts or ends, and exported code has no such time")
+    code = code[: code.index(f"DACE_EXPORTED void __program_{sdfg.name}(")]
+    clauses = "num_threads(__state->lingraph.team()) copyin(lg::current)"
+    for pattern, replacement in {
+        rf"(?s)struct {sdfg.name}_state_t {{.*?}};": "",
+        r"(?m)^(#include .*|#define __HASH_.*|/\* DaCe AUTO.*| */{19})\n": "",
+        rf"\b{sdfg.name}_state_t\b": "State",
+        rf"void __program_{sdfg.name}_internal\b": "__attribute__((noinline)) void run",
+        r"dace::aligned_new_array(<.*?>\(.*), \d+\);": r"__state->lingraph.take\1);",
+        r"dace::aligned_delete_array\((\w+), \d+\)": r"__state->lingraph.arena().give_back(\1)",
+        r" num_threads\(\d+\)": "",
+        r"(?m)^( *)(#pragma omp parallel.*)": rf"#if LINGRAPH_THREADS > 1\n\1\2 {clauses}\n#endif",
+        r"\n\s*\n(\s*\n)+|\n\s*\n(?=\s*})|(?<={)\n\s*\n": "\n",
+    }.items():
+        code = re.sub(pattern, replacement, code)
+    return code.strip()
+
+
 def _with_condition(pragma: re.Match[str], thresholds: Sequence[tuple[dace.nodes.Map, str]]) -> str:
     if int(pragma[2]) < _MARKED:
         return pragma[0]

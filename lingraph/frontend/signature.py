@@ -32,6 +32,8 @@ class Signature:
         self.margins: list[Size] = []
         #: Typical values by name, also of the sizes that depend on data.
         self.hints = {symbol.name: max(value, 1) for symbol, value in self.examples.items()}
+        #: The greatest value of each of those that has one.
+        self.greatest: dict[str, Size] = {}
         #: The user's line that last narrowed the calls that it admits.
         self.site = ""
 

@@ -82,7 +82,13 @@ def _write(
         return
     with libraries.all_built(libraries.header(prelude), *shared) as (header, *built), ThreadPoolExecutor() as pool:
         options: list[str | Path] = [*libraries.INCLUDES, *libraries.including(header)]
-        options += [*(path / libraries.LIBRARY for path in built), *foreign, "-shared", "-o", libraries.LIBRARY]
+        options += [
+            *(path / libraries.LIBRARY for path in built),
+            *foreign,
+            *toolchain().linking,
+            "-o",
+            libraries.LIBRARY,
+        ]
         compiling = pool.submit(toolchain().run_checked, "program.cpp", *options, folder=folder)
         if uses_lapack:  # while the compiler runs
             import_lapack()

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import dace
 
+from lingraph.core import host
 from lingraph.core.errors import BuildError
 from lingraph.library_nodes.common.environments import INCLUDE_FOLDER
 from lingraph.runtime import cache
@@ -23,9 +24,8 @@ from lingraph.runtime.toolchain import toolchain
 
 PACKAGE = Path(__file__).parents[1]
 NATIVE = PACKAGE / "runtime" / "native"
-INCLUDES = tuple(
-    f"-I{folder}" for folder in (Path(dace.__file__).parent / "runtime" / "include", INCLUDE_FOLDER, NATIVE)
-)
+DACE_INCLUDE = Path(dace.__file__).parent / "runtime" / "include"
+INCLUDES = tuple(f"-I{folder}" for folder in (DACE_INCLUDE, INCLUDE_FOLDER, NATIVE))
 LIBRARY = "library.so"
 #: Each C++ class of kernels for large matrices, and the source of its library.
 KERNELS = {"Primitives": "kernels", "Bands": "bands", "MatrixFunctions": "matrix_functions"}
@@ -84,9 +84,8 @@ def shared_library(
 
     # Programs ask for it by this name, which the loader finds among the libraries already loaded.
     def build(folder: Path) -> None:
-        toolchain().run(
-            *INCLUDES, *inputs(folder), "-shared", f"-Wl,-soname,lingraph-{key}.so", "-o", LIBRARY, folder=folder
-        )
+        naming = host.named_library(f"lingraph-{key}")
+        toolchain().run(*INCLUDES, *inputs(folder), *toolchain().linking, naming, "-o", LIBRARY, folder=folder)
 
     return cache.entry(key, build, f"the {name} that all programs share")
 

@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lingraph.core import host
 from lingraph.runtime.toolchain import toolchain
 
 # By default an idle thread spins for milliseconds. These let it sleep after some tens of microseconds.
-GNU = "libgomp.so.1", "GOMP_SPINCOUNT", "3000"
-LLVM = "libomp.so.5", "KMP_BLOCKTIME", "0"
+GNU = host.GNU_OPENMP, "GOMP_SPINCOUNT", "3000"
+LLVM = host.LLVM_OPENMP, "KMP_BLOCKTIME", "0"
 
 
 @contextmanager

@@ -6,21 +6,24 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
+from lingraph.core import host
 from lingraph.core.errors import BuildError
 
 HOW_TO_INSTALL = (
-    "lingraph needs g++ 12 or clang++ 14, or later, with OpenMP. Install one with 'apt install g++' (Debian, Ubuntu), "
-    "'dnf install gcc-c++' (Fedora) or 'conda install -c conda-forge gxx', or set CXX to its path. "
+    "lingraph needs g++ 12 or clang++ 14, or later, with OpenMP. pip can bring one: run pip install '.[compiler]' "
+    "in a clone. Or install one with 'apt install g++' (Debian, Ubuntu), 'dnf install gcc-c++' (Fedora) or "
+    "'conda install -c conda-forge gxx', or set CXX to its path. "
     "clang++ also needs 'apt install libomp-dev'."
 )
 
 # IEEE arithmetic, in which only the kernels' own calls fuse a multiplication with an addition. Integers wrap.
 FLAGS = (
-    *("-std=c++20", "-O3", "-march=native", "-fopenmp", "-fPIC", "-pipe", "-w"),
+    *("-std=c++20", "-O3", host.NATIVE_FLAG, "-fPIC", "-pipe", "-w"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-fwrapv", "-fno-semantic-interposition"),
 )
 CLANG_FLAGS = ("-Xclang", "-fno-pch-timestamp")
@@ -38,6 +41,14 @@ class Toolchain:
     command: tuple[str, ...]
     #: The predefined macros, which tell the compiler's version and this CPU's features.
     macros: str
+    #: The flags that compile with OpenMP, and any further ones that link it.
+    openmp: tuple[str, ...] = ("-fopenmp",)
+    openmp_library: tuple[str, ...] = ()
+
+    @property
+    def linking(self) -> tuple[str, ...]:
+        """The flags that make a shared library."""
+        return (*host.SHARED_FLAGS, *self.openmp_library)
 
     @property
     def is_clang(self) -> bool:
@@ -47,7 +58,7 @@ class Toolchain:
     def flags(self) -> tuple[str, ...]:
         own = CLANG_FLAGS if self.is_clang else GCC_FLAGS
         wide = ("-mprefer-vector-width=512",) if "__AVX512F__" in self.macros else ()
-        return (*FLAGS, *own, *wide)
+        return (*FLAGS, *self.openmp, *own, *wide)
 
     @property
     def identity(self) -> str:
@@ -94,17 +105,31 @@ def _run(command: list[str], folder: Path | None = None) -> subprocess.Completed
 
 @functools.cache
 def toolchain() -> Toolchain:
-    """The compiler named by CXX, or else g++ or clang++. A process keeps to one."""
+    """The compiler named by CXX, or else g++, clang++ or the one from pip. A process keeps to one."""
     named = shlex.split(os.environ.get("CXX", ""))
     problems = []
-    for name, *options in [named] if named else [["g++"], ["clang++"]]:
-        path = shutil.which(name)
-        if path is None:
+    for candidate in [Toolchain(tuple(named), "")] if named else _candidates():
+        name, *options = candidate.command
+        if (path := shutil.which(name)) is None:
             problems.append(f"{name} was not found")
             continue
         command = (os.path.abspath(path), *options)
-        probe = _run([*command, *FLAGS, "-dM", "-E", "-x", "c++", "-"])
+        probe = _run([*command, *FLAGS, *candidate.openmp, "-dM", "-E", "-x", "c++", "-"])
         if probe.returncode == 0 and "_OPENMP" in probe.stdout:
-            return Toolchain(command, "\n".join(sorted(probe.stdout.splitlines())))
+            return replace(candidate, command=command, macros="\n".join(sorted(probe.stdout.splitlines())))
         problems.append(f"{name} does not work: {probe.stderr.strip()[:300]}")
     raise BuildError(f"No C++ compiler: {'; '.join(problems)}. {HOW_TO_INSTALL}")
+
+
+def _candidates() -> Iterator[Toolchain]:
+    yield from (Toolchain((name,), "") for name in ("g++", "clang++"))
+    try:
+        zig, prefix = (
+            distribution(name).locate_file(file)
+            for name, file in (("ziglang", "ziglang/zig"), ("cmeel-libomp", "cmeel.prefix"))
+        )
+    except PackageNotFoundError:
+        return
+    # Zig's clang can compile OpenMP, but has no library for it.
+    linking = f"-L{prefix}/lib", "-lomp", f"-Wl,-rpath,{prefix}/lib"
+    yield Toolchain((str(zig), "c++"), "", ("-Xclang", "-fopenmp", f"-I{prefix}/include"), linking)

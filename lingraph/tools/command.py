@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import argparse
 import io
+import runpy
 import sys
+import zipfile
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import dace
 import numpy as np
 
 from lingraph import tools
+from lingraph.core.arguments import checked_sizes
 from lingraph.core.errors import BuildError, DeviceError
 from lingraph.core.files import write_atomically
 from lingraph.core.values import INEXACT
 from lingraph.runtime.load import load
+from lingraph.standalone.export import export
 from lingraph.tools.reports import SUFFIXES
 from lingraph.tools.results import checked_destination
-from lingraph.tools.sample_inputs import SAMPLES
+from lingraph.tools.sample_inputs import SAMPLES, example_arguments
 from lingraph.tools.sweeps import CONTENDERS, SIZES
 from lingraph.transforms.explain import explain
 from lingraph.transforms.options import TARGETS
@@ -71,6 +76,26 @@ def _report(results: list[str], output: str) -> None:
     print(*tools.report(results, output), sep="\n")
 
 
+def _export(program: str, inputs: str | None, sizes: Pairs, output: str, modules: list[str], **settings: Any) -> None:
+    """Writes a saved graph or a Python function as C++ that builds without Python, with a C header."""
+    file, _, function = program.rpartition(":") if ".py:" in program else (program, "", "")
+    arguments: dict[str, Any] = dict(sizes)
+    if inputs:
+        if not zipfile.is_zipfile(io.BytesIO(Path(inputs).read_bytes())):
+            raise ValueError(f"{inputs} is no .npz file; save the arguments by name with numpy.savez")
+        arguments |= {name: x[()] for name, x in np.load(inputs).items()}
+    if function:
+        sys.path.insert(0, str(Path(file).parent))  # as when Python runs the file
+        if (found := runpy.run_path(file).get(function)) is None:
+            raise ValueError(f"{file} defines no {function}")
+        settings["name"] = settings["name"] or function
+    else:
+        found = load(file, modules)
+    if isinstance(found, dace.SDFG) and not inputs:
+        arguments = example_arguments(found, checked_sizes(arguments, found))
+    print(export(found, path=output, **settings, **arguments))
+
+
 def _doctor() -> int:
     """Checks the compiler, BLAS, threads, the cache, the tuning profile and CUDA."""
     findings = tools.doctor()
@@ -107,7 +132,9 @@ def _positive(text: str) -> float:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("lingraph", description="Explains, measures and tunes dense linear algebra.")
+    parser = argparse.ArgumentParser(
+        "lingraph", description="Explains, measures, tunes and exports dense linear algebra."
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     pairs: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
@@ -163,6 +190,14 @@ def _parser() -> argparse.ArgumentParser:
     add = command(_report)
     add("results", nargs="+", help="one or two files that `bench` saved")
     add("-o", "--output", required=True, help=f"a file that ends in {', '.join(SUFFIXES)}")
+    add = command(_export)
+    add("program", help="an .sdfg file, or FILE.py:FUNCTION. Both are trusted as code")
+    add("--inputs", help="an .npz file with the arguments of an example call, by name. A graph can do without")
+    add("--sizes", **pairs, type=_size, metavar="NAME=N", help="values of a graph's symbols in that call")
+    add("--trust", nargs="+", default=[], dest="modules", metavar="MODULE", help="modules that a graph may import")
+    add("--name", help="of the C function and its files (default: that of the graph or function)")
+    add("--threads", type=int, default=1, help="the most that it uses, if it is built with OpenMP")
+    add("-o", "--output", required=True, help="the folder to write to")
     command(_doctor)
     command(_cache)("--clear", action="store_true", help="first remove all that is not in use")
     return parser

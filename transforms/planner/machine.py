@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import os
-import platform
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
+
+from lingraph.core import host
 
 
 @dataclass(frozen=True)
@@ -50,28 +48,12 @@ class Machine:
     is_measured: bool = False
 
 
-@functools.cache
-def _cpu_facts() -> dict[str, str]:
-    with contextlib.suppress(OSError):
-        pairs = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
-        return {name.strip(): value.strip() for name, _, value in pairs}
-    return {}
-
-
-def vector_bytes() -> int:
-    """The width of this CPU's vector registers."""
-    flags = _cpu_facts().get("flags", "").split()
-    return 64 if "avx512f" in flags else 32 if "avx" in flags else 16
-
-
 def thread_count() -> int:
     """The threads that programs use: OMP_NUM_THREADS, or else the cores that this process may run on."""
     given = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return int(given) if given.isdecimal() and int(given) else len(os.sched_getaffinity(0))
+    return int(given) if given.isdecimal() and int(given) else host.core_count()
 
 
 def machine_name() -> str:
     """The machine's key in the profile. It differs between machines that share a home folder, and by thread count."""
-    return (
-        f"{thread_count()} × {_cpu_facts().get('model name') or platform.machine()}, {8 * vector_bytes()}-bit vectors"
-    )
+    return f"{thread_count()} × {host.processor_name()}, {8 * host.vector_bytes()}-bit vectors"

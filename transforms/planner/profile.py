@@ -18,7 +18,8 @@ import platformdirs
 
 from lingraph.core.configuration import Configuration
 from lingraph.core.files import LaterFormatError, check_format, write_atomically
-from lingraph.transforms.planner.machine import Gpu, Machine, Processor, machine_name, thread_count, vector_bytes
+from lingraph.core.host import vector_bytes
+from lingraph.transforms.planner.machine import Gpu, Machine, Processor, machine_name, thread_count
 
 FORMAT, KIND = 1, "lingraph tuning profile"
 REFERENCE = Path(__file__).with_name("reference.json")

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from lingraph.core.configuration import Configuration
-from lingraph.transforms.planner.machine import Gpu, Machine, vector_bytes
+from lingraph.core.host import vector_bytes
+from lingraph.transforms.planner.machine import Gpu, Machine
 from lingraph.transforms.planner.profile import Profile, reference
 from lingraph.transforms.planner.work import Work
 

@@ -94,4 +94,6 @@ def link(
         with libraries.all_built(*entries) as (header, *built):
             host: list[str | Path] = [*INCLUDES, *toolkit.includes, *libraries.including(header), "program.cpp"]
             linked: list[str | Path] = [*(path / LIBRARY for path in built), *toolkit.link_options]
-            toolchain().run(*host, *kernels.result(), *options, *linked, "-shared", "-o", LIBRARY, folder=folder)
+            toolchain().run(
+                *host, *kernels.result(), *options, *linked, *toolchain().linking, "-o", LIBRARY, folder=folder
+            )

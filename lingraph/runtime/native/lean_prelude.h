@@ -1,21 +1,13 @@
 // Precompiled, and put in front of a traced program. Of DaCe's headers, it has only those that such a program needs.
 #define LINGRAPH_PREBUILT
 
-#include <dace/types.h>
-// These need the types first.
+#include "arithmetic.h"
+// These need it first.
 #include <dace/alloc.h>
-#include <dace/complex.h>
-#include <dace/math.h>
-#include <dace/pyinterop.h>
-// And copies need the mathematics.
 #include <dace/copy.h>
 
 #include "cpu/kernels.h"
 #include "entry.h"
-
-// DaCe's templates give the type of their first argument, which would cut a size short after a literal.
-inline std::int64_t Min(int a, std::int64_t b) { return std::min<std::int64_t>(a, b); }
-inline std::int64_t Max(int a, std::int64_t b) { return std::max<std::int64_t>(a, b); }
 
 // Better matches than DaCe's own templates: a graph's temporaries then come from the workspace,
 // and are given back even if the call is abandoned.

@@ -1,7 +1,7 @@
 // Runs Python's signal handlers in the middle of a long call.
 #pragma once
 
-#include <time.h>
+#include <chrono>
 
 #include "python.h"
 
@@ -13,9 +13,7 @@ struct Interrupted {};
 inline void heed_signals() {
   constexpr double interval = 0.2;  // taking the GIL from a busy thread takes 5 ms
   static thread_local double last = 0;
-  timespec time;
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-  const double now = time.tv_sec + 1e-9 * time.tv_nsec;
+  const double now = std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
   if (now < last + interval) return;
   last = now;
   const int gil = PyGILState_Ensure();

@@ -1,0 +1,1 @@
+"""`lingraph.export`: a function or graph as C++ that builds and runs without Python."""
