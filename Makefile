@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-thorough test-cuda test-gpu test-sanitized test-install test-torch lint bench bench-gpu gpu-counts gpu-kit
+.PHONY: demo test test-thorough test-export test-cuda test-gpu test-sanitized test-install test-torch lint bench bench-gpu gpu-counts gpu-kit
 
 # make demo MATRIX=path/to/file.mtx solves with that matrix instead.
 demo: $(VENV)/.samples
@@ -10,10 +10,14 @@ demo: $(VENV)/.samples
 	$(BIN)/python samples/solve_matrix.py $${MATRIX:+"$$MATRIX"}
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 8 -rs -m "not thorough"
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -rs -m "not thorough and not toolchains"
 
 test-thorough: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 8 -m thorough
+
+# Exported code with clang, LAPACK, the sanitizers and aarch64. It needs the packages in tests/standalone/packages.txt.
+test-export: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m toolchains
 
 # With NVIDIA's compiler and libraries, and a test double for the card.
 test-cuda: $(VENV)/.dev $(VENV)/.cuda

@@ -55,7 +55,7 @@ _LAZY = {
     "tools": "tools",
 }
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BuildError",

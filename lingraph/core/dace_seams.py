@@ -124,7 +124,7 @@ def standalone(code: str, sdfg: dace.SDFG) -> str:
     ):
         raise GraphError(f"{sdfg.name} has code that runs as it starts or ends, and exported code has no such time")
     code = code[: code.index(f"DACE_EXPORTED void __program_{sdfg.name}(")]
-    clauses = "num_threads(__state->lingraph.team()) copyin(lg::current)"
+    team = "num_threads(__state->lingraph.team())"
     for pattern, replacement in {
         rf"(?s)struct {sdfg.name}_state_t {{.*?}};": "",
         r"(?m)^(#include .*|#define __HASH_.*|/\* DaCe AUTO.*| */{19})\n": "",
@@ -133,7 +133,7 @@ def standalone(code: str, sdfg: dace.SDFG) -> str:
         r"dace::aligned_new_array(<.*?>\(.*), \d+\);": r"__state->lingraph.take\1);",
         r"dace::aligned_delete_array\((\w+), \d+\)": r"__state->lingraph.arena().give_back(\1)",
         r" num_threads\(\d+\)": "",
-        r"(?m)^( *)(#pragma omp parallel.*)": rf"#if LINGRAPH_THREADS > 1\n\1\2 {clauses}\n#endif",
+        r"(?m)^( *)(#pragma omp parallel.*)": rf"#if LINGRAPH_THREADS > 1\n\1\2 {team}\n#endif",
         r"\n\s*\n(\s*\n)+|\n\s*\n(?=\s*})|(?<={)\n\s*\n": "\n",
     }.items():
         code = re.sub(pattern, replacement, code)

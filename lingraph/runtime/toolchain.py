@@ -25,6 +25,7 @@ HOW_TO_INSTALL = (
 FLAGS = (
     *("-std=c++20", "-O3", host.NATIVE_FLAG, "-fPIC", "-pipe", "-w"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-fwrapv", "-fno-semantic-interposition"),
+    "-DDACE_HALF_NO_NATIVE",  # g++ 12 has no _Float16 on aarch64
 )
 CLANG_FLAGS = ("-Xclang", "-fno-pch-timestamp")
 GCC_FLAGS = (

@@ -75,7 +75,7 @@ def code_of(interface: Interface) -> Code:
     names = re.findall(r'(?:&__state->lingraph, |\.check\()("[^"]*")', steps)
     return Code(
         "\n".join([*re.findall(r"#include <(?!dace/).*", frame.clean_code), amalgamated(headers, folders)]),
-        steps,
+        steps.replace("{&__state->lingraph, ", "{lg::join(__state->lingraph), "),  # a node may run on any thread
         lowered.arglist(),
         [*dict.fromkeys(['""', *names])],
         bounds.temporaries(lowered),

@@ -79,6 +79,8 @@ def _report(results: list[str], output: str) -> None:
 def _export(program: str, inputs: str | None, sizes: Pairs, output: str, modules: list[str], **settings: Any) -> None:
     """Writes a saved graph or a Python function as C++ that builds without Python, with a C header."""
     file, _, function = program.rpartition(":") if ".py:" in program else (program, "", "")
+    if file.endswith(".py") and not function:
+        raise ValueError(f"name the function to export, as in {file}:FUNCTION")
     arguments: dict[str, Any] = dict(sizes)
     if inputs:
         if not zipfile.is_zipfile(io.BytesIO(Path(inputs).read_bytes())):

@@ -102,8 +102,10 @@ struct Call : Failure {
 // Kernels find their call here, for as long as it runs. A function that needs no memory or threads for them has none.
 #if LINGRAPH_KERNELS_FIND_CALL
 static thread_local Call* current;
+inline Call* join(Call& call) { return current = &call; }
 #else
 constexpr Call* current = nullptr;
+inline Call* join(Call& call) { return &call; }
 #endif
 
 inline void ErrorContext::refuse(const char*, Cause cause) const {
@@ -139,8 +141,10 @@ inline void run_ranges(Index count, double work, RangeBody body, const void* clo
 #if defined(_OPENMP) && LINGRAPH_THREADS > 1
   if (const int threads = threads_for(work); count > 1 && threads > 1) {
     const Index pieces = std::min<Index>(count, 8 * threads);
-#pragma omp parallel for schedule(dynamic) num_threads(thread_count()) copyin(current)
-    for (Index piece = 0; piece < pieces; ++piece) body(closure, count * piece / pieces, count * (piece + 1) / pieces);
+    Call& call = *current;
+#pragma omp parallel for schedule(dynamic) num_threads(thread_count())
+    for (Index piece = 0; piece < pieces; ++piece)
+      join(call), body(closure, count * piece / pieces, count * (piece + 1) / pieces);
     return;
   }
 #endif
