@@ -25,6 +25,7 @@ from harness import check, seconds
 from traced import LINGRAPH, NUMPY
 
 import lingraph as lg
+from lingraph.core.host import core_count
 
 PEERS = {"CuPy": "cupy", "PyTorch": "torch", "JAX": "jax"}
 #: For the geometric mean, over the fastest peer.
@@ -191,6 +192,6 @@ if __name__ == "__main__":
     )
     parser.add_argument("--matching", default="", help="only the cases with this in their names")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="how many build side by side")
+    parser.add_argument("--jobs", type=int, default=core_count(), help="how many build side by side")
     parser.add_argument("--results", type=Path, default=os.devnull, help="a file that gets a line of JSON for each")
     main(parser.parse_args())

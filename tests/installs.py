@@ -1,6 +1,6 @@
 """Installs a wheel, an sdist and a git URL, each into a new environment, and runs the quick start there.
 
-`make test-install` runs it. PYTHON and CXX choose the interpreter and the compiler.
+`make test-install` runs it. PYTHON and CXX choose the interpreter and the compiler. The wheel has only pip's compiler.
 """
 
 import os
@@ -13,7 +13,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 CHECK = """import lingraph, pathlib, sys
 package = pathlib.Path(lingraph.__file__).parent
-assert package.is_relative_to(sys.prefix) and (package / "py.typed").exists()"""
+assert package.is_relative_to(sys.prefix) and (package / "py.typed").exists()
+assert lingraph.export(abs, -1.0, path="exported").exists()"""
 
 
 def environment(folder, *packages):
@@ -42,8 +43,10 @@ with tempfile.TemporaryDirectory() as name:
         stdout=subprocess.DEVNULL,
     )
     (wheel,), (sdist,) = work.glob("dist/*.whl"), work.glob("dist/*.tar.gz")
-    for number, source in enumerate([wheel, sdist, f"git+{clone.as_uri()}"]):
+    without_compilers = os.environ | {"PATH": str(work / "nothing"), "CXX": ""}
+    sources = {f"{wheel}[compiler]": without_compilers, sdist: os.environ, f"git+{clone.as_uri()}": os.environ}
+    for number, (source, variables) in enumerate(sources.items()):
         print("From", source, flush=True)
         programs = environment(work / f"user{number}", source)
         for program, *arguments in (["python", "-c", CHECK], ["python", "quick_start.py"], ["lingraph", "doctor"]):
-            subprocess.run([programs / program, *arguments], check=True)
+            subprocess.run([programs / program, *arguments], env=variables, check=True)
