@@ -10,17 +10,17 @@ struct Reduction {
   Index outer, count, inner;
 };
 
-// Each result's terms are dealt to `parts` teams of `Lanes` threads, which read side by side. Calls
+// Each result's terms are dealt to `parts` teams of `lanes` threads, which read side by side. Calls
 // store(o, part, j, total) with each team's combination of term(o, k, j). Teams need whole warps.
-template <class T, int Lanes>
-LG_DEVICE_INLINE void reduce(Index thread, Reduction sizes, Index parts, auto op, auto term, auto store) {
-  const Position at = locate<1>(thread / Lanes, parts, sizes.inner);
-  const Index lane = thread % Lanes, first = at.row * Lanes + lane;
-  const Index count = Lanes == 1 || at.outer < sizes.outer ? sizes.count : 0;
+template <class T>
+LG_DEVICE_INLINE void reduce(Index thread, int lanes, Reduction sizes, Index parts, auto op, auto term, auto store) {
+  const Position at = locate<1>(thread / lanes, parts, sizes.inner);
+  const Index lane = thread % lanes, first = at.row * lanes + lane;
+  const Index count = at.outer < sizes.outer ? sizes.count : 0;
   const auto own = [&](Index k) LG_INLINE_LAMBDA { return T(term(at.outer, k, at.column)); };
-  T total = first < count ? fold<T>(op, own, first, count, parts * Lanes) : T{};
+  T total = first < count ? fold<T>(op, own, first, count, parts * lanes) : T{};
   LG_UNROLL(1)
-  for (int bit = 1; bit < Lanes; bit *= 2) {
+  for (int bit = 1; bit < lanes; bit *= 2) {
     const T other = from_partner(total, bit);
     if (lane % (2 * bit) == 0 && first + bit < count) total = op(total, other);
   }
@@ -28,31 +28,33 @@ LG_DEVICE_INLINE void reduce(Index thread, Reduction sizes, Index parts, auto op
 }
 
 // The first of two kernels. It leaves the partial results of each result side by side.
-template <class T, int Lanes, class P>
-LG_DEVICE_INLINE void reduce_partly(Index thread, Reduction sizes, Index parts, auto op, auto term, P* partial) {
-  reduce<T, Lanes>(thread, sizes, parts, op, term, [&](Index o, Index part, Index j, T total) LG_INLINE_LAMBDA {
+template <class T, class P>
+LG_DEVICE_INLINE void reduce_partly(Index thread, int lanes, Reduction sizes, Index parts, auto op, auto term,
+                                    P* partial) {
+  reduce<T>(thread, lanes, sizes, parts, op, term, [&](Index o, Index part, Index j, T total) LG_INLINE_LAMBDA {
     partial[(o * sizes.inner + j) * parts + part] = total;
   });
 }
 
 // Calls finish(o, j, total) for each result, or if_empty(o, j) if there are no terms.
-template <class T, int Lanes>
-LG_DEVICE_INLINE void reduce_fully(Index thread, Reduction sizes, auto op, auto term, auto finish, auto if_empty) {
-  const Index result = thread / Lanes;
+template <class T>
+LG_DEVICE_INLINE void reduce_fully(Index thread, int lanes, Reduction sizes, auto op, auto term, auto finish,
+                                   auto if_empty) {
+  const Index result = thread / lanes;
   if (sizes.count > 0)
-    reduce<T, Lanes>(thread, sizes, 1, op, term,
-                     [&](Index o, Index, Index j, T total) LG_INLINE_LAMBDA { finish(o, j, total); });
-  else if (thread % Lanes == 0 && result < sizes.outer * sizes.inner)
+    reduce<T>(thread, lanes, sizes, 1, op, term,
+              [&](Index o, Index, Index j, T total) LG_INLINE_LAMBDA { finish(o, j, total); });
+  else if (thread % lanes == 0 && result < sizes.outer * sizes.inner)
     if_empty(result / sizes.inner, result % sizes.inner);
 }
 
 // The second of the two kernels.
-template <class T, int Lanes, class P>
-LG_DEVICE_INLINE void reduce_rest(Index thread, Reduction sizes, Index parts, auto op, const P* partial, auto finish,
-                                  auto if_empty) {
+template <class T, class P>
+LG_DEVICE_INLINE void reduce_rest(Index thread, int lanes, Reduction sizes, Index parts, auto op, const P* partial,
+                                  auto finish, auto if_empty) {
   const auto term = [&](Index o, Index k, Index j)
                         LG_INLINE_LAMBDA { return partial[(o * sizes.inner + j) * parts + k]; };
-  reduce_fully<T, Lanes>(thread, {sizes.outer, sizes.count > 0 ? parts : 0, sizes.inner}, op, term, finish, if_empty);
+  reduce_fully<T>(thread, lanes, {sizes.outer, sizes.count > 0 ? parts : 0, sizes.inner}, op, term, finish, if_empty);
 }
 
 // One term after another, for a function that need not be associative. It begins at term `first`, with start(o, j).

@@ -110,8 +110,8 @@ def _kernels(fold: Fold, strides: Iterable[Shape], serial: bool) -> Kernels:
     lanes = _lanes(count) if not serial and any(1 in steps[along] for steps in strides) else 1
     parts = 1 if serial else _parts(outer * inner, count, inner, lanes)
 
-    def stage(kernel: str, teams: Size, lanes: int, written: str, *arguments: str) -> Stage:
-        call = cpp.call(f"lg::cuda::{kernel}<{fold.element}, {lanes}>", THREAD, fold.sizes(), *arguments)
+    def stage(kernel: str, teams: Size, lanes: Size, written: str, *arguments: str) -> Stage:
+        call = cpp.call(f"lg::cuda::{kernel}<{fold.element}>", THREAD, cpp.size(lanes), fold.sizes(), *arguments)
         return Stage(teams if lanes == 1 else in_whole_warps(teams * lanes), [call], [written])
 
     if parts == 1:
@@ -124,12 +124,14 @@ def _kernels(fold: Fold, strides: Iterable[Shape], serial: bool) -> Kernels:
     return Kernels(stages, {"_partial": ArrayType((outer * parts * inner,), fold.dtype)})
 
 
-def _lanes(count: Size) -> int:
+def _lanes(count: Size) -> Size:
     """How many threads read one result's terms side by side."""
-    return min(1 << max(int(count) - 1, 0).bit_length(), WARP) if is_fixed(count) else WARP
+    if is_fixed(count):
+        return min(1 << max(int(count) - 1, 0).bit_length(), WARP)
+    return as_size(1 + (WARP - 1) * sympy.Min(1, pieces(sympy.Max(0, count - FEWEST_TERMS), WARP)))  # one, or a warp
 
 
-def _parts(results: Size, count: Size, inner: Size, lanes: int) -> Size:
+def _parts(results: Size, count: Size, inner: Size, lanes: Size) -> Size:
     """Among how many teams each result's terms are dealt."""
     if is_fixed(count) and count <= 2 * WARP:
         return 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.metadata
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
@@ -24,6 +24,7 @@ from lingraph.standalone.workspace import ASSUMED
 MARK = "exported by lingraph"
 #: They only make it faster.
 FLAGS = "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-fno-exceptions", "-w"
+NEEDS_LAPACK = "This function needs LAPACK: define LINGRAPH_LAPACK, and link LAPACK and BLAS"
 ROLES = {"argument": "read", "updated": "read and written", "result": "written"}
 
 
@@ -88,44 +89,42 @@ class Files:
         return f"{'const ' * (port.role == 'argument')}{c.element(port.dtype)}* {self._names[port.name]}"
 
     def _parameters(self) -> str:
-        memory = ["void* workspace", "size_t workspace_bytes"] * (self._bytes != 0)
+        memory = ["void* workspace", "size_t workspace_bytes"] if self._bytes else []
         return ", ".join([*map(self._declared, self.interface.ports), *memory]) or "void"
 
     def _size_function(self) -> str:
         return f"size_t {self.name}_workspace_bytes({', '.join(map(self._declared, self._sizes))})"
 
-    def _needed(self, sizes: list[str]) -> str:
-        """The C expression for the workspace's size."""
+    def _needed(self, sizes: Iterable[str] = ()) -> str:
+        """The C expression for the workspace's size, at these sizes or else at the function's parameters."""
         if is_fixed(self._bytes):
             return f"{self.name.upper()}_WORKSPACE_BYTES"
-        return f"{self.name}_workspace_bytes({', '.join(sizes)})"
+        return f"{self.name}_workspace_bytes({', '.join(sizes or (self._names[x.name] for x in self._sizes))})"
 
     def _header(self) -> str:
-        rows = [(self._names[x.name], self._described(x)) for x in self.interface.ports]
-        rows += [("workspace", "memory for temporaries, with any alignment and contents")] * (self._bytes != 0)
-        rows += [
-            ("workspace_bytes", f"its size: at least {self._needed([self._names[x.name] for x in self._sizes])}")
-        ] * (self._bytes != 0)
-        width = max((len(name) for name, _ in rows), default=0)
-        table = [f" *   {name:{width}}  {text}" for name, text in rows]
+        rows = {self._names[x.name]: self._described(x) for x in self.interface.ports}
+        if self._bytes:
+            rows["workspace"] = "memory for temporaries, with any alignment and contents"
+            rows["workspace_bytes"] = f"its size: at least {self._needed()}"
+        width = max(map(len, rows), default=0)
+        table = [f" *   {name:{width}}  {text}" for name, text in rows.items()]
         table += (f" * The sizes must have {self._renamed(x)} >= 0.".replace("*/", "* /") for x in self._limits())
-        guess = (
-            f" It allows {ASSUMED} trips or items where data decides how many. Pass more for more." * self.code.is_guess
-        )
-        declaration = (
-            f"#define {self._needed([])} ((size_t){self._bytes})"
-            if is_fixed(self._bytes)
-            else f"{self._size_function()};"
-        )
         return self._filled(
             "header.h",
-            libraries="\n * It needs LAPACK: define LINGRAPH_LAPACK, and link LAPACK and BLAS."
-            * self.code.needs_lapack,
-            own_workspace=", each with its own workspace" * (self._bytes != 0),
-            workspace=f"\n/* The size of the workspace.{guess} */\n{declaration}\n" * (self._bytes != 0),
+            libraries=f"\n * {NEEDS_LAPACK}." if self.code.needs_lapack else "",
+            own_workspace=", each with its own workspace" if self._bytes else "",
+            workspace=self._workspace_declaration() if self._bytes else "",
             table="\n".join(table),
             parameters=self._parameters(),
         )
+
+    def _workspace_declaration(self) -> str:
+        comment = "The size of the workspace."
+        if self.code.is_guess:
+            comment += f" It allows {ASSUMED} trips or items where data decides how many. Pass more for more."
+        if is_fixed(self._bytes):
+            return f"\n/* {comment} */\n#define {self._needed()} ((size_t){self._bytes})\n"
+        return f"\n/* {comment} */\n{self._size_function()};\n"
 
     def _limits(self) -> list[Size]:
         return [x for x in self.interface.conditions if not (is_fixed(x) or x.is_Symbol)]
@@ -133,23 +132,22 @@ class Files:
     def _described(self, port: Port) -> str:
         if port.role == "size":
             return "a size"
-        shape = f" of shape {show(map(self._renamed, port.shape))}" * bool(port.shape)
+        shape = f" of shape {show(map(self._renamed, port.shape))}" if port.shape else ""
         return f"{ROLES[port.role]}: {port.dtype}{shape}".replace("*/", "* /")
 
     def _source(self) -> str:
         interface, code, sizes = self.interface, self.code, [self._names[x.name] for x in self._sizes]
         valid = [f"{x} >= 0 && {x} <= INT32_MAX" for x in sizes]
         valid += (f"{cpp.size(self._renamed(x))} >= 0" for x in self._limits())
-        checks = [f"if (!({' && '.join(valid)})) return int(lg::Cause::invalid);"] * bool(valid)
-        if self._bytes != 0:
-            checks += [f"if (!workspace || workspace_bytes < {self._needed(sizes)}) return int(lg::Cause::memory);"]
+        checks = [f"if (!({' && '.join(valid)})) return int(lg::Cause::invalid);"] if valid else []
+        if self._bytes:
+            checks += [f"if (!workspace || workspace_bytes < {self._needed()}) return int(lg::Cause::memory);"]
         counted = f"\n{self._size_function()} {{\n  return {cpp.size(self._renamed(self._bytes))};\n}}\n"
         # A graph may give more than the function does, such as the outcome of its checks.
         unused = [name for name in code.parameters if name not in self._names and name not in interface.constants]
         return self._filled(
             "source.cpp",
-            needs_lapack='#ifndef LINGRAPH_LAPACK\n#error "This function needs LAPACK: see its header"\n#endif\n'
-            * code.needs_lapack,
+            needs_lapack=f'#ifndef LINGRAPH_LAPACK\n#error "{NEEDS_LAPACK}"\n#endif\n' if code.needs_lapack else "",
             finds_call=int(code.scratch != 0 or self.threads > 1),
             kernels=code.kernels,
             program=code.steps,
@@ -159,11 +157,11 @@ class Files:
                 if x in code.parameters
             ),
             nodes="\n".join(f"    {name}," for name in code.nodes),
-            workspace=counted * (not is_fixed(self._bytes)),
+            workspace="" if is_fixed(self._bytes) else counted,
             parameters=self._parameters(),
             checks="".join(f"  {line}\n" for line in checks),
             policy=interface.options.on_failure,
-            memory="workspace, workspace_bytes" if self._bytes != 0 else "nullptr, 0",
+            memory="workspace, workspace_bytes" if self._bytes else "nullptr, 0",
             locals="".join(f"  {(x := code.parameters[y]).dtype.ctype} lg{y}[{x.total_size}];\n" for y in unused),
             arguments=", ".join(["&lg_state", *self._passed(unused)]),
         )
@@ -190,7 +188,7 @@ class Files:
                 comparisons += [f"  LG_COMPARE({name}, {name}__expected, {c.numbers(right).size}, {tolerance:.1e});"]
         sizes = [str(example[x.name]) for x in self._sizes]
         arguments = [*(f"lg_{self._names[x.name]}" for x in self.interface.ports if x.role != "size"), *sizes]
-        if self._bytes != 0:
+        if self._bytes:
             arrays += [
                 f"const size_t lg__bytes = {self._needed(sizes)};",
                 "void* const lg__workspace = malloc(lg__bytes);",

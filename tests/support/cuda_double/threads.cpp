@@ -31,6 +31,7 @@ struct Fiber {
   jmp_buf context;
   unsigned thread;
   Wait wait;
+  bool is_started;
 } fibers[most_threads], *current;
 
 jmp_buf scheduler;
@@ -55,12 +56,14 @@ uint3 unravel(std::size_t i, dim3 shape) {
 void become(unsigned thread) { running.thread = thread, threadIdx = unravel(thread, blockDim); }
 
 void run_unstarted() {
-  while (!unstarted.empty()) {
-    become(unstarted.back());
-    unstarted.pop_back();
-    (*body)();
+  for (;;) {
+    while (!unstarted.empty()) {
+      become(unstarted.back());
+      unstarted.pop_back();
+      (*body)();
+    }
+    if (!_setjmp(current->context)) _longjmp(scheduler, 1);  // until another block needs the fiber
   }
-  _longjmp(scheduler, 1);
 }
 
 void start(Fiber* fiber) {
@@ -69,7 +72,7 @@ void start(Fiber* fiber) {
   context.uc_stack = {.ss_sp = stacks + (fiber - fibers) * stack_bytes, .ss_size = stack_bytes};
   context.uc_link = nullptr;
   makecontext(&context, run_unstarted, 0);
-  current = fiber;
+  current = fiber, fiber->is_started = true;
   if (!_setjmp(scheduler)) setcontext(&context);
 }
 
@@ -102,7 +105,7 @@ void release_waiting() {
 void run_block() {
   std::fill_n(shuffles, blockDim.x * blockDim.y * blockDim.z, 0);
   scrambled(blockDim.x * blockDim.y * blockDim.z, [](unsigned thread) { unstarted.push_back(thread); });
-  for (Fiber* fiber = fibers; !unstarted.empty(); ++fiber) start(fiber);
+  for (Fiber* fiber = fibers; !unstarted.empty(); ++fiber) (fiber->is_started ? resume : start)(fiber);
   while (!waiting.empty()) release_waiting();
 }
 
