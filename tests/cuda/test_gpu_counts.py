@@ -68,9 +68,11 @@ def test_one_large_matrix_takes_three_launches_and_copies_nothing(double, cp, f)
 
 
 def one_filter(F, H, ys):
+    noise = np.eye(4) * (1 + ys[0, 0] ** 2)
+
     def step(carry, y):
         x, P = carry
-        x, P = F @ x, F @ P @ F.T + np.eye(4) * (1 + ys[0, 0] ** 2)
+        x, P = F @ x, F @ P @ F.T + noise
         K = P @ H.T @ la.inv(H @ P @ H.T + np.eye(2))
         return (x + K @ (y - H @ x), P - K @ H @ P), x
 

@@ -5,12 +5,14 @@ import dace
 import numpy as np
 import pytest
 from cases import Case, Suite, precise
-from helpers import INEXACT, assert_close, b, dense, k, n, one_node
+from helpers import INEXACT, ON_GPU, assert_close, b, dense, k, n, one_node
 
 import lingraph as lg
 from lingraph.library_nodes import Reduce
 
 SHAPES = [(1, 1, 1), (3, 4, 5), (2, 70, 33), (5000, 1, 3), (1, 301, 1100), (40, 60, 80), (3, 1, 70_001)]
+if ON_GPU == "double":  # on which large launches take minutes
+    SHAPES[3:] = (500, 1, 3), (1, 31, 110), (3, 1, 7001)
 EVERY_AXES = [None, *(list(axes) for count in range(4) for axes in itertools.combinations(range(3), count))]
 
 
