@@ -63,8 +63,9 @@ LG_INLINE void map_reduce(const ErrorContext& context, O outer, K count, J inner
   } else if constexpr (is_brief<K, Fixed<128>>) {
     const auto fold = [=](Index o, Index j) LG_INLINE_LAMBDA {
       T total = term(o, 0, j);
+      const Index end = count;  // g++ ignores the pragma if the loop's test has a conversion
 #pragma GCC unroll 16
-      for (Index k = 1; k < count; ++k) total = op(total, term(o, k, j));
+      for (Index k = 1; k < end; ++k) total = op(total, term(o, k, j));
       store(o, j, total);
     };
     // Vectors run across the results.

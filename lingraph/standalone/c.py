@@ -11,6 +11,11 @@ from lingraph.library_nodes.common import cpp
 
 #: What C, or the exported source, has a use for beside the names that C++ reserves.
 TAKEN = {"restrict", "complex", "imaginary", "I", "NULL", "main", "steps", "std", "dace", "lg", "range", "setjmp"}
+#: The system's headers, which one of ours by the same name would hide.
+HEADERS = re.compile(
+    r"alloca|arm_neon|assert|ctype|endian|errno|features|fenv|float|\w*intrin|inttypes|libintl|limits|locale|math|omp"
+    r"|pthread|sched|semaphore|signal|std(arg|atomic|bool|def|int|io|lib)|strings?|threads|unistd|wchar|wctype"
+)
 
 
 def names(wanted: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
@@ -24,7 +29,9 @@ def function_name(wanted: str) -> str:
     """An identifier that the C library doesn't define either."""
     name = re.sub("_+", "_", cpp.identifier(wanted)).strip("_")
     name = name if name[:1].isalpha() else f"function_{name}".strip("_")
-    is_taken = name in TAKEN or cpp.RESERVED.fullmatch(name) or hasattr(ctypes.CDLL(None), name)
+    is_taken = (
+        name in TAKEN or cpp.RESERVED.fullmatch(name) or HEADERS.fullmatch(name) or hasattr(ctypes.CDLL(None), name)
+    )
     return f"{name}_function".replace("lg_", "") if is_taken else name
 
 

@@ -105,10 +105,15 @@ class Files:
         rows = {self._names[x.name]: self._described(x) for x in self.interface.ports}
         if self._bytes:
             rows["workspace"] = "memory for temporaries, with any alignment and contents"
-            rows["workspace_bytes"] = f"its size: at least {self._needed()}"
+            rows["workspace_bytes"] = f"its size. {self._needed()} is enough"
         width = max(map(len, rows), default=0)
         table = [f" *   {name:{width}}  {text}" for name, text in rows.items()]
         table += (f" * The sizes must have {self._renamed(x)} >= 0.".replace("*/", "* /") for x in self._limits())
+        if self.interface.fixed:
+            table += [
+                " *",
+                f" * These keep their values from the example: {c.comment(', '.join(self.interface.fixed))}.",
+            ]
         return self._filled(
             "header.h",
             libraries=f"\n * {NEEDS_LAPACK}." if self.code.needs_lapack else "",
@@ -139,9 +144,11 @@ class Files:
         interface, code, sizes = self.interface, self.code, [self._names[x.name] for x in self._sizes]
         valid = [f"{x} >= 0 && {x} <= INT32_MAX" for x in sizes]
         valid += (f"{cpp.size(self._renamed(x))} >= 0" for x in self._limits())
-        checks = [f"if (!({' && '.join(valid)})) return int(lg::Cause::invalid);"] if valid else []
-        if self._bytes:
-            checks += [f"if (!workspace || workspace_bytes < {self._needed()}) return int(lg::Cause::memory);"]
+        checks = [f"if (!({' && '.join(valid)})) return lg::status_for(1, lg::Cause::invalid);"] if valid else []
+        if self._bytes and self.threads > 1:  # a thread can't leave a parallel region when its memory runs out
+            checks += [
+                f"if (!workspace || workspace_bytes < {self._needed()}) return lg::status_for(0, lg::Cause::memory);"
+            ]
         counted = f"\n{self._size_function()} {{\n  return {cpp.size(self._renamed(self._bytes))};\n}}\n"
         # A graph may give more than the function does, such as the outcome of its checks.
         unused = [name for name in code.parameters if name not in self._names and name not in interface.constants]
@@ -161,7 +168,7 @@ class Files:
             parameters=self._parameters(),
             checks="".join(f"  {line}\n" for line in checks),
             policy=interface.options.on_failure,
-            memory="workspace, workspace_bytes" if self._bytes else "nullptr, 0",
+            memory="workspace, workspace ? workspace_bytes : 0" if self._bytes else "nullptr, 0",
             locals="".join(f"  {(x := code.parameters[y]).dtype.ctype} lg{y}[{x.total_size}];\n" for y in unused),
             arguments=", ".join(["&lg_state", *self._passed(unused)]),
         )
@@ -177,24 +184,24 @@ class Files:
     def _test(self, expected: Mapping[str, np.ndarray]) -> str:
         example, arrays, comparisons = self.interface.example, [], []
         for port in (x for x in self.interface.ports if x.role != "size"):
-            name = f"lg_{self._names[port.name]}"
+            name = f"lg_got_{self._names[port.name]}"
             if port.role == "result":
                 arrays += [f"static {c.element(port.dtype)} {name}[{max(c.numbers(expected[port.name]).size, 1)}];"]
             else:
                 arrays += [c.definition(name, example[port.name], "static")]
             if port.role != "argument":
-                arrays += [c.definition(f"{name}__expected", right := expected[port.name])]
+                arrays += [c.definition(other := name.replace("got", "expected", 1), right := expected[port.name])]
                 tolerance = np.finfo(port.dtype).eps ** 0.5 if port.dtype.kind in "fc" else 0
-                comparisons += [f"  LG_COMPARE({name}, {name}__expected, {c.numbers(right).size}, {tolerance:.1e});"]
+                comparisons += [f"  LG_COMPARE({name}, {other}, {c.numbers(right).size}, {tolerance:.1e});"]
         sizes = [str(example[x.name]) for x in self._sizes]
-        arguments = [*(f"lg_{self._names[x.name]}" for x in self.interface.ports if x.role != "size"), *sizes]
+        arguments = [*(f"lg_got_{self._names[x.name]}" for x in self.interface.ports if x.role != "size"), *sizes]
         if self._bytes:
             arrays += [
-                f"const size_t lg__bytes = {self._needed(sizes)};",
-                "void* const lg__workspace = malloc(lg__bytes);",
+                f"const size_t lg_bytes = {self._needed(sizes)};",
+                "void* const lg_workspace = malloc(lg_bytes);",
             ]
-            arguments += ["lg__workspace", "lg__bytes"]
-            comparisons += ["  free(lg__workspace);"]
+            arguments += ["lg_workspace", "lg_bytes"]
+            comparisons += ["  free(lg_workspace);"]
         text = textwrap.indent("\n".join(arrays), "  ")
         return self._filled("test.c", arrays=text, arguments=", ".join(arguments), comparisons="\n".join(comparisons))
 

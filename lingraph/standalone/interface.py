@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -54,10 +55,15 @@ class Interface(NamedTuple):
     conditions: Sequence[Size] = ()
     #: The greatest values of the symbols that data decides, where those are known.
     greatest: Mapping[str, Size] = {}
+    #: The labels of the numbers whose values the trace needed, and which are therefore no parameters.
+    fixed: Sequence[str] = ()
 
 
 def of_function(source: Source, args: Sequence[Any], kwargs: dict[str, Any]) -> Interface:
     """Traces a function. Its results are the arrays that it returns, and then the attributes that it sets."""
+    if kwargs:  # the order of the C parameters must not depend on how the example is spelt
+        bound = inspect.signature(source.function).bind(*args, **kwargs)
+        args, kwargs = bound.args, bound.kwargs
     call = source._replace(options=source.options.replace(target="")).call(args, kwargs)
     if call.target != "cpu":
         raise TypeError("exported code runs on the CPU, so its example arguments must be NumPy arrays")
@@ -88,7 +94,14 @@ def of_function(source: Source, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     example = {name: x.astype(p.dtype) for name, x, p in zip(names, values, given.parameters, strict=True)}
     example |= {x.name: np.array(value) for x, value in trace.signature.examples.items()}
     conditions, greatest = trace.signature.conditions, trace.signature.greatest
-    return Interface(sdfg, lowered.options, ports, example, names[len(call.leaves) :], conditions, greatest)
+    constants, static = names[len(call.leaves) :], sorted(_label(call.source, x) for x in call.needs.static)
+    return Interface(sdfg, lowered.options, ports, example, constants, conditions, greatest, static)
+
+
+def _label(source: Source, path: Sequence[Any]) -> str:
+    """The name of a part of an argument, whose path starts with the argument's position or keyword."""
+    place, *rest = path
+    return "_".join(map(str, [dict[Any, str](enumerate(source.parameter_names())).get(place, place), *rest]))
 
 
 def _results(lowered: Lowered, finals: Mapping[int, Value]) -> Iterator[tuple[str, Value]]:
@@ -112,12 +125,8 @@ def _results(lowered: Lowered, finals: Mapping[int, Value]) -> Iterator[tuple[st
             "Return one of a fixed size, such as the mask, or a result of np.where"
         )
 
-    parameters = dict[Any, str](enumerate(call.source.parameter_names()))
     returned = ("_".join(map(str, ["result", *path])) for path in trace.tree.paths())
-    stored = (
-        "_".join(map(str, ["new", parameters.get(owner[0], ""), *owner[1:], *rest]))  # type: ignore[index]
-        for owner, *rest in trace.effects.stores.paths()
-    )
+    stored = (f"new_{_label(call.source, [*owner, *rest])}" for owner, *rest in trace.effects.stores.paths())  # type: ignore[misc]
     for label, pick in zip(itertools.chain(returned, stored), trace.effects.picks, strict=True):
         yield from ((label, value) for value in values(*pick))
 
@@ -127,7 +136,7 @@ def of_graph(sdfg: dace.SDFG, args: tuple[Any, ...], kwargs: Mapping[str, Any]) 
     if uses_gpu(sdfg):
         raise GraphError(f"{sdfg.name} uses the GPU, and exported code runs on the CPU")
     signature = Signature(sdfg, "cpu")
-    needed = sorted(sdfg.free_symbols - sdfg.constants.keys())
+    needed = sorted(sdfg.free_symbols - sdfg.constants.keys())  # so sizes come in alphabetical order
     values = signature.bind(args, kwargs, needed).values
     ports = []
     for name in dict.fromkeys([*sdfg.arg_names, *sdfg.arrays, *needed]):

@@ -40,7 +40,7 @@ class Code(NamedTuple):
     #: Ends with the function `run`, which takes a pointer to a `State` and then the `parameters`.
     steps: str
     parameters: dict[str, dace.data.Data]
-    #: The names that failures can have, as C++ strings.
+    #: The names that failures can have, as C++ strings. The second is for a call with invalid sizes.
     nodes: list[str]
     #: The bytes that one thread needs for the graph's arrays, and beside those for a kernel.
     temporaries: Size
@@ -77,7 +77,7 @@ def code_of(interface: Interface) -> Code:
         "\n".join([*re.findall(r"#include <(?!dace/).*", frame.clean_code), amalgamated(headers, folders)]),
         steps.replace("{&__state->lingraph, ", "{lg::join(__state->lingraph), "),  # a node may run on any thread
         lowered.arglist(),
-        [*dict.fromkeys(['""', *names])],
+        [*dict.fromkeys(['""', '"the sizes"', *names])],
         bounds.temporaries(lowered),
         scratch,
         bounds.is_guess,

@@ -28,8 +28,8 @@ from lingraph.transforms.sdfg.planning import input_types, operations
 
 #: In bytes: what a block takes beside its elements, the widest vector, and DaCe's largest array on the stack.
 OVERHEAD, VECTOR, ON_STACK = 128, 64, 64 << 10
-#: The most that a kernel pads a side by, and the largest side that it keeps in vector lanes.
-PADDING, LARGEST_IN_LANES = 32, 128
+#: The most that a kernel pads a side by, the longest side that it pads, and the longest that it keeps in vector lanes.
+PADDING, LONGEST_PADDED, LARGEST_IN_LANES = 32, 512, 128
 #: What a size counts as that has no bound, such as the trips of a `while` loop whose gradient is taken.
 ASSUMED = 1024
 
@@ -80,12 +80,12 @@ class Bounds:
         """Kernels hold a few padded copies of one entry's operands, or of small ones a few for each lane."""
         shapes = [[self._at_most(side, sdfg) for side in shape] for shape in link.shapes().values()]
         dtype = link.types[link.primitive.inputs[0]].dtype
-        padded = sum((rows + PADDING) * (cols + PADDING) for rows, cols in shapes) * max(dtype.itemsize, 4)
-        longest = _largest(side for shape in shapes for side in shape)
-        # A very long product is halved again and again, with a copy of its result each time.
-        copies = 16 if isinstance(link.primitive, OnHost) else 4 + sympy.Min(20, dace.symbolic.int_floor(longest, 8192))
+        # Only LU pads the rows of a matrix that is longer than the caches.
+        edges = (x if link.primitive.kernel == "getrf" else sympy.Min(x, LONGEST_PADDED) for y in shapes for x in y)
+        elements = sum(map(math.prod, shapes)) + PADDING * (sum(edges) + PADDING * len(shapes))
+        copies, longest = 16 if isinstance(link.primitive, OnHost) else 4, _largest(x for y in shapes for x in y)
         lanes = 12 * sympy.Min(longest, LARGEST_IN_LANES) ** 2 * VECTOR * REALS.get(dtype.kind, 1)
-        return _plain(copies * padded + lanes * is_batched([link]))
+        return _plain(copies * elements * max(dtype.itemsize, 4) + (lanes if is_batched([link]) else 0))
 
     def _at_most(self, size: Size, sdfg: dace.SDFG) -> Size:
         """For a size that only rises or only falls with each symbol."""

@@ -121,8 +121,32 @@ def test_sizes_are_arguments_and_temporaries_come_from_the_workspace(tmp_path):
     with ThreadPoolExecutor(3) as pool:
         [*pool.map(check, [2, 3, 5000, 4000, 3000])]
     arrays, (memory, count) = (A, dense(9, 3), np.empty(()), np.empty((3, 3))), library.workspace(9)
-    assert library.explained(library(*arrays, 9, memory, count - 1))[1] == "the workspace is too small"
-    assert "invalid" in library.explained(library(*arrays, -1, memory, count))[1]
+    assert library.explained(library(*arrays, 9, memory, 100))[1] == "the workspace is too small"
+    assert library.explained(library(*arrays, -1, memory, count))[0] == "the sizes"
+
+
+def test_a_matrix_with_symbolic_sides_needs_a_few_copies_of_itself(tmp_path):
+    f = lg.jit(lambda X, y: np.linalg.solve(X.T @ X, X.T @ y), dynamic_axes={"X": {0: "n", 1: "p"}, "y": {0: "n"}})
+    library = Library(lg.export(f, dense(9, 4), dense(9), path=tmp_path, name="fit"), "-O0")
+    for shape in (1, 1), (70, 33), (100_000, 3):
+        X, y, weights = dense(*shape), dense(shape[0]), np.empty(shape[1])
+        assert library(X, y, weights, *shape, *library.workspace(*shape)) == 0
+        assert_close(weights, np.linalg.lstsq(X, y)[0])
+    assert library.workspace(*shape)[1] < 10 * X.nbytes
+
+
+def test_parameters_follow_the_signature_and_fixed_values_are_named(tmp_path):
+    def halved(a, status, times, *, is_on):
+        return (a - status) / 2 ** len(range(times)) if is_on else a
+
+    example = {"is_on": np.array(True), "times": 3, "status": np.ones(2), "a": np.ones(2)}
+    header = lg.export(halved, **example, path=tmp_path, name="features")
+    assert (
+        "features_function(const double* a, const double* status, const bool* is_on, double* result)"
+        in header.read_text()
+    )
+    assert "keep their values from the example: times." in header.read_text()
+    assert "matches Python" in run(built_test(header))
 
 
 @dace.program

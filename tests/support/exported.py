@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 
-FLAGS = "-std=c++20", "-fno-exceptions", "-fopenmp-simd", "-w"
+FLAGS = "-std=c++20", "-fno-exceptions", "-fopenmp-simd", "-Werror"
 C_FLAGS = "-x", "c", "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"
 
 

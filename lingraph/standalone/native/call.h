@@ -156,12 +156,14 @@ inline void run_node(const ErrorContext& context, Index count, double work, Rang
   context.stop_if_failed();
 }
 
-// The status of a call that has ended: its cause, and the position of its node's name among `nodes`.
+// A status holds the position of its node's name among all names, and its cause.
+constexpr int status_for(std::size_t node, Cause cause) { return int(node * 16) + int(cause); }
+
 template <std::size_t Count> int status_of(const Call& call, const char* const (&nodes)[Count]) {
   if (call.cause == Cause::none) return 0;
   std::size_t node = Count - 1;
   while (node && std::strcmp(nodes[node], call.origin)) --node;
-  return int(node * 16) + int(call.cause);
+  return status_for(node, call.cause);
 }
 
 inline const char* cause_in(int status) {
