@@ -53,7 +53,7 @@ class Stages:
         yield "licm", licm
         yield "scalarize", scalarize
         yield "drop_assumptions", drop_assumptions
-        yield "fuse", fuse
+        yield "fuse", lambda function: fuse(function, on_gpu)
         if on_gpu:
             yield "merge_launches", merge_launches
         else:

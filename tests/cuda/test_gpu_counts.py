@@ -52,6 +52,22 @@ def test_small_matrices_spill_nothing_and_use_what_they_fetch(double, cp, real_t
     assert {x.spilled_bytes for x in resources_of(f.to_sdfg(*given), real_toolkit)} == {0}
 
 
+def test_a_chain_shares_a_kernel_as_far_as_shared_memory_allows(double, cp, real_toolkit):
+    def three(a, x, s):
+        return la.slogdet(a)[1], x.mT @ la.solve(a + a @ a.mT, x), la.cholesky(s @ s.mT)
+
+    def f(a, x, s, z):
+        return *three(a, x, s), z @ la.inv(z @ z.mT) @ z
+
+    given = regular(9, 24), dense(9, 24, 3), spd(5, 16), regular(3, 32, dtype="complex128")
+    compiled, arrays = lg.jit(f, dynamic_axes=False), [*map(cp.asarray, given)]
+    for got, expected in zip(compiled(*arrays), f(*given), strict=True):
+        assert_close(got.get(), expected)
+    chains = lg.jit(three).to_sdfg(*given[:3])
+    assert "Primitives" not in lg.source(chains, "cuda")
+    assert [x.spilled_bytes for x in resources_of(chains, real_toolkit)] == [0] * 3
+
+
 def test_strided_reads_are_counted_as_waste(double, cp):
     f, x = lg.jit(lambda x: -x[::4]), cp.asarray(np.ones(4096))
     with double.setting("count sectors"):

@@ -20,9 +20,9 @@ LONGEST_FORMULA = 200
 BRIEF_REDUCTION = 2048
 
 
-def fuse(function: Function) -> Function:
+def fuse(function: Function, on_gpu: bool) -> Function:
     """Runs the fusion passes in order: bridges, formulas, and chains of small matrices."""
-    return fuse_chains(_fuse_formulas(bridge_chains(function)))
+    return fuse_chains(_fuse_formulas(bridge_chains(function, on_gpu)), on_gpu)
 
 
 def _folded_axes(step: Step) -> list[int]:

@@ -6,9 +6,10 @@ from lingraph.core.structure import View
 from lingraph.core.values import Function, Op, Step, Value, apply, close_over, substituted
 from lingraph.library_nodes.base import Primitive
 from lingraph.library_nodes.cpu.small import is_small
+from lingraph.library_nodes.cuda.small import own_kernels
 from lingraph.library_nodes.elementwise import function_of, literal_of, operands_of
 from lingraph.library_nodes.fused import Fused
-from lingraph.library_nodes.lowering.chain import Link
+from lingraph.library_nodes.lowering.chain import Link, chain_of
 from lingraph.library_nodes.lowering.tiles import is_batched
 from lingraph.library_nodes.structured import Geam
 from lingraph.library_nodes.terms.term import unflipped
@@ -17,18 +18,23 @@ from lingraph.library_nodes.terms.term import unflipped
 LONGEST_CHAIN = 12
 
 
-def bridge_chains(function: Function) -> Function:
+def bridge_chains(function: Function, on_gpu: bool) -> Function:
     """Turns A ± B, c * A and Aᵀ into Geam primitives where they lie between two primitives of one lane group.
 
     `fuse_chains` can then join all three.
     """
-    groups = {value: _lane_group(step) for step in function.steps for value in step.outputs}
+    groups = {value: _lane_group(step, on_gpu) for step in function.steps for value in step.outputs}
     if not any(groups.values()):
         return function
     bridges: dict[Value, Value] = {}
     for step in function.steps:
         geam = _as_geam(value := step.outputs[0])
-        if geam and geam.step and (group := _lane_group(geam.step)) and group in map(groups.get, geam.step.inputs):
+        if (
+            geam
+            and geam.step
+            and (group := _lane_group(geam.step, on_gpu))
+            and group in map(groups.get, geam.step.inputs)
+        ):
             bridges[value], groups[value] = geam, group
     wanted: dict[Value, Value] = {}
     for step in reversed(function.steps):
@@ -54,24 +60,24 @@ def _as_geam(value: Value) -> Value | None:
     )
 
 
-def _lane_group(step: Step) -> object:
+def _lane_group(step: Step, on_gpu: bool) -> object:
     """A key that is equal for steps that can share a sweep over a batch, and None for one that can't join any."""
     node = step.operation
     if not isinstance(node, Primitive) or node.pins or node.implementation not in (None, "auto", "pure"):
         return None
     types = dict(zip(node.inputs + node.outputs, (value.type for value in (*step.inputs, *step.outputs)), strict=True))
-    link = Link(node, {}, types)
+    link = Link(node, {name: name for name in types}, types)
     # A tile is a row or a column, while the same vector may be either to the next node.
     has_vector = any("1" in link.cores()[name] for name in node.inputs if name != "_ipiv")
-    if has_vector or not is_batched([link]) or not is_small([link]):
+    if has_vector or not is_batched([link]) or not (own_kernels if on_gpu else is_small)([link]):
         return None
     return step.inputs[0].dtype, link.batch
 
 
-def _chains(function: Function) -> dict[Step, list[Step]]:
+def _chains(function: Function, on_gpu: bool) -> dict[Step, list[Step]]:
     """The chain that each step belongs to. A step joins a chain that it reads from, unless that makes a cycle."""
-    chain_of = {step: [step] for step in function.steps}
-    groups = {step: _lane_group(step) for step in function.steps}
+    chains = {step: [step] for step in function.steps}
+    groups = {step: _lane_group(step, on_gpu) for step in function.steps}
     # The most chains that have to run, one after another, before a step's results exist.
     depth: dict[Step, int] = {}
     for step in function.steps:
@@ -79,26 +85,33 @@ def _chains(function: Function) -> dict[Step, list[Step]]:
         depth[step] = max((depth[source] for source in sources), default=0)
         if groups[step] is None:
             continue
-        chain = next((chain_of[s] for s in sources if groups[s] == groups[step] and depth[s] == depth[step]), [])
-        if 0 < len(chain) < LONGEST_CHAIN and all(s in chain or depth[s] < depth[step] for s in sources):
+        chain = next((chains[s] for s in sources if groups[s] == groups[step] and depth[s] == depth[step]), [])
+        joins = 0 < len(chain) < LONGEST_CHAIN and all(s in chain or depth[s] < depth[step] for s in sources)
+        if joins and (not on_gpu or _fits_a_kernel([*chain, step], function)):
             chain.append(step)
-            chain_of[step] = chain
+            chains[step] = chain
         else:
             depth[step] += 1
-    return chain_of
+    return chains
 
 
-def fuse_chains(function: Function) -> Function:
+def _fits_a_kernel(chain: list[Step], function: Function) -> bool:
+    """Whether a GPU's thread or team has room for all the tiles."""
+    node, inputs, _ = _as_one(chain, function.users)
+    return isinstance(node, Fused) and bool(own_kernels(chain_of(node, *(value.type for value in inputs))))
+
+
+def fuse_chains(function: Function, on_gpu: bool) -> Function:
     """batch(g)(batch(f)(x)) = batch(g ∘ f)(x): joins primitives into one Fused node, which sweeps the batch once.
 
     It applies to connected primitives on small matrices with the same dtype and batch, up to LONGEST_CHAIN of them.
     """
-    chain_of, users = _chains(function), function.users
+    chains, users = _chains(function, on_gpu), function.users
     new = {value: value for value in function.parameters}
     done: set[Step] = set()
     pending = list(reversed(function.steps))
     while pending:
-        chain = chain_of[pending[-1]]
+        chain = chains[pending[-1]]
         if needed := [
             v.step for step in chain for v in step.inputs if v.step and v.step not in chain and v.step not in done
         ]:
