@@ -22,7 +22,7 @@ BRIEF_REDUCTION = 2048
 
 def fuse(function: Function, on_gpu: bool) -> Function:
     """Runs the fusion passes in order: bridges, formulas, and chains of small matrices."""
-    return fuse_chains(_fuse_formulas(bridge_chains(function, on_gpu)), on_gpu)
+    return fuse_chains(_fuse_formulas(bridge_chains(function, on_gpu), on_gpu), on_gpu)
 
 
 def _folded_axes(step: Step) -> list[int]:
@@ -36,7 +36,7 @@ def _folded_axes(step: Step) -> list[int]:
     return axes if plain and axes and axes[-1] - axes[0] == len(axes) - 1 else []
 
 
-def _fuse_formulas(function: Function) -> Function:
+def _fuse_formulas(function: Function, on_gpu: bool) -> Function:
     """map(f, map(g, x)) = map(f ∘ g, x), and reduce(map(g, x)) = map_reduce(g, x).
 
     An elementwise step that can't fail moves into its users if they all end up in one loop of its own shape. A cheap
@@ -74,7 +74,7 @@ def _fuse_formulas(function: Function) -> Function:
         if isinstance(operation, Elementwise) or (step in host and _is_worth_writing_out(step, host, repeated)):
             operation, sources = _merged(step, host, repeated)
             inputs = tuple(new[value] for value in sources)
-        operation = operation.map_bodies(fuse)
+        operation = operation.map_bodies(lambda body: fuse(body, on_gpu))
         new.update(zip(step.outputs, apply(operation, *inputs), strict=True))
     return Function(function.parameters, tuple(new[value] for value in function.results))
 
