@@ -118,9 +118,16 @@ def test_passes_that_options_turn_on():
     assert "promise(" in after("check_assumptions", f, A, B, check_assumptions=True)
     assert steps(after("lower_derived", la.solve, A, B, optimize=False)) == "solve"
     assert "svd(" in after("lower_derived", la.pinv, A, optimize=False)
-    assert steps(after("merge_launches", la.solve, A[:3, :3], B[:3], target="cuda")) == "scan .getrf .getrs"
-    assert steps(after("merge_launches", la.solve, A, B, target="cuda")) == "getrf getrs"
     assert "kernel=tiles" in after("plan", la.inv, SMALL)
+
+
+def test_launches_are_merged_for_the_gpu():
+    def twice(A, b):
+        return la.solve(A, np.exp(la.solve(A, b)))
+
+    assert steps(after("merge_launches", twice, A[:3, :3], B[:3], target="cuda")) == "scan .getrf .getrs .exp .getrs"
+    assert steps(after("merge_launches", twice, A, B, target="cuda")) == "getrf getrs exp getrs"
+    assert steps(after("merge_launches", la.solve, A, B, target="cuda")) == "solve"
 
 
 def test_explain_describes_the_graph_that_is_compiled():
