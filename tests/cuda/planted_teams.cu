@@ -40,8 +40,8 @@ void program(void*, void* const* slots) {
   });
   cuda::parallel(n * n * 8, [=](Index thread) {
     const auto term = [=](Index i, Index k, Index j) { return a(i, k) * a(k, j); };
-    cuda::reduce<double, 8>(thread, {n, n, n}, 1, reduction::Sum{}, term,
-                            [=](Index i, Index, Index j, double total) { sums(i, j) = total; });
+    cuda::reduce<double>(thread, 8, {n, n, n}, 1, reduction::Sum{}, term,
+                         [=](Index i, Index, Index j, double total) { sums(i, j) = total; });
   });
   cuda::copy<double>({a}, {scratch});
   cuda::block::each_entry(1, [=](Index) { cuda::block::qr(scratch, scratch.block(0, 0, 1, 1), {}); });

@@ -193,6 +193,8 @@ def test_a_function_in_a_file_and_hostile_names_built_together_by_cmake(tmp_path
         (lambda x: lg.callback(np.sin, x, x), "line .*: sin has to run in Python"),
         (lambda x: np.fft.fft(x), "fft"),
         (lambda x: np.sort(np.tile(x, 500)), "sort"),
+        (lambda x: np.median(np.tile(x, 500)), "median at"),
+        (lambda x: np.quantile(np.tile(x, 500), 0.1), "quantile at"),
         (lambda x: x[x > 0], "size depends on data"),
     ],
 )

@@ -204,13 +204,13 @@ def _not_empty(rows: Any) -> Any:
     return longer
 
 
-def _neighbours(rows: Any, below: Any, above: Any) -> tuple[Any, Any, Any]:
-    """The elements that would stand at these positions of the sorted rows, and at the last."""
+def _neighbours(name: str, rows: Any, below: Any, above: Any) -> tuple[Any, Any, Any]:
+    """The elements that would stand at these positions of the sorted rows, and at the last. Errors show `name`."""
     if _is_short(rows.sizes[-1]) or isinstance(below, Tracer):
         ordered = _sorted(rows)
         return taken(ordered, below + _starts(rows)), taken(ordered, above + _starts(rows)), ordered[..., -1:]
     ranks = [*below.tolist(), *above.tolist(), rows.shape[-1] - 1]
-    chosen = call(Routine("select", "select", ranks=ranks), rows.value)[0]
+    chosen = call(Routine(name, "select", ranks=ranks), rows.value)[0]
     return chosen[..., : len(below)], chosen[..., len(below) : -1], chosen[..., -1:]
 
 
@@ -236,7 +236,7 @@ def _quantile(
     last = np.maximum((rows == rows).sum(-1, keepdims=True) - 1, 0) if skips_nan else rows.shape[-1] - 1
     position = shares * last
     below = np.floor(position).astype(INDEX)
-    low, high, top = _neighbours(rows, below, np.minimum(below + 1, last))
+    low, high, top = _neighbours("quantile", rows, below, np.minimum(below + 1, last))
     share = METHODS[method](position, position - below)
     dtype = rows.dtype if as_tracer(q).weak else np.result_type(rows.dtype, shares.dtype)
     result = np.where(share == 1, high, low) if is_exact else _between(low, high, share.astype(dtype))
@@ -254,7 +254,7 @@ def _median(skips_nan: bool, a: Any, axis: Any = None, *, overwrite_input: bool 
     rows, axes = _rows(floating(a), axis)
     rows = _not_empty(rows)
     count = np.maximum((rows == rows).sum(-1, keepdims=True), 1) if skips_nan else rows.shape[-1] + np.zeros(1, int)
-    low, high, top = _neighbours(rows, (count - 1) // 2, count // 2)
+    low, high, top = _neighbours("median", rows, (count - 1) // 2, count // 2)
     middle = np.where(count % 2 == 1, low, (low + high) / 2)
     result = (middle if skips_nan else np.where(top == top, middle, top))[..., 0]
     return np.expand_dims(result, axes) if keepdims else Tracer.of(result.value)
