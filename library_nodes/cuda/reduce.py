@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import sympy
+from dace.symbolic import int_floor
 
 from lingraph.core.sizes import Shape, Size, as_size, is_fixed, pieces
 from lingraph.core.values import ArrayType
@@ -108,7 +109,8 @@ def _kernels(fold: Fold, strides: Iterable[Shape], serial: bool) -> Kernels:
     (outer, count, inner), term = fold.loops.lengths(), function_of(INDICES, fold.term)
     along = fold.loops.stretches[1]
     lanes = _lanes(count) if not serial and any(1 in steps[along] for steps in strides) else 1
-    parts = 1 if serial else _parts(outer * inner, count, inner, lanes)
+    # Symbolic lanes count as a warp, since with fewer there is one part anyway, and SymPy is slow on nested minima.
+    parts = 1 if serial else _parts(outer * inner, count, inner, lanes if is_fixed(lanes) else WARP)
 
     def stage(kernel: str, teams: Size, lanes: Size, written: str, *arguments: str) -> Stage:
         call = cpp.call(f"lg::cuda::{kernel}<{fold.element}>", THREAD, cpp.size(lanes), fold.sizes(), *arguments)
@@ -128,10 +130,10 @@ def _lanes(count: Size) -> Size:
     """How many threads read one result's terms side by side."""
     if is_fixed(count):
         return min(1 << max(int(count) - 1, 0).bit_length(), WARP)
-    return as_size(1 + (WARP - 1) * sympy.Min(1, pieces(sympy.Max(0, count - FEWEST_TERMS), WARP)))  # one, or a warp
+    return as_size(1 + (WARP - 1) * sympy.Min(1, int_floor(count, FEWEST_TERMS + 1)))  # one, or a warp
 
 
-def _parts(results: Size, count: Size, inner: Size, lanes: Size) -> Size:
+def _parts(results: Size, count: Size, inner: Size, lanes: int) -> Size:
     """Among how many teams each result's terms are dealt."""
     if is_fixed(count) and count <= 2 * WARP:
         return 1

@@ -18,7 +18,8 @@ WORTH_SHARING, CALL = 150_000, 30
 def thresholds(sdfg: dace.SDFG) -> Iterator[tuple[dace.nodes.Map, str]]:
     """The maps that may be too short for threads, each with the C++ condition under which it is long enough."""
     for node, state in sdfg.all_nodes_recursive():
-        if isinstance(node, dace.nodes.MapEntry) and not node.map.omp_num_threads:
+        is_host_map = isinstance(node, dace.nodes.MapEntry) and node.map.schedule not in dace.dtypes.GPU_SCHEDULES
+        if is_host_map and not node.map.omp_num_threads:
             work = _work(node, state)
             # Only the symbols of its own range are sure to be declared where the map starts.
             if work is None or not symbols_in(work) <= set(map(str, node.map.range.free_symbols)):
