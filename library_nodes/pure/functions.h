@@ -188,10 +188,11 @@ LG_BINARY(not_equal, !equal(a, b))
 LG_BINARY(less_equal, bool(less(a, b) | equal(a, b)))
 LG_BINARY(greater, less(b, a))
 LG_BINARY(greater_equal, less_equal(b, a))
-LG_BINARY(maximum, (less(b, a) | isnan(a)) ? a : b)
-LG_BINARY(minimum, (less(a, b) | isnan(a)) ? a : b)
-LG_BINARY(fmax, (less(b, a) | isnan(b)) ? a : b)
-LG_BINARY(fmin, (less(a, b) | isnan(b)) ? a : b)
+// The extremes take two selections, because g++ turns one on a joint condition into branches, which stop vectors.
+LG_BINARY(maximum, where(isnan(a), a, where(less(b, a), a, b)))
+LG_BINARY(minimum, where(isnan(a), a, where(less(a, b), a, b)))
+LG_BINARY(fmax, where(isnan(b), a, where(less(b, a), a, b)))
+LG_BINARY(fmin, where(isnan(b), a, where(less(a, b), a, b)))
 
 template <class T> LG_INLINE T logaddexp(T a, T b) {
   return a == b ? a + T(M_LN2) : maximum(a, b) + log1p(exp(-std::abs(a - b)));

@@ -13,14 +13,17 @@ template <class T> LG_INLINE bool greater(T a, T b) {
   else return a > b;
 }
 
+// Max and Min take two selections, because g++ turns one on a joint condition into branches, which stop vectors.
+template <class T> LG_INLINE T where(bool condition, T a, T b) { return condition ? a : b; }
+
 #define LG_OPERATOR(name, result)                                                   \
   struct name {                                                                     \
     template <class T> LG_INLINE T operator()(T a, T b) const { return T(result); } \
   }
 LG_OPERATOR(Sum, wrapping(a) + wrapping(b));
 LG_OPERATOR(Product, wrapping(a) * wrapping(b));
-LG_OPERATOR(Max, (greater(a, b) | is_nan(a)) ? a : b);
-LG_OPERATOR(Min, (greater(b, a) | is_nan(a)) ? a : b);
+LG_OPERATOR(Max, where(is_nan(a), a, where(greater(a, b), a, b)));
+LG_OPERATOR(Min, where(is_nan(a), a, where(greater(b, a), a, b)));
 LG_OPERATOR(And, a& b);
 LG_OPERATOR(Or, a | b);
 LG_OPERATOR(Xor, a ^ b);
