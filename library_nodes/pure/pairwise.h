@@ -13,23 +13,31 @@ template <class T> constexpr Index chains = sizeof(T) < 8 ? 32 : 16;
 
 // out[l] = the combination of term(begin + l + k * chains) over k < groups.
 template <class T, class Op, class Term> void interleaved(Op op, Term term, Index begin, Index groups, T* out) {
-  constexpr Index L = chains<T>;
+  // Runs are as short as NumPy's, for its accuracy. One call takes several, because a call costs as much as a run.
+  constexpr Index L = chains<T>, run = 16;
   T sums[L];
-  if (groups > 16) {
+  if (groups > 4 * run) {
     interleaved(op, term, begin, groups / 2, out);
     interleaved(op, term, begin + groups / 2 * L, groups - groups / 2, sums);
 #pragma omp simd
     for (Index l = 0; l < L; ++l) out[l] = op(out[l], sums[l]);
     return;
   }
+  for (Index first = 0; first < groups; first += run) {
 #pragma omp simd
-  for (Index l = 0; l < L; ++l) sums[l] = term(begin + l);
-  for (Index k = 1; k < groups; ++k) {
+    for (Index l = 0; l < L; ++l) sums[l] = term(begin + first * L + l);
+    for (Index k = first + 1; k < std::min(first + run, groups); ++k) {
 #pragma omp simd
-    for (Index l = 0; l < L; ++l) sums[l] = op(sums[l], term(begin + k * L + l));
+      for (Index l = 0; l < L; ++l) sums[l] = op(sums[l], term(begin + k * L + l));
+    }
+    if (first == 0) {
+#pragma omp simd
+      for (Index l = 0; l < L; ++l) out[l] = sums[l];
+    } else {
+#pragma omp simd
+      for (Index l = 0; l < L; ++l) out[l] = op(out[l], sums[l]);
+    }
   }
-#pragma omp simd
-  for (Index l = 0; l < L; ++l) out[l] = sums[l];
 }
 
 template <Index Count, class T, class Op> LG_INLINE T halving(Op op, T* sums) {
@@ -73,14 +81,14 @@ void tree(Op op, const Leaf& leaf, Index most, Index begin, Index end, Index wid
 // out[j] = the combination of term(i, j) over i in [begin, end), for j < width.
 template <class T, class Op, class Term> void rows(Op op, Term term, Index begin, Index end, Index width, T* out) {
   const auto leaf = [=](Index i, Index last, T* __restrict__ sums) {
-    const auto four = [&](Index j) LG_INLINE_LAMBDA {
-      return op(op(term(i, j), term(i + 1, j)), op(term(i + 2, j), term(i + 3, j)));
+    const auto four = [&](Index k, Index j) LG_INLINE_LAMBDA {
+      return op(op(term(k, j), term(k + 1, j)), op(term(k + 2, j), term(k + 3, j)));
     };
 #pragma omp simd
     for (Index j = 0; j < width; ++j) sums[j] = term(i, j);
-    for (++i; i + 4 <= last; i += 4) {
+    for (++i; i + 8 <= last; i += 8) {  // eight rows at once keep more loads from memory under way
 #pragma omp simd
-      for (Index j = 0; j < width; ++j) sums[j] = op(sums[j], four(j));
+      for (Index j = 0; j < width; ++j) sums[j] = op(sums[j], op(four(i, j), four(i + 4, j)));
     }
     for (; i < last; ++i) {
 #pragma omp simd
