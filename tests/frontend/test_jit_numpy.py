@@ -145,7 +145,13 @@ def test_reductions(shape, dtype):
 def test_nan_in_reductions():
     a = dense(3, 40)
     a[1, [7, 20]], a[2] = np.nan, -np.inf
-    check(lambda a: (a.max(1), (a + 1).min(1), a.argmax(1), a.argmin(1), a.any(1)), a)
+    columns = dense(43, 43)
+    np.fill_diagonal(columns[:, :42], np.nan)
+
+    def extremes(a, axis):
+        return a.max(axis), (a + 1).min(axis), a.argmax(axis), a.argmin(axis), a.any(axis)
+
+    check(lambda a, columns: (*extremes(a, 1), *extremes(columns, 0)), a, columns)
 
 
 def test_logsumexp():
