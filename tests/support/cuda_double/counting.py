@@ -53,5 +53,6 @@ def resources_of(sdfg, toolkit):
         command = [toolkit.nvcc, *options, "-arch=sm_90", "-Xptxas=-v", "-cubin", "kernels.cu"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[:3000]
-    figures = r"Compiling entry function.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers"
+    own = r"Compiling entry function '(?!_ZN3cub)"  # CUB's header brings an empty kernel
+    figures = own + r".*?(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers"
     return [Resources(*map(int, found[::-1])) for found in re.findall(figures, done.stderr, re.DOTALL)]

@@ -108,3 +108,9 @@ def test_parts_that_do_not_belong_together_are_no_toolkit(toolkit_among, system,
 def test_a_traced_function_is_shown_without_a_gpu():
     f = lg.jit(lambda a: np.linalg.inv(a).sum(), target="cuda")
     assert lg.source(f.to_sdfg(np.eye(4)), "cuda").count("__global__") == 1
+
+
+@pytest.mark.parametrize(("target", "kernels"), [("cpu", 0), ("cuda", 2)])
+def test_a_traced_graph_with_a_sum_between_batched_nodes_can_be_lowered_again(target, kernels):
+    traced = lg.jit(lambda a, x: np.linalg.solve(a + a @ a.mT, x)).to_sdfg(np.ones((9, 24, 24)), np.ones((9, 24, 3)))
+    assert lg.source(traced, target).count("__global__") == kernels

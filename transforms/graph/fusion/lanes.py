@@ -50,7 +50,7 @@ def _as_geam(value: Value) -> Value | None:
         return Geam("transpose", trans=True)(*value.step.inputs)[0]
     operands = operands_of(value, "add", "subtract", "negative", "multiply")
     function, matrices = function_of(value), [x for x in operands if x.shape == value.shape]
-    if function in ("add", "subtract") and all(x.shape[-2:] == value.shape[-2:] for x in operands):
+    if function in ("add", "subtract") and {x.shape[-2:] for x in operands} == {value.shape[-2:]}:
         return Geam(function, 1, 1 if function == "add" else -1)(*operands)[0]
     numbers = [-1] if function == "negative" else [literal_of(x) for x in operands if x not in matrices]
     return (
