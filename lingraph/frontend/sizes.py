@@ -109,8 +109,9 @@ def measure(count: Value, most: Size = UNBOUNDED, also: Iterable[Value] = ()) ->
         own.trace.counts += 1
         own.counts[symbol.name], own.ranges[symbol] = count, (0, most)
         if (bound := upper_bound(most, own.ranges)) is not None:
-            hints, own.trace.signature.greatest[symbol.name] = own.trace.signature.hints, bound
-            hints[symbol.name] = max(round(nominal(bound, hints) / 2), 1)
+            signature = own.trace.signature
+            signature.greatest[symbol.name] = bound
+            signature.hints[symbol.name] = max(round(nominal(bound, signature.hints) / 2), 1)
     own.symbols |= dict.fromkeys(keys, symbol)
     return symbol
 

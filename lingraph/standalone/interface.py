@@ -19,7 +19,6 @@ from lingraph.frontend.call import Source
 from lingraph.frontend.dynamic import groups_for
 from lingraph.frontend.lowered import Lowered
 from lingraph.runtime.binding import Signature
-from lingraph.runtime.cuda import device
 from lingraph.runtime.parameters import Array
 from lingraph.transforms.emit.emitter import Argument, emit
 from lingraph.transforms.options import Options
@@ -90,7 +89,7 @@ def of_function(source: Source, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     ]
     ports += (Port(f"__return_{i}", label, x.dtype, x.shape, "result") for i, (label, x) in enumerate(results))
     ports += (Port(x.name, str(group), np.dtype("int64"), (), "size") for x, group in trace.signature.groups.items())
-    values = (np.array(device.to_host(np.asarray(x)), order="C") for x in (*call.leaves, *trace.constants))
+    values = (np.array(x, order="C") for x in (*call.leaves, *trace.constants))
     example = {name: x.astype(p.dtype) for name, x, p in zip(names, values, given.parameters, strict=True)}
     example |= {x.name: np.array(value) for x, value in trace.signature.examples.items()}
     conditions, greatest = trace.signature.conditions, trace.signature.greatest

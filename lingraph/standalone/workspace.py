@@ -69,11 +69,12 @@ class Bounds:
             yield from () if on_tiles else (self._of_link(link, state.sdfg) for link in chain)
         elif isinstance(node, Reduce | MapReduce):
             # A long reduction with under 16 results, or strips of them, keeps 16 partial strips of 4 KB for each.
-            is_formula = isinstance(node, MapReduce)
-            terms = math.prod(node.domain(*types)) if isinstance(node, MapReduce) else types[0].size
-            cost = formula.cost(node.lines) if isinstance(node, MapReduce) else 1
+            if isinstance(node, MapReduce):
+                terms, cost = math.prod(node.domain(*types)), formula.cost(node.lines) + 1
+            else:
+                terms, cost = types[0].size, 1
             results = node.infer(*types)[0].size
-            if not is_fixed(terms) or terms * (cost + is_formula) > 100_000:
+            if not is_fixed(terms) or terms * cost > 100_000:
                 yield (min(results, 15) if is_fixed(results) else 15) * (64 << 10) + OVERHEAD
 
     def _of_link(self, link: Link, sdfg: dace.SDFG) -> Size:

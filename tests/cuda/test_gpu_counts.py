@@ -49,7 +49,7 @@ def test_small_matrices_spill_nothing_and_use_what_they_fetch(double, cp, real_t
         launches, used, fetched = double.counts(lambda: f(*arrays), "launch", "bytes used", "bytes fetched")
     assert launches == 3
     assert used >= 0.9 * fetched > 0
-    assert {x.spilled_bytes for x in resources_of(f.to_sdfg(*given), real_toolkit)} == {0}
+    assert [x.spilled_bytes for x in resources_of(f.to_sdfg(*given), real_toolkit)] == [0] * 3
 
 
 def test_a_chain_shares_a_kernel_as_far_as_shared_memory_allows(double, cp, real_toolkit):
