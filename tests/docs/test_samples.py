@@ -15,10 +15,18 @@ from helpers import regular, thorough
 from lingraph.tools.command import main
 
 ROOT = Path(__file__).parents[2]
+#: What a Dask worker logs if its cluster closes while a heartbeat is on its way. No result depends on it.
+LAST_HEARTBEAT = re.compile(
+    r"^.* - distributed\.worker - (?:WARNING - Scheduler was unaware of this worker; shutting down\."
+    r"|ERROR - Failed to communicate with scheduler during heartbeat\.\n(?:.*\n)*?.*CommClosedError: .*)\n",
+    re.MULTILINE,
+)
 
 
 def run(script, *args):
-    return subprocess.run([sys.executable, ROOT / script, *args], capture_output=True, text=True, check=False)
+    done = subprocess.run([sys.executable, ROOT / script, *args], capture_output=True, text=True, check=False)
+    done.stderr = LAST_HEARTBEAT.sub("", done.stderr)
+    return done
 
 
 SAMPLES = sorted(path.name for path in ROOT.glob("samples/*.py"))
