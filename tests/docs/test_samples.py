@@ -42,7 +42,7 @@ def test_a_sample_passes_its_own_check(name):
 @pytest.mark.parametrize(
     ("matrix", "message"),
     [
-        (scipy.sparse.coo_array(regular(5, dtype="complex128")), "5 x 5 complex128"),
+        thorough(scipy.sparse.coo_array(regular(5, dtype="complex128")), "5 x 5 complex128"),
         (np.array([[2, 1], [1, 3]]), "2 x 2 float64"),
         (np.ones((2, 3)), "must be square"),
         (np.ones((2, 2)), "it is singular"),
@@ -58,11 +58,8 @@ def test_a_matrix_market_file(tmp_path, matrix, message):
 PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in path.read_text()]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [thorough(page) if "\nlingraph " in page.read_text() else page for page in PAGES],
-    ids=lambda path: path.name,
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_the_examples_in_a_page(page, tmp_path, monkeypatch):
     """Its Python runs first, as one script, and then its commands. Those for `make` and `pip` are CI's own."""
     monkeypatch.chdir(tmp_path)

@@ -73,7 +73,8 @@ def test_loops_and_branches(options):
     check_gradients(LOOPS, regular(3), dense(11, 3), **options)
 
 
-@pytest.mark.parametrize("checkpoint", [False, thorough(True)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("checkpoint", [False, True])
 def test_second_derivatives_of_loops(checkpoint):
     functions = [newton, delayed] if checkpoint else [recurrence, branching, newton]
     check_gradients(functions, regular(3), dense(5, 3), order=2, checkpoint=checkpoint)

@@ -45,6 +45,7 @@ CONTROL = [
 ]
 
 
+@pytest.mark.thorough
 def test_loops_and_branches_in_every_mode():
     a = regular(4)
     for f in CONTROL:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
-from helpers import dense, regular, spd
+from helpers import dense, regular, spd, thorough
 from tracing import assert_same, check, check_each
 
 import lingraph as lg
@@ -273,7 +273,7 @@ def test_writes_reach_every_view():
     check(f, dense(4, 4), np.array([2, 0]), optimize=False)
 
 
-@pytest.mark.parametrize("dtype", ["complex64", "int64"])
+@pytest.mark.parametrize("dtype", [thorough("complex64"), "int64"])
 def test_products(dtype):
     functions = [
         lambda a, m, v: (

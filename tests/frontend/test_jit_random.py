@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from helpers import dense
+from helpers import dense, thorough
 from tracing import check
 
 import lingraph as lg
@@ -59,7 +59,7 @@ def program(seed, length=22):
     return run
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(3), *map(thorough, range(3, 8))])
 def test_a_random_program(seed):
     shape = [(3, 3), (11, 2, 2), (50, 50), (2, 17, 17)][seed % 4]
     check(program(seed), dense(*shape), dense(*shape, seed=1), optimize=seed != 7)

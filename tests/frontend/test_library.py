@@ -50,7 +50,7 @@ def is_accepted(f, a):
 
 
 @pytest.mark.parametrize("kind", ["float64", *map(thorough, ("nan", "empty", "int64", "complex128"))])
-@pytest.mark.parametrize("group", [thorough(x) if x in ("decompositions", "editing") else x for x in GROUPS])
+@pytest.mark.parametrize("group", [x if x in ("arithmetic", "solvers", "transforms") else thorough(x) for x in GROUPS])
 def test_the_values_and_dtypes(group, kind):
     a, functions = sample(kind), GROUPS[group]
     if kind != "float64":

@@ -75,6 +75,7 @@ def test_sizes_from_data_in_arrays_of_a_fixed_shape(f):
     assert_alike(interpreted(f), f, *table(40))
 
 
+@pytest.mark.thorough
 def test_every_slice():
     ends = [None, -9, -1, 0, 2]
     keys = [slice(a, b, step) for a in ends for b in ends for step in (1, 2, -1, -3)]

@@ -92,7 +92,8 @@ SMOOTH = [
 ]
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((26, 35), "complex128"), thorough((2, 27, 26), "float64")])
+@pytest.mark.thorough
+@pytest.mark.parametrize(("shape", "dtype"), [((26, 35), "complex128"), ((2, 27, 26), "float64")])
 def test_numpys_functions_and_their_gradients(shape, dtype):
     a = dense(*shape, dtype=dtype) / 4
     others = [

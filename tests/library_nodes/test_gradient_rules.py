@@ -93,7 +93,7 @@ REDUCTIONS = [
 ]
 
 
-@pytest.mark.parametrize(("dtype", "order"), [("float64", 2), ("complex128", 1), ("float64", 1)])
+@pytest.mark.parametrize(("dtype", "order"), [thorough("float64", 2), thorough("complex128", 1), ("float64", 1)])
 def test_reductions(dtype, order):
     check_gradients(REDUCTIONS, dense(2, 3, 4, dtype=dtype), order=order, jit=rewritten if order == 2 else lg.jit)
 

@@ -54,7 +54,7 @@ def test_fixed_sizes(batch, size, columns, dtype, layout):
     Suite(cases, layout=layout).check(cases)
 
 
-@pytest.mark.parametrize("dtype", ["int32", "int64", "uint8"])
+@pytest.mark.parametrize("dtype", [thorough("int32"), "int64", thorough("uint8")])
 def test_integer_products(dtype):
     def wrapped(*sizes):
         cases = list(products(*sizes, dtype, every_option=False))

@@ -26,6 +26,7 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * PAGE
 
 
+@pytest.mark.thorough
 def test_a_million_calls_do_not_grow_memory():
     f, a, singular = lg.jit(lambda a, s: (la.inv(a) * s, a.sum())), regular(3), np.ones((3, 3))
 

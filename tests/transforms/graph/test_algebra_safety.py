@@ -11,7 +11,7 @@ import lingraph as lg
 from lingraph.transforms.graph.algebra import search
 
 la = np.linalg
-SEEDS = [0, 1, *map(thorough, range(2, 8))]
+SEEDS = [0, *map(thorough, range(1, 8))]
 
 
 def formula(rng, n, given, depth):

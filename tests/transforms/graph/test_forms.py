@@ -130,7 +130,8 @@ def test_one_graph_serves_every_size():
     assert sized.cache_info().misses == 1
 
 
-@pytest.mark.parametrize("dtype", ["float64", thorough("complex64")])
+@pytest.mark.thorough
+@pytest.mark.parametrize("dtype", ["float64", "complex64"])
 def test_the_compiled_formulas(dtype):
     def f(v, y):
         matrices = (FORMULAS[name][0](v).astype(v.dtype) for name in TYPICAL)

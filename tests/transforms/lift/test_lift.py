@@ -4,7 +4,7 @@ import dace
 import numpy as np
 import pytest
 from dace.sdfg.state import LoopRegion
-from helpers import assert_close, b, dense, n, new_graph, regular, unary, wire
+from helpers import assert_close, b, dense, n, new_graph, regular, thorough, unary, wire
 from lifted_graphs import add_map, kinds, optimized, random_graph
 
 import lingraph as lg
@@ -16,7 +16,7 @@ from lingraph.transforms.sdfg.optimize import optimize
 la = np.linalg
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(3), *map(thorough, range(3, 8))])
 def test_a_random_graph(seed):
     sdfg = random_graph(seed)
     rewritten = optimized(sdfg, always=True)
