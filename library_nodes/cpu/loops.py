@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from lingraph.core.values import BOOL
 from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.elementwise import FormulaNode, MapReduce
@@ -25,10 +26,13 @@ def map_reduce_call(node: MapReduce, windows: dict[str, Window]) -> str:
     if 0 in windows["_out"].shape:
         return ""
     loops, target, neutral, operator = reduction_parts(node, windows)
-    element = cpp.dace_type(windows["_out"].dtype)
+    total = element = cpp.dace_type(windows["_out"].dtype)
+    if windows["_out"].dtype == BOOL:  # the vectoriser gives up on totals that are bools
+        total, sign = "int32_t", "&" if node.kind in ("logical_and", "product", "min") else "|"
+        operator = f"[]({total} a, {total} b) LG_INLINE_LAMBDA {{ return a {sign} b; }}"
     store = f"[=](lg::Index _lg_o, lg::Index _lg_j, {element} _lg_total) LG_INLINE_LAMBDA {{ {target} = _lg_total; }}"
     functions = operator, _body(node, windows, loops, "return"), store
-    return cpp.call(f"lg::map_reduce<{element}>", cpp.CONTEXT, *loops.extents(), _cost(node), neutral, *functions)
+    return cpp.call(f"lg::map_reduce<{total}>", cpp.CONTEXT, *loops.extents(), _cost(node), neutral, *functions)
 
 
 def _body(node: FormulaNode, windows: Mapping[str, Window], loops: Loops, last: str) -> str:

@@ -154,6 +154,14 @@ def test_nan_in_reductions():
     check(lambda a, columns: (*extremes(a, 1), *extremes(columns, 0)), a, columns)
 
 
+def test_one_truth_decides_a_long_reduction_wherever_it_is():
+    def f(a):
+        some = (a > 0.1).any(0), (a > 0.2).max(1), (a > 0.3).sum(0, dtype=bool), (a[:, 42:] > 0.4).any()
+        return *some, (a < 0.5).all(1), (a < 0.6).min(0), (a < 0.7).prod(1, dtype=bool), (a[41:] < 0.8).all()
+
+    check(f, np.diag([1.0] * 42 + [0.0]))
+
+
 def test_logsumexp():
     a, weights = np.array([[1000.0, 1000, 0], [-np.inf] * 3, [np.inf, 0, 1]]), np.array([1.0, 2, 0])
     for f in (lg.logsumexp, lg.jit(lg.logsumexp, static_argnums=1)):
