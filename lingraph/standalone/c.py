@@ -6,7 +6,10 @@ import textwrap
 from collections.abc import Iterable
 
 import numpy as np
+import sympy
+from sympy.printing.precedence import PRECEDENCE
 
+from lingraph.core.sizes import Size
 from lingraph.library_nodes.common import cpp
 
 #: What C, or the exported source, has a use for beside the names that C++ reserves.
@@ -38,6 +41,27 @@ def function_name(wanted: str) -> str:
 def comment(text: str) -> str:
     """Text that stays within one line of a comment, in C, C++ or CMake."""
     return re.sub(r"[^\w .,:;<>()'=+-]", "_", text, flags=re.ASCII)
+
+
+def formula(size: Size) -> str:
+    """A size in common notation, for a comment."""
+    return re.sub(r"\b(Min|Max)\(", lambda found: found[0].lower(), _Formula().doprint(size)).replace("*/", "* /")
+
+
+def condition(size: Size) -> str:
+    """That a size is not negative, with no minus sign on either side."""
+    right = -sum(x for x in sympy.Add.make_args(size) if x.could_extract_minus_sign())
+    return f"{formula(size + right)} >= {formula(right)}"
+
+
+class _Formula(sympy.StrPrinter):
+    """Prints DaCe's int_floor(a, b) as floor(a / b), and int_ceil likewise."""
+
+    def _print_int_floor(self, quotient: sympy.Function) -> str:
+        parts = (self.parenthesize(x, PRECEDENCE["Mul"]) for x in quotient.args)
+        return f"{quotient.func.__name__.removeprefix('int_')}({' / '.join(parts)})"
+
+    _print_int_ceil = _print_int_floor
 
 
 def element(dtype: np.dtype) -> str:

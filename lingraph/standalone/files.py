@@ -108,7 +108,7 @@ class Files:
             rows["workspace_bytes"] = f"its size. {self._needed()} is enough"
         width = max(map(len, rows), default=0)
         table = [f" *   {name:{width}}  {text}" for name, text in rows.items()]
-        table += (f" * The sizes must have {self._renamed(x)} >= 0.".replace("*/", "* /") for x in self._limits())
+        table += (f" * The sizes must have {c.condition(self._renamed(x))}." for x in self._limits())
         if self.interface.fixed:
             table += [
                 " *",
@@ -137,8 +137,8 @@ class Files:
     def _described(self, port: Port) -> str:
         if port.role == "size":
             return "a size"
-        shape = f" of shape {show(map(self._renamed, port.shape))}" if port.shape else ""
-        return f"{ROLES[port.role]}: {port.dtype}{shape}".replace("*/", "* /")
+        shape = f" of shape {show(c.formula(self._renamed(x)) for x in port.shape)}" if port.shape else ""
+        return f"{ROLES[port.role]}: {port.dtype}{shape}"
 
     def _source(self) -> str:
         interface, code, sizes = self.interface, self.code, [self._names[x.name] for x in self._sizes]

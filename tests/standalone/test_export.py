@@ -9,10 +9,12 @@ import cmake
 import dace
 import numpy as np
 import pytest
+import sympy
 from exported import Library, built_test, run
-from helpers import assert_close, dense, n, regular, spd
+from helpers import assert_close, b, dense, n, regular, spd
 
 import lingraph as lg
+from lingraph.standalone import c
 from lingraph.tools.command import main
 
 GAINS = dense(3, 3)
@@ -67,6 +69,14 @@ def test_the_header_names_and_describes_each_parameter(stepper):
     assert "const int64_t* picks, const float* z, double* result_0_picked, bool* result_0_positive" in header
     assert "double* new_state_x);" in header
     assert "state_P read: float64 of shape (3, 3)" in header
+
+
+def test_the_header_gives_sizes_and_their_conditions_in_common_notation(tmp_path):
+    f = lg.jit(lambda x: 2 * x[::2] * x[-5:].sum(), dynamic_axes={"x": {0: "n"}})
+    header = lg.export(f, np.ones(12), path=tmp_path, name="halved").read_text()
+    assert "written: float64 of shape (floor((n + 1) / 2),)" in header
+    assert "The sizes must have n >= 5." in header
+    assert c.formula(sympy.Min(n, dace.symbolic.int_ceil(n, 2 * b))) == "min(n, ceil(n / (2*b)))"
 
 
 def test_a_status_names_the_node_and_the_cause(stepper):
