@@ -67,6 +67,14 @@ def kind_of(wcr: str) -> str:
     return next((kind for form, kind in KINDS.items() if body in (form.format(a, b), form.format(b, a))), "custom")
 
 
+def is_ordered(kind: str, dtype: np.dtype) -> bool:
+    """Whether terms must be taken in index order.
+
+    A user's function need not be associative. Floats' partial products may overflow, and then meet a zero.
+    """
+    return kind == "custom" or (kind == "product" and dtype.kind in "fc")
+
+
 @library_node
 class Reduce(Operation):
     """Combines the elements along `axes`, or all of them, starting from `identity` if there is one.
@@ -181,7 +189,7 @@ class Reduce(Operation):
         (operand,), folded = inputs, self.folded_axes(inputs[0])
         repeats_harmlessly = self.kind in ("max", "min") or self.identity in (None, NEUTRAL.get(self.kind))
         order = [axis for axis in range(operand.ndim) if axis not in folded]
-        kept, order = len(order), order + folded * (self.kind != "custom" and repeats_harmlessly)
+        kept, order = len(order), order + folded * (repeats_harmlessly and not is_ordered(self.kind, operand.dtype))
         axes = tuple(order.index(axis) if axis in order else None for axis in range(operand.ndim))
         extents, reduced = tuple(operand.shape[axis] for axis in order), frozenset(range(kept, len(order)))
         combine = COMBINERS.get(self.kind, self.kind)

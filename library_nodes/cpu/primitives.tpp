@@ -406,7 +406,6 @@ void Primitives<T>::reduce(reduction::Common op, const ErrorContext& context, co
                            AxisList folded, reduction::Start<T> init) {
   switch (op) {
     case reduction::Common::Sum: return reduction::reduce<reduction::Sum>(context, in, out, kept, folded, init);
-    case reduction::Common::Product: return reduction::reduce<reduction::Product>(context, in, out, kept, folded, init);
     case reduction::Common::Max: return reduction::reduce<reduction::Max>(context, in, out, kept, folded, init);
     case reduction::Common::Min: return reduction::reduce<reduction::Min>(context, in, out, kept, folded, init);
   }

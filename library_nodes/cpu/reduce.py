@@ -3,9 +3,9 @@
 from lingraph.core.window import Window
 from lingraph.library_nodes.common import cpp
 from lingraph.library_nodes.lowering.reduction import folding
-from lingraph.library_nodes.reduce import Reduce
+from lingraph.library_nodes.reduce import Reduce, is_ordered
 
-PREBUILT = ("Sum", "Product", "Max", "Min")
+PREBUILT = ("Sum", "Max", "Min")
 
 
 def reduction_call(node: Reduce, windows: dict[str, Window]) -> str:
@@ -23,6 +23,8 @@ def reduction_call(node: Reduce, windows: dict[str, Window]) -> str:
         pointers = cpp.pointer("_in"), cpp.pointer("_out")
         return cpp.call(f"lg::reduction::reduce_in_order<{element}>", cpp.CONTEXT, *pointers, *loops, start, operator)
     arguments = cpp.CONTEXT, cpp.elements("_in"), cpp.elements("_out"), *loops, start
+    if is_ordered(node.kind, dtype):
+        return cpp.call(f"lg::reduction::reduce_in_order<{element}>", *arguments, f"lg::reduction::{operator}{{}}")
     if operator in PREBUILT and source.dtype == target.dtype == dtype:
         return cpp.call(f"{cpp.primitives(dtype)}::reduce", f"lg::reduction::Common::{operator}", *arguments)
     return cpp.call(f"lg::reduction::reduce<lg::reduction::{operator}, {element}>", *arguments)

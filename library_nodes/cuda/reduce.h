@@ -57,7 +57,7 @@ LG_DEVICE_INLINE void reduce_rest(Index thread, int lanes, Reduction sizes, Inde
   reduce_fully<T>(thread, lanes, {sizes.outer, sizes.count > 0 ? parts : 0, sizes.inner}, op, term, finish, if_empty);
 }
 
-// One term after another, for a function that need not be associative. It begins at term `first`, with start(o, j).
+// One term after another. It begins at term `first`, with start(o, j).
 template <class T>
 LG_DEVICE_INLINE void reduce_in_order(Index thread, Reduction sizes, Index first, auto start, auto op, auto term,
                                       auto finish, auto if_empty) {

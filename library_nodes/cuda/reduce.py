@@ -18,7 +18,7 @@ from lingraph.library_nodes.elementwise import MapReduce
 from lingraph.library_nodes.lowering.formulas import INDICES, Loops, reduction_parts, statements, strides_of
 from lingraph.library_nodes.lowering.gpu_maps import WARP
 from lingraph.library_nodes.lowering.reduction import folding
-from lingraph.library_nodes.reduce import Reduce
+from lingraph.library_nodes.reduce import Reduce, is_ordered
 
 #: About as many threads as keep a large card busy, the fewest terms that pay for one, and the most partial results.
 BUSY, FEWEST_TERMS, MOST_PARTS = 2**17, 8, 8192
@@ -57,7 +57,8 @@ def map_reduce_kernels(node: MapReduce, windows: dict[str, Window], implementati
     dtype, term = windows["_out"].dtype, statements(node, windows, loops, "return")
     finish, empty = f"{target} = _lg_total;", f"{target} = {neutral};"
     fold = Fold(loops, dtype, cpp.dace_type(dtype), operator, term, cpp.pointer, finish, empty)
-    return _kernels(fold, strides_of(node, windows, loops.shape).values(), implementation == SERIAL)
+    serial = implementation == SERIAL or is_ordered(node.kind, dtype)
+    return _kernels(fold, strides_of(node, windows, loops.shape).values(), serial)
 
 
 def reduce_kernels(node: Reduce, windows: dict[str, Window], implementation: str) -> Kernels:
@@ -71,16 +72,16 @@ def reduce_kernels(node: Reduce, windows: dict[str, Window], implementation: str
     order = [*before, *folded, *(axis for axis in kept if axis not in before)]
     loops = Loops(tuple(source.shape[axis] for axis in order), (len(before), len(before) + len(folded)))
     dtype, element, operator, identity, if_empty = folding(node, source.dtype, target.dtype)
-    in_order = node.kind == "custom"
-    view, convert = (cpp.pointer, "static_cast") if in_order else (cpp.elements, "lg::reduction::convert")
-    stored = (cpp.dace_type if in_order else cpp.element_type)(target.dtype)
+    is_custom, in_order = node.kind == "custom", is_ordered(node.kind, dtype)
+    view, convert = (cpp.pointer, "static_cast") if is_custom else (cpp.elements, "lg::reduction::convert")
+    stored = (cpp.dace_type if is_custom else cpp.element_type)(target.dtype)
     strides = tuple(source.strides[axis] for axis in order)
     term = "0" if 0 in source.shape else loops.offset(strides)
     result = f"{view('_out')}[{loops.offset([kept.get(axis, 0) for axis in order])}]"
     start = f"{convert}<{element}>({result})" if node.accumulate else identity
     refusal = f'{cpp.CONTEXT}.refuse("an empty reduction needs an identity");'
     empty = f"{result} = {convert}<{stored}>({start or if_empty});" if start or if_empty else refusal
-    operator = operator if in_order else f"lg::reduction::{operator}{{}}"
+    operator = operator if is_custom else f"lg::reduction::{operator}{{}}"
     total = f"{operator}({start}, _lg_total)" if start and not in_order else "_lg_total"
     fold = Fold(
         loops,
@@ -96,7 +97,7 @@ def reduce_kernels(node: Reduce, windows: dict[str, Window], implementation: str
 
 
 def _in_order(fold: Fold, start: str | None) -> Kernels:
-    """A thread for each result, because a user's function need not be associative."""
+    """A thread for each result, which takes its terms one after another."""
     outer, _, inner = fold.loops.lengths()
     first = str(int(not start)), function_of([OUTER, INNER], [f"return {start or f'{fold.element}{{}}'};"])
     arguments = THREAD, fold.sizes(), *first, fold.operator, function_of(INDICES, fold.term), *fold.endings()

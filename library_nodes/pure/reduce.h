@@ -1,6 +1,7 @@
 // Reductions over any axes of a strided array.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "../cpu/axes.h"
@@ -12,7 +13,7 @@
 namespace lg::reduction {
 
 // The reductions that are built once per dtype.
-enum class Common { Sum, Product, Max, Min };
+enum class Common { Sum, Max, Min };
 
 // What a result starts from: the first term, a given value, or what the target held.
 template <class T> struct Start {
@@ -132,26 +133,59 @@ void reduce(const ErrorContext& context, const In* in, Out* out, AxisList kept, 
   Reducer<Op, T, In, Out>(kept, folded, start).run(context, in, out);
 }
 
-// A user's function need not be associative, so its terms are taken one by one, in index order.
-template <class T, class In, class F>
-void fold_in_order(F op, const In* in, const Axis* axis, const Axis* end, std::optional<T>& total) {
-  if (axis == end) total = total ? T(op(*total, T(*in))) : T(*in);
-  else
-    for (Index i = 0; i < axis->extent; ++i) fold_in_order(op, in + i * axis->from, axis + 1, end, total);
+// Takes the terms of W results, which lie `across` apart, one by one in index order.
+template <class T, size_t W, class In, class F>
+void fold_in_order(F op, const In* in, const Axis* axis, const Axis* end, Index across, std::array<T, W>& totals,
+                   bool& has_begun) {
+  if (end - axis == 2 && axis[0].from == axis[1].from * axis[1].extent) {
+    const Axis merged{axis[0].extent * axis[1].extent, axis[1].from};
+    return fold_in_order(op, in, &merged, &merged + 1, across, totals, has_begun);
+  }
+  if (end - axis > 1) {
+    for (Index i = 0; i < axis->extent; ++i)
+      fold_in_order(op, in + i * axis->from, axis + 1, end, across, totals, has_begun);
+    return;
+  }
+  const Axis along = axis == end ? Axis{} : *axis;
+  auto own = totals;  // a copy stays in registers
+  Index i = 0;
+  if (!has_begun && along.extent) {
+    for (size_t j = 0; j < W; ++j) own[j] = convert<T>(in[Index(j) * across]);
+    has_begun = true, i = 1;
+  }
+  for (; i < along.extent; ++i)
+    for (size_t j = 0; j < W; ++j) own[j] = T(op(own[j], convert<T>(in[i * along.from + Index(j) * across])));
+  totals = own;
 }
 
+// A reduction whose order matters. Several results are worked on together, so that none waits for its last step.
 template <class T, class In, class Out, class F>
 void reduce_in_order(const ErrorContext& context, const In* in, Out* out, AxisList kept, AxisList folded,
                      Start<T> start, F op) {
-  const Axes results(kept);
-  const Index terms = Axes(folded).count();
-  const bool is_defined = terms || start.value || start.accumulate;
-  if (results.count() && !context.require(is_defined, "an empty reduction needs an identity")) return;
-  share(context, results.count(), 2.0 * results.count() * terms, [&](Index begin, Index end) {
-    results.walk(begin, end, [&](Index source, Index target) {
-      std::optional<T> total = start.accumulate ? T(out[target]) : start.value;
-      fold_in_order(op, in + source, folded.begin(), folded.end(), total);
-      out[target] = Out(*total);
+  constexpr Index group = 8;
+  Axes rows(kept);
+  const Index terms = Axes(folded).count(), results = rows.count();
+  const auto first = start.value ? start.value : start.if_empty;
+  const bool has_start = first || start.accumulate;
+  if (!results || !context.require(terms || has_start, "an empty reduction needs an identity")) return;
+  const Axis across = rows.take_innermost();
+  const auto fold = [&](auto totals, Index source, Index target, Index left) {
+    const auto result = [&](Index j) -> Out& { return out[target + (left + j) * across.to]; };
+    for (size_t j = 0; j < totals.size(); ++j)
+      totals[j] = start.accumulate ? convert<T>(result(j)) : first.value_or(T{});
+    bool has_begun = has_start;
+    fold_in_order(op, in + source + left * across.from, folded.begin(), folded.end(), across.from, totals, has_begun);
+    for (size_t j = 0; j < totals.size(); ++j) result(j) = convert<Out>(totals[j]);
+  };
+  const Index groups = pieces_of(across.extent, group);
+  share(context, rows.count() * groups, 2.0 * results * terms, [&](Index first_task, Index last_task) {
+    by_piece(first_task, last_task, groups, [&](Index row, Index begin, Index end) {
+      rows.walk(row, row + 1, [&](Index source, Index target) {
+        const Index right = std::min(end * group, across.extent);
+        Index left = begin * group;
+        for (; left + group <= right; left += group) fold(std::array<T, group>{}, source, target, left);
+        for (; left < right; ++left) fold(std::array<T, 1>{}, source, target, left);
+      });
     });
   });
 }

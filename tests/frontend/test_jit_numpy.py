@@ -162,6 +162,18 @@ def test_one_truth_decides_a_long_reduction_wherever_it_is():
     check(f, np.diag([1.0] * 42 + [0.0]))
 
 
+@pytest.mark.parametrize("dtype", ["float32", thorough("complex128")])
+def test_a_product_overflows_only_where_numpys_does(dtype):
+    def f(a, counts):
+        whole = counts.prod(), (2 * counts).prod(), a.prod(), a[:, :-2].prod()
+        return *whole, a.prod(1), (a.T * 1).prod(0), (a[:, :8] * -1).prod(1), a[:0].prod(0)
+
+    large = 2.0 ** (np.finfo(dtype).maxexp - 4)
+    a = np.tile([large, 1 / large], (19, 150)).astype(dtype)
+    a[:, 0] *= np.linspace(0.5, 1.5, 19)
+    check(f, a, np.arange(2000).astype(dtype))
+
+
 def test_logsumexp():
     a, weights = np.array([[1000.0, 1000, 0], [-np.inf] * 3, [np.inf, 0, 1]]), np.array([1.0, 2, 0])
     for f in (lg.logsumexp, lg.jit(lg.logsumexp, static_argnums=1)):

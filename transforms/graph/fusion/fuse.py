@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from lingraph.core.sizes import is_fixed, nominal
 from lingraph.core.values import Function, Step, Value, apply
 from lingraph.library_nodes.elementwise import Elementwise, MapReduce, is_rematerializable
-from lingraph.library_nodes.reduce import COMBINERS, NEUTRAL, Reduce
+from lingraph.library_nodes.reduce import COMBINERS, NEUTRAL, Reduce, is_ordered
 from lingraph.library_nodes.scalar import formula
 from lingraph.library_nodes.scalar.formula import Line
 from lingraph.library_nodes.terms.term import compact
@@ -18,6 +19,8 @@ from lingraph.transforms.graph.fusion.lanes import bridge_chains, fuse_chains
 LONGEST_FORMULA = 200
 # Up to this many terms, a reduction is written out instead of calling a kernel.
 BRIEF_REDUCTION = 2048
+# Up to this many terms for each result, a MapReduce takes them in order, on any device.
+MOST_IN_ORDER = 8
 
 
 def fuse(function: Function, on_gpu: bool) -> Function:
@@ -31,6 +34,9 @@ def _folded_axes(step: Step) -> list[int]:
     if not isinstance(node, Reduce) or source is None or node.kind not in COMBINERS or not source.type.size:
         return []
     axes = node.folded_axes(source.type)
+    terms = math.prod(source.shape[axis] for axis in axes)
+    if is_ordered(node.kind, source.dtype) and not (is_fixed(terms) and terms <= MOST_IN_ORDER):
+        return []
     never_empty = node.kind in NEUTRAL or node.filled or is_fixed(*(source.shape[axis] for axis in axes))
     plain = never_empty and node.identity is None and not node.accumulate and step.outputs[0].dtype == source.dtype
     return axes if plain and axes and axes[-1] - axes[0] == len(axes) - 1 else []
