@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Callable, Collection
 
 import dace
@@ -54,7 +55,9 @@ def adopted(sdfg: dace.SDFG) -> dace.SDFG:
         for node, state in library_nodes(result):
             if isinstance(adopted := adopt(node, state), Operation):
                 adopted.validate(state.sdfg, state)
-        result.validate()
+        with warnings.catch_warnings():  # a block's number is passed in for the errors of nodes yet to be expanded
+            warnings.filterwarnings("ignore", r".* maps to unused symbol\(s\): \{'lg_block\w+'\}")
+            result.validate()
     return result
 
 

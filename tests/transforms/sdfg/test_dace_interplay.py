@@ -270,3 +270,19 @@ def test_a_global_that_is_replaced_by_a_view_of_itself(monkeypatch):
     assert program()[0, 1] == 4
     monkeypatch.setitem(globals(), "TURNED", TURNED.T)
     assert program()[0, 1] == 6
+
+
+@pytest.mark.filterwarnings("error:.*unused symbol")
+def test_a_traced_graph_in_blocks_is_simplified_and_compiled_again():
+    def iterated(a, x):
+        for _ in range(4):
+            x = la.solve(a, x)
+            x = x / (x * x).sum(1, keepdims=True)
+        return x
+
+    a, x = regular(20_003, 3), dense(20_003, 3, 1)
+    sdfg = lg.jit(iterated, dynamic_axes={"a": {0: "count"}, "x": {0: "count"}}).to_sdfg(a, x)
+    lg.expand(sdfg)
+    sdfg = lg.jit(iterated).to_sdfg(a, x)
+    sdfg.simplify(skip={"ArrayElimination"})
+    assert_close(lg.compile(sdfg)(a=a, x=x), [iterated(a, x)])
