@@ -162,6 +162,13 @@ def test_one_truth_decides_a_long_reduction_wherever_it_is():
     check(f, np.diag([1.0] * 42 + [0.0]))
 
 
+def test_the_first_extreme_among_narrow_elements():
+    def f(mask, small):
+        return mask.argmax(), mask.argmax(0), (~mask).argmin(1), small.argmax(1, keepdims=True), small.argmin()
+
+    check(f, np.triu(np.ones((70, 600), bool), 540), np.arange(90_000).astype(np.int16).reshape(2, -1))
+
+
 @pytest.mark.parametrize("dtype", ["float32", thorough("complex128")])
 def test_a_product_overflows_only_where_numpys_does(dtype):
     def f(a, counts):

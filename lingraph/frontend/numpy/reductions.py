@@ -137,10 +137,13 @@ HANDLERS[np.std] = functools.wraps(var)(lambda *args, **kwargs: length(var(*args
 def _position(extreme: Any, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
     """The index of the first element that equals the extreme, or of the first NaN."""
     line = shapes.ravel(a) if axis is None else a
+    line = line.astype(np.uint8) if line.dtype == BOOL else line  # comparisons of bools don't run in vectors
     along = normalize_axis_index(axis or 0, line.ndim)
     hits = (line == extreme(line, along, keepdims=True)) | (line != line)
     index = Tracer.of(iota(line.sizes[along], line.ndim - 1 - along))
-    first = np.min(np.where(hits, index, line.shape[along]), along)
+    if line.dtype.itemsize < 4 and is_fixed(count := line.sizes[along]) and count < 2**31:
+        index = index.astype(np.int32)  # beside narrow elements, wide indices would take most of the time
+    first = np.min(np.where(hits, index, line.shape[along]), along).astype(np.intp)
     return shapes.expand_dims(first, axes_of(a, axis)) if keepdims else first
 
 
