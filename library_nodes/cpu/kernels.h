@@ -8,6 +8,7 @@
 #include "../pure/lanes.h"
 #include "../pure/loops.h"
 #include "../pure/small.h"
+#include "../pure/staged.h"
 #include "primitives.h"
 
 #ifndef LINGRAPH_STANDALONE

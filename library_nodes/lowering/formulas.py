@@ -19,6 +19,8 @@ from lingraph.library_nodes.scalar.table import SCALARS
 from lingraph.library_nodes.unrolled import Unrolled
 
 INDICES = "_lg_o", "_lg_i", "_lg_j"
+#: The element of an input that the loop has loaded already.
+STAGED = "_lg_staged"
 
 
 class Loops:
@@ -36,6 +38,11 @@ class Loops:
         """The number of trips of each loop, in C++."""
         parts = (self.shape[stretch] for stretch in self.stretches)
         return [f"lg::Fixed<{math.prod(p)}>{{}}" if is_fixed(*p) else " * ".join(map(cpp.extent, p)) for p in parts]
+
+    def steps(self, strides: Sequence[Size]) -> list[Size]:
+        """An operand's stride in each of the inner two loops that `loops_over` gave, or 0 in a loop of one trip."""
+        runs = (merged(zip(self.shape[stretch], strides[stretch], strict=True)) for stretch in self.stretches[1:])
+        return [run[0][1] if run else 0 for run in runs]
 
     def offset(self, strides: Sequence[Size]) -> str:
         """The C++ offset of the element at INDICES, in an operand with these strides."""
@@ -86,11 +93,15 @@ def strides_of(node: FormulaNode, windows: Mapping[str, Window], shape: Shape) -
     return strides
 
 
-def statements(node: FormulaNode, windows: Mapping[str, Window], loops: Loops, last: str) -> list[str]:
+def statements(
+    node: FormulaNode, windows: Mapping[str, Window], loops: Loops, last: str, staged: str = ""
+) -> list[str]:
     """The C++ statements that compute the element at INDICES. The final one is `last` followed by its value."""
     strides = strides_of(node, windows, loops.shape)
 
     def operand(name: str) -> str:
+        if name == staged:
+            return STAGED
         return _load(name, windows[name], loops.offset(strides[name])) if name in windows else f"_lg_{name}"
 
     def expression(line: formula.Line) -> str:

@@ -1,5 +1,6 @@
 """Traced NumPy functions give NumPy's values, shapes and dtypes."""
 
+import dace
 import numpy as np
 import pytest
 import scipy.linalg
@@ -390,3 +391,20 @@ def test_large_elementwise_loops():
         lambda a, v: (a.reshape(3, 111, 333).transpose(2, 0, 1) + 1, np.sqrt((a * a).sum(0)), np.tril(a) + np.eye(333)),
     ]
     check_each(functions, dense(333, 333), dense(333))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, thorough(np.float32), thorough(np.int32)])
+def test_a_transposed_operand_whose_stride_is_a_power_of_two(dtype):
+    def f(a, b):
+        return (
+            a[0] + a[0].T,
+            np.tril(a.mT[:, 3:70, 1:132] - b[:67, :131]),  # a batch, with tiles that are cut short on both sides
+            (a[1].T * b[:256, :256])[:, None, :, None] + 1,
+        )
+
+    args = (100 * dense(2, 256, 256)).astype(dtype), (100 * dense(300, 300)).astype(dtype)
+    graph = lg.jit(f).to_sdfg(*args)
+    graph.expand_library_nodes()
+    tasklets = (node for node, _ in graph.all_nodes_recursive() if isinstance(node, dace.nodes.Tasklet))
+    assert sum("each_element_staged" in node.code.as_string for node in tasklets) == 3
+    check(f, *args)
