@@ -174,7 +174,8 @@ def test_the_first_extreme_among_narrow_elements():
 def test_a_product_overflows_only_where_numpys_does(dtype):
     def f(a, counts):
         whole = counts.prod(), (2 * counts).prod(), a.prod(), a[:, :-2].prod()
-        return *whole, a.prod(1), (a.T * 1).prod(0), (a[:, :8] * -1).prod(1), a[:0].prod(0)
+        started = a[:2, :3:2].prod(1, initial=1 / large, keepdims=True), a[:, ::2].prod(initial=0)
+        return *whole, *started, a.prod(1), (a.T * 1).prod(0), (a[:, :8] * -1).prod(1), a[:0].prod(0)
 
     large = 2.0 ** (np.finfo(dtype).maxexp - 4)
     a = np.tile([large, 1 / large], (19, 150)).astype(dtype)

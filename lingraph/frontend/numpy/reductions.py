@@ -56,11 +56,23 @@ def _masked(name: str, a: Any, axis: Any, dtype: np.dtype, keepdims: bool, initi
         a = np.where(where, a, start if combine.identity is None else a.dtype.type(combine.identity))
     if start is not None and a.layout.size == 0:
         return np.full_like(np.sum(a, axis, keepdims=keepdims), start, dtype)
+    if start is not None and name == "prod" and dtype.kind in "fc":
+        return _product_from(start, a, axes_of(a, axis), keepdims)
     for i in axes_of(a, axis) if start is not None and combine.identity is None else ():
         if not sizes.is_sure(a.sizes[i] - 1):  # the axis may be empty
             a = np.concatenate([a, np.full_like(a, start, shape=(*a.sizes[:i], 1, *a.sizes[i + 1 :]))], i)
     total = _reduce(name, a, axis, dtype, keepdims)
     return total if start is None else combine(total, start)
+
+
+def _product_from(start: Any, a: Any, axes: list[int], keepdims: bool) -> Any:
+    """`start` is the first factor, since the order decides whether a product overflows."""
+    kept = [i for i in range(a.ndim) if i not in axes]
+    outer, length = [a.sizes[i] for i in kept], math.prod(a.sizes[i] for i in axes)
+    factors = np.astype(np.transpose(a, kept + axes), start.dtype).reshape(*outer, length)
+    first = np.full_like(factors, start, shape=(*outer, 1))
+    total = np.prod(np.concatenate([first, factors], -1), -1)
+    return shapes.expand_dims(total, axes) if keepdims else total
 
 
 def _arithmetic(
