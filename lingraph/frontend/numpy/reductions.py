@@ -29,6 +29,13 @@ def axes_of(a: Tracer, axis: Any) -> list[int]:
     return sorted(range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim))
 
 
+def as_rows(a: Any, axis: Any) -> tuple[Any, list[int]]:
+    """The array with the axes that are reduced as one last axis, and those axes."""
+    axes = axes_of(a, axis)
+    moved = shapes.moveaxis(a, axes, range(-len(axes), 0))
+    return moved.reshape(*moved.shape[: a.ndim - len(axes)], math.prod(a.sizes[i] for i in axes)), axes
+
+
 def _reduce(name: str, a: Tracer, axis: Any, dtype: np.dtype, keepdims: bool) -> Any:
     axes = axes_of(a, axis)
     for extent in (a.sizes[i] for i in axes if name in ("max", "min")):
@@ -57,7 +64,7 @@ def _masked(name: str, a: Any, axis: Any, dtype: np.dtype, keepdims: bool, initi
     if start is not None and a.layout.size == 0:
         return np.full_like(np.sum(a, axis, keepdims=keepdims), start, dtype)
     if start is not None and name == "prod" and dtype.kind in "fc":
-        return _product_from(start, a, axes_of(a, axis), keepdims)
+        return _product_from(start, a, axis, keepdims)
     for i in axes_of(a, axis) if start is not None and combine.identity is None else ():
         if not sizes.is_sure(a.sizes[i] - 1):  # the axis may be empty
             a = np.concatenate([a, np.full_like(a, start, shape=(*a.sizes[:i], 1, *a.sizes[i + 1 :]))], i)
@@ -65,12 +72,10 @@ def _masked(name: str, a: Any, axis: Any, dtype: np.dtype, keepdims: bool, initi
     return total if start is None else combine(total, start)
 
 
-def _product_from(start: Any, a: Any, axes: list[int], keepdims: bool) -> Any:
+def _product_from(start: Any, a: Any, axis: Any, keepdims: bool) -> Any:
     """`start` is the first factor, since the order decides whether a product overflows."""
-    kept = [i for i in range(a.ndim) if i not in axes]
-    outer, length = [a.sizes[i] for i in kept], math.prod(a.sizes[i] for i in axes)
-    factors = np.astype(np.transpose(a, kept + axes), start.dtype).reshape(*outer, length)
-    first = np.full_like(factors, start, shape=(*outer, 1))
+    factors, axes = as_rows(np.astype(a, start.dtype), axis)
+    first = np.full_like(factors, start, shape=(*factors.sizes[:-1], 1))
     total = np.prod(np.concatenate([first, factors], -1), -1)
     return shapes.expand_dims(total, axes) if keepdims else total
 

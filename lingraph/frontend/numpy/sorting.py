@@ -17,7 +17,7 @@ from lingraph.frontend.numpy import shapes
 from lingraph.frontend.numpy.editing import lined_up
 from lingraph.frontend.numpy.elementary import floating
 from lingraph.frontend.numpy.indexing import taken
-from lingraph.frontend.numpy.reductions import axes_of
+from lingraph.frontend.numpy.reductions import as_rows
 from lingraph.frontend.scope import refusal, user_line
 from lingraph.frontend.tracer import Tracer, as_tracer, call, counted, holds_a_tracer, known, value_of
 from lingraph.library_nodes.elementwise import evaluate, iota
@@ -183,13 +183,6 @@ def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: 
     return (taken(table, searchsorted(table[:-1], element)) == element) != invert
 
 
-def _rows(a: Any, axis: Any) -> tuple[Any, list[int]]:
-    """The array with the axes that are reduced as one last axis, and those axes."""
-    axes = axes_of(a, axis)
-    moved = shapes.moveaxis(a, axes, range(-len(axes), 0))
-    return moved.reshape(*moved.shape[: a.ndim - len(axes)], math.prod(a.sizes[i] for i in axes)), axes
-
-
 def _not_empty(rows: Any) -> Any:
     """The rows, each with a NaN if they have no element."""
     if is_filled := sizes.decide((length := rows.sizes[-1]) - 1):
@@ -231,7 +224,7 @@ def _quantile(
     elif not ((shares >= 0) & (shares <= 1)).all():
         raise ValueError(problem)
     is_exact = method in ("lower", "higher", "nearest") or (whole == 1 and as_tracer(q).dtype.kind in "iu")
-    rows, axes = _rows(as_tracer(a) if is_exact else floating(a), axis)
+    rows, axes = as_rows(as_tracer(a) if is_exact else floating(a), axis)
     rows = _not_empty(rows)
     last = np.maximum((rows == rows).sum(-1, keepdims=True) - 1, 0) if skips_nan else rows.shape[-1] - 1
     position = shares * last
@@ -251,7 +244,7 @@ def _between(low: Any, high: Any, share: Any) -> Any:
 
 
 def _median(skips_nan: bool, a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False) -> Any:
-    rows, axes = _rows(floating(a), axis)
+    rows, axes = as_rows(floating(a), axis)
     rows = _not_empty(rows)
     count = np.maximum((rows == rows).sum(-1, keepdims=True), 1) if skips_nan else rows.shape[-1] + np.zeros(1, int)
     low, high, top = _neighbours("median", rows, (count - 1) // 2, count // 2)
