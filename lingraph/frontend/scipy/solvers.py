@@ -63,7 +63,7 @@ def solve(
 ) -> Any:
     a, b, kind = _matrix(a, check_finite), np.atleast_1d(finite(b, check_finite)), ALIASES.get(assume_a, assume_a)
     if transposed and inexact(a, b).kind == "c":
-        raise NotImplementedError("scipy.linalg.solve can currently not solve a^T x = b for complex matrices")
+        raise NotImplementedError("as in SciPy, transposed=True needs real operands; pass a.T instead")
     if kind == "positive definite":
         return own.cho_solve(own.cho_factor(a.astype(inexact(a, b)), lower), b)
     if kind in ("upper triangular", "lower triangular"):
